@@ -1,0 +1,116 @@
+//! The settings in `workflow-controller-configmap`.
+
+use serde_json::Value;
+
+use crate::{Dict, List, Object, Text, Workflow};
+
+wire! {
+    /// Argo's controller configuration. Keys that only Argo Server reads stay in `unknown`.
+    pub struct Config {
+        namespace: Text,
+        #[serde(rename = "instanceID")]
+        instance_id: Text,
+        initial_delay: Text,
+
+        parallelism: Option<u32>,
+        namespace_parallelism: Option<u32>,
+        resource_rate_limit: Option<RateLimit>,
+
+        /// A Kubernetes container that the executor's containers start from.
+        executor: Option<Object>,
+        /// A Kubernetes container that main containers start from.
+        main_container: Option<Object>,
+        images: Dict<ImageCommand>,
+        kube_config: Option<KubeConfig>,
+        pod_spec_log_strategy: Option<PodSpecLogStrategy>,
+        failed_pod_restart: Option<FailedPodRestart>,
+        initless_pod: Option<Switch>,
+        disable_agent_pod_creation: Option<bool>,
+
+        workflow_defaults: Option<Box<Workflow>>,
+        workflow_restrictions: Option<WorkflowRestrictions>,
+
+        artifact_repository: Option<Object>,
+        artifact_drivers: List<Value>,
+        persistence: Option<Object>,
+        synchronization: Option<Object>,
+
+        #[serde(rename = "podGCGracePeriodSeconds")]
+        pod_gc_grace_period_seconds: Option<i64>,
+        #[serde(rename = "podGCDeleteDelayDuration")]
+        pod_gc_delete_delay_duration: Text,
+        retention_policy: Option<Object>,
+
+        metrics_config: Option<MetricsConfig>,
+        telemetry_config: Option<MetricsConfig>,
+        node_events: Option<NodeEvents>,
+        workflow_events: Option<Switch>,
+    }
+
+    pub struct Switch {
+        enabled: Option<bool>,
+    }
+
+    pub struct RateLimit {
+        /// Pods a second.
+        limit: Option<f64>,
+        burst: Option<u32>,
+    }
+
+    /// What an image runs when a container gives no `command`.
+    pub struct ImageCommand {
+        entrypoint: List<String>,
+        cmd: List<String>,
+    }
+
+    /// A Secret with the kubeconfig that executors use in place of their service account.
+    pub struct KubeConfig {
+        secret_name: Text,
+        secret_key: Text,
+        volume_name: Text,
+        mount_path: Text,
+    }
+
+    pub struct PodSpecLogStrategy {
+        failed_pod: Option<bool>,
+        all_pods: Option<bool>,
+    }
+
+    pub struct FailedPodRestart {
+        enabled: Option<bool>,
+        max_restarts: Option<i32>,
+    }
+
+    pub struct WorkflowRestrictions {
+        /// `Strict` or `Secure`.
+        template_referencing: Text,
+    }
+
+    pub struct MetricsConfig {
+        enabled: Option<bool>,
+        #[serde(rename = "metricsTTL")]
+        metrics_ttl: Text,
+        path: Text,
+        port: Option<u16>,
+        secure: Option<bool>,
+    }
+
+    pub struct NodeEvents {
+        enabled: Option<bool>,
+        send_as_pod: Option<bool>,
+    }
+}
+
+impl Config {
+    pub fn is_initless(&self) -> bool {
+        self.initless_pod.as_ref().and_then(|switch| switch.enabled).unwrap_or(false)
+    }
+
+    pub fn sends_node_events(&self) -> bool {
+        self.node_events.as_ref().and_then(|events| events.enabled).unwrap_or(true)
+    }
+
+    pub fn sends_workflow_events(&self) -> bool {
+        self.workflow_events.as_ref().and_then(|switch| switch.enabled).unwrap_or(true)
+    }
+}

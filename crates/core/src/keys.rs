@@ -1,0 +1,46 @@
+//! Label and annotation keys.
+
+/// Keys of labels.
+pub mod label {
+    pub const PHASE: &str = "workflows.argoproj.io/phase";
+    pub const COMPLETED: &str = "workflows.argoproj.io/completed";
+    pub const WORKFLOW: &str = "workflows.argoproj.io/workflow";
+    pub const WORKFLOW_TEMPLATE: &str = "workflows.argoproj.io/workflow-template";
+    pub const CLUSTER_WORKFLOW_TEMPLATE: &str = "workflows.argoproj.io/cluster-workflow-template";
+    pub const CRON_WORKFLOW: &str = "workflows.argoproj.io/cron-workflow";
+    pub const INSTANCE_ID: &str = "workflows.argoproj.io/controller-instanceid";
+    pub const ON_EXIT: &str = "workflows.argoproj.io/on-exit";
+    pub const COMPONENT: &str = "workflows.argoproj.io/component";
+    pub const REPORT_OUTPUTS_COMPLETED: &str = "workflows.argoproj.io/report-outputs-completed";
+    pub const CONFIG_MAP_TYPE: &str = "workflows.argoproj.io/configmap-type";
+    pub const PARALLELISM_LIMIT: &str = "workflows.argoproj.io/parallelism-limit";
+
+    /// One of 64 shares of the work. Pods and task results copy it from their workflow, like the next two.
+    pub const BUCKET: &str = "argosy.io/bucket";
+    /// The Deployment that serves the workflow's namespace.
+    pub const POOL: &str = "argosy.io/pool";
+    /// Counts the runs of one workflow object: `argo retry` keeps the UID and reuses pod names.
+    pub const ATTEMPT: &str = "argosy.io/attempt";
+}
+
+/// Keys of annotations.
+pub mod annotation {
+    pub const NODE_ID: &str = "workflows.argoproj.io/node-id";
+    pub const NODE_NAME: &str = "workflows.argoproj.io/node-name";
+    pub const NODE_TYPE: &str = "workflows.argoproj.io/node-type";
+    pub const NODE_START_TIME: &str = "workflows.argoproj.io/node-start-time";
+    pub const POD_NAME_FORMAT: &str = "workflows.argoproj.io/pod-name-format";
+    pub const PROGRESS: &str = "workflows.argoproj.io/progress";
+    pub const DISPLAY_NAME: &str = "workflows.argoproj.io/display-name";
+    pub const SCHEDULED_TIME: &str = "workflows.argoproj.io/scheduled-time";
+    /// Followed by a container's name.
+    pub const KILL_COMMAND_PREFIX: &str = "workflows.argoproj.io/kill-cmd-";
+    pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+
+    /// On a complete task result: the main container's exit code. With the next two, it outlives the pod.
+    pub const EXIT_CODE: &str = "argosy.io/exit-code";
+    /// On a complete task result: when the work began, in RFC 3339.
+    pub const STARTED_AT: &str = "argosy.io/started-at";
+    /// On a complete task result: when the work ended, in RFC 3339.
+    pub const FINISHED_AT: &str = "argosy.io/finished-at";
+}

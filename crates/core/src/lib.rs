@@ -1,0 +1,26 @@
+//! Argo's resources and settings as Rust types, and the names that its clients rely on.
+//!
+//! The types mirror the wire. Each keeps the fields that it does not know, so a read and write-back loses nothing.
+//! Kubernetes' own types (containers, volumes, affinity) stay JSON for the same reason: a newer cluster's fields pass
+//! through.
+
+#[macro_use]
+mod wire;
+
+mod call;
+pub mod config;
+mod data;
+pub mod keys;
+pub mod names;
+mod resources;
+mod spec;
+mod status;
+mod template;
+
+pub use call::*;
+pub use data::*;
+pub use resources::*;
+pub use spec::*;
+pub use status::*;
+pub use template::*;
+pub use wire::{AnyString, Dict, IntOrString, List, Object, Text, Time};

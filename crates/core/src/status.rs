@@ -1,0 +1,239 @@
+//! A workflow's status and its nodes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::wire::Field;
+use crate::{Dict, Inputs, List, Outputs, Template, TemplateRef, Text, Time, WorkflowSpec};
+
+wire! {
+    pub struct WorkflowStatus {
+        phase: Phase,
+        started_at: Time,
+        finished_at: Time,
+        estimated_duration: Option<i64>,
+        progress: Text,
+        message: Text,
+        nodes: Dict<NodeStatus>,
+        compressed_nodes: Text,
+        offload_node_status_version: Text,
+        stored_templates: Dict<Template>,
+        stored_workflow_template_spec: Option<Box<WorkflowSpec>>,
+        persistent_volume_claims: List<Value>,
+        outputs: Option<Outputs>,
+        conditions: List<Condition>,
+        resources_duration: Dict<i64>,
+        synchronization: Option<SynchronizationStatus>,
+        artifact_repository_ref: Option<Value>,
+        #[serde(rename = "artifactGCStatus")]
+        artifact_gc_status: Option<Value>,
+        task_results_completion_status: Dict<bool>,
+    }
+
+    pub struct NodeStatus {
+        id: Text,
+        name: Text,
+        display_name: Text,
+        #[serde(rename = "type")]
+        kind: NodeKind,
+        template_name: Text,
+        template_ref: Option<Box<TemplateRef>>,
+        template_scope: Text,
+        phase: Phase,
+        #[serde(rename = "boundaryID")]
+        boundary_id: Text,
+        message: Text,
+        started_at: Time,
+        finished_at: Time,
+        estimated_duration: Option<i64>,
+        progress: Text,
+        resources_duration: Dict<i64>,
+        #[serde(rename = "podIP")]
+        pod_ip: Text,
+        daemoned: Option<bool>,
+        node_flag: Option<NodeFlag>,
+        inputs: Option<Box<Inputs>>,
+        outputs: Option<Box<Outputs>>,
+        children: List<String>,
+        outbound_nodes: List<String>,
+        host_node_name: Text,
+        memoization_status: Option<Box<MemoizationStatus>>,
+        synchronization_status: Option<Box<NodeSynchronization>>,
+        task_result_synced: Option<bool>,
+        failed_pod_restarts: Option<i32>,
+        #[serde(rename = "restartingPodUID")]
+        restarting_pod_uid: Text,
+    }
+
+    pub struct NodeFlag {
+        hooked: Option<bool>,
+        retried: Option<bool>,
+    }
+
+    pub struct MemoizationStatus {
+        hit: Option<bool>,
+        key: Text,
+        cache_name: Text,
+    }
+
+    pub struct NodeSynchronization {
+        /// The name of the lock that the node waits for.
+        waiting: Text,
+    }
+
+    pub struct Condition {
+        #[serde(rename = "type")]
+        kind: Text,
+        status: Text,
+        message: Text,
+    }
+
+    pub struct SynchronizationStatus {
+        semaphore: Option<SemaphoreStatus>,
+        mutex: Option<MutexStatus>,
+    }
+
+    pub struct SemaphoreStatus {
+        holding: List<SemaphoreHolding>,
+        waiting: List<SemaphoreHolding>,
+    }
+
+    pub struct SemaphoreHolding {
+        semaphore: Text,
+        holders: List<String>,
+    }
+
+    pub struct MutexStatus {
+        holding: List<MutexHolding>,
+        waiting: List<MutexHolding>,
+    }
+
+    pub struct MutexHolding {
+        mutex: Text,
+        holder: Text,
+    }
+}
+
+/// The phase of a workflow or a node. Only nodes are `Skipped` or `Omitted`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    /// Not started. On a workflow, this begins an attempt.
+    #[default]
+    #[serde(rename = "")]
+    Unset,
+    Pending,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    Error,
+    Omitted,
+}
+
+impl Phase {
+    /// Whether nothing more will happen.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Unset | Self::Pending | Self::Running)
+    }
+
+    /// Whether it ran and has ended.
+    pub fn is_completed(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Error)
+    }
+
+    pub fn is_unsuccessful(self) -> bool {
+        matches!(self, Self::Failed | Self::Error)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unset => "",
+            Self::Pending => "Pending",
+            Self::Running => "Running",
+            Self::Succeeded => "Succeeded",
+            Self::Skipped => "Skipped",
+            Self::Failed => "Failed",
+            Self::Error => "Error",
+            Self::Omitted => "Omitted",
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+impl Field for Phase {
+    fn is_omitted(&self) -> bool {
+        *self == Self::Unset
+    }
+}
+
+/// A node's `type`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeKind {
+    #[default]
+    #[serde(rename = "")]
+    Unset,
+    Pod,
+    Container,
+    Steps,
+    StepGroup,
+    #[serde(rename = "DAG")]
+    Dag,
+    TaskGroup,
+    Retry,
+    Skipped,
+    Suspend,
+    #[serde(rename = "HTTP")]
+    Http,
+    Plugin,
+}
+
+impl NodeKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unset => "",
+            Self::Pod => "Pod",
+            Self::Container => "Container",
+            Self::Steps => "Steps",
+            Self::StepGroup => "StepGroup",
+            Self::Dag => "DAG",
+            Self::TaskGroup => "TaskGroup",
+            Self::Retry => "Retry",
+            Self::Skipped => "Skipped",
+            Self::Suspend => "Suspend",
+            Self::Http => "HTTP",
+            Self::Plugin => "Plugin",
+        }
+    }
+}
+
+impl Field for NodeKind {
+    fn is_omitted(&self) -> bool {
+        *self == Self::Unset
+    }
+}
+
+impl NodeStatus {
+    pub fn is_daemoned(&self) -> bool {
+        self.daemoned == Some(true)
+    }
+
+    pub fn is_hook(&self) -> bool {
+        self.node_flag.as_ref().is_some_and(|flag| flag.hooked == Some(true))
+    }
+
+    pub fn is_attempt(&self) -> bool {
+        self.node_flag.as_ref().is_some_and(|flag| flag.retried == Some(true))
+    }
+
+    /// The template's name as pod names have it.
+    pub fn template(&self) -> &str {
+        self.template_ref.as_ref().map_or(&self.template_name, |reference| &reference.template)
+    }
+}

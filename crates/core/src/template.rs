@@ -1,0 +1,187 @@
+//! A template and the parts that only templates have.
+
+use serde_json::Value;
+
+use crate::{
+    Dag, Dict, Inputs, IntOrString, KeySelector, List, Metadata, Metrics, Object, Outputs, Parameter, RetryStrategy,
+    Step, StepGroup, Synchronization, Text,
+};
+
+wire! {
+    pub struct Template {
+        name: Text,
+        inputs: Option<Inputs>,
+        outputs: Option<Outputs>,
+        metadata: Option<Metadata>,
+        annotations: Dict<String>,
+
+        /// A Kubernetes container.
+        container: Option<Object>,
+        container_set: Option<Box<ContainerSet>>,
+        /// A Kubernetes container with one more field, `source`.
+        script: Option<Object>,
+        resource: Option<Box<ResourceTemplate>>,
+        steps: List<StepGroup>,
+        dag: Option<Dag>,
+        suspend: Option<Suspend>,
+        data: Option<Object>,
+        http: Option<Box<Http>>,
+        plugin: Option<Object>,
+
+        daemon: Option<bool>,
+        active_deadline_seconds: Option<IntOrString>,
+        timeout: Text,
+        pending_timeout: Text,
+        retry_strategy: Option<Box<RetryStrategy>>,
+        parallelism: Option<i64>,
+        fail_fast: Option<bool>,
+        metrics: Option<Metrics>,
+        synchronization: Option<Synchronization>,
+        memoize: Option<Box<Memoize>>,
+        archive_location: Option<Object>,
+
+        volumes: List<Value>,
+        /// Kubernetes containers with one more field, `mirrorVolumeMounts`.
+        init_containers: List<Object>,
+        /// Kubernetes containers with one more field, `mirrorVolumeMounts`.
+        sidecars: List<Object>,
+        node_selector: Dict<String>,
+        affinity: Option<Value>,
+        tolerations: List<Value>,
+        scheduler_name: Text,
+        priority_class_name: Text,
+        service_account_name: Text,
+        automount_service_account_token: Option<bool>,
+        executor: Option<ExecutorConfig>,
+        host_aliases: List<Value>,
+        security_context: Option<Value>,
+        pod_spec_patch: Text,
+        pod_resources: Option<Value>,
+        resource_claims: List<Value>,
+    }
+
+    pub struct ExecutorConfig {
+        service_account_name: Text,
+    }
+
+    pub struct ContainerSet {
+        /// Kubernetes containers with one more field, `dependencies`.
+        containers: List<Object>,
+        volume_mounts: List<Value>,
+        retry_strategy: Option<ContainerSetRetry>,
+    }
+
+    pub struct ContainerSetRetry {
+        duration: Text,
+        retries: Option<IntOrString>,
+    }
+
+    pub struct ResourceTemplate {
+        action: Text,
+        merge_strategy: Text,
+        manifest: Text,
+        manifest_from: Option<Value>,
+        set_owner_reference: Option<bool>,
+        success_condition: Text,
+        failure_condition: Text,
+        flags: List<String>,
+    }
+
+    pub struct Suspend {
+        duration: Text,
+    }
+
+    pub struct Http {
+        method: Text,
+        url: Text,
+        headers: List<HttpHeader>,
+        timeout_seconds: Option<i64>,
+        success_condition: Text,
+        body: Text,
+        body_from: Option<HttpBodySource>,
+        insecure_skip_verify: Option<bool>,
+    }
+
+    pub struct HttpHeader {
+        name: Text,
+        value: Text,
+        value_from: Option<HttpHeaderSource>,
+    }
+
+    pub struct HttpHeaderSource {
+        secret_key_ref: Option<KeySelector>,
+    }
+
+    pub struct HttpBodySource {
+        /// In base64.
+        bytes: Text,
+    }
+
+    pub struct Memoize {
+        key: Text,
+        cache: Option<MemoizeCache>,
+        max_age: Text,
+    }
+
+    pub struct MemoizeCache {
+        config_map: Option<KeySelector>,
+    }
+}
+
+/// What a template does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TemplateKind {
+    Container,
+    ContainerSet,
+    Steps,
+    Dag,
+    Script,
+    Resource,
+    Data,
+    Suspend,
+    Http,
+    Plugin,
+}
+
+impl TemplateKind {
+    pub fn is_pod(self) -> bool {
+        matches!(self, Self::Container | Self::ContainerSet | Self::Script | Self::Resource | Self::Data)
+    }
+}
+
+impl Template {
+    /// Every kind that the template declares, in Argo's order of precedence. A valid template has one.
+    pub fn kinds(&self) -> impl Iterator<Item = TemplateKind> {
+        [
+            (self.container.is_some(), TemplateKind::Container),
+            (self.container_set.is_some(), TemplateKind::ContainerSet),
+            (self.steps.is_present(), TemplateKind::Steps),
+            (self.dag.is_some(), TemplateKind::Dag),
+            (self.script.is_some(), TemplateKind::Script),
+            (self.resource.is_some(), TemplateKind::Resource),
+            (self.data.is_some(), TemplateKind::Data),
+            (self.suspend.is_some(), TemplateKind::Suspend),
+            (self.http.is_some(), TemplateKind::Http),
+            (self.plugin.is_some(), TemplateKind::Plugin),
+        ]
+        .into_iter()
+        .filter_map(|(declared, kind)| declared.then_some(kind))
+    }
+
+    pub fn kind(&self) -> Option<TemplateKind> {
+        self.kinds().next()
+    }
+
+    pub fn input_parameters(&self) -> &[Parameter] {
+        self.inputs.as_ref().map_or(&[], |inputs| &inputs.parameters)
+    }
+
+    pub fn output_parameters(&self) -> &[Parameter] {
+        self.outputs.as_ref().map_or(&[], |outputs| &outputs.parameters)
+    }
+
+    /// Its steps, group after group, or its DAG tasks.
+    pub fn calls(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().flat_map(|group| &group.0).chain(self.dag.iter().flat_map(|dag| &dag.tasks))
+    }
+}

@@ -1,0 +1,360 @@
+//! Field types that read JSON as Argo does, and the macro that declares a resource's parts with them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+/// A JSON object that passes through untouched.
+pub type Object = serde_json::Map<String, Value>;
+
+/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`.
+macro_rules! wire {
+    ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase", expecting = "an object")]
+        pub struct $name {
+            $($(#[$field_meta])* #[serde(skip_serializing_if = "crate::wire::Field::is_omitted")] pub $field: $kind,)*
+            /// The fields that this version does not know.
+            #[serde(flatten)]
+            pub unknown: crate::wire::Object,
+        }
+    )*};
+}
+
+/// A field's rule for being left out of the JSON.
+pub(crate) trait Field {
+    fn is_omitted(&self) -> bool {
+        false
+    }
+}
+
+impl<T> Field for Option<T> {
+    fn is_omitted(&self) -> bool {
+        self.is_none()
+    }
+}
+
+/// A string that reads as empty when it is missing, and is then not written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Text(Option<String>);
+
+impl Text {
+    /// The text, unless it is empty.
+    pub fn get(&self) -> Option<&str> {
+        self.0.as_deref().filter(|text| !text.is_empty())
+    }
+
+    pub fn as_str(&self) -> &str {
+        self
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self((!text.is_empty()).then_some(text))
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl PartialEq<str> for Text {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<&str> for Text {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self)
+    }
+}
+
+impl Field for Text {
+    fn is_omitted(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+/// A list that reads as empty when it is missing, and is then not written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct List<T>(Option<Vec<T>>);
+
+impl<T> List<T> {
+    /// The list for growing or shrinking. From here on it is written even when empty.
+    pub fn edit(&mut self) -> &mut Vec<T> {
+        self.0.get_or_insert_default()
+    }
+
+    pub fn push(&mut self, item: T) {
+        self.edit().push(item);
+    }
+
+    pub fn into_vec(self) -> Vec<T> {
+        self.0.unwrap_or_default()
+    }
+
+    /// Whether the list was given, if only as `[]`.
+    pub fn is_present(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+impl<T> DerefMut for List<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        self.0.as_deref_mut().unwrap_or_default()
+    }
+}
+
+impl<T> From<Vec<T>> for List<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self((!items.is_empty()).then_some(items))
+    }
+}
+
+impl<T> FromIterator<T> for List<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Vec::from_iter(items).into()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a List<T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<T> Field for List<T> {
+    fn is_omitted(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+/// A map that reads as empty when it is missing, and is then not written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dict<V> {
+    entries: BTreeMap<String, V>,
+    given_empty: bool,
+}
+
+impl<V> Dict<V> {
+    pub fn into_map(self) -> BTreeMap<String, V> {
+        self.entries
+    }
+}
+
+impl Dict<String> {
+    /// The value under `key`, for labels and annotations.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.entries.get(key).map(String::as_str)
+    }
+}
+
+impl<V> Default for Dict<V> {
+    fn default() -> Self {
+        BTreeMap::new().into()
+    }
+}
+
+impl<V> From<BTreeMap<String, V>> for Dict<V> {
+    fn from(entries: BTreeMap<String, V>) -> Self {
+        Self { entries, given_empty: false }
+    }
+}
+
+impl<V> FromIterator<(String, V)> for Dict<V> {
+    fn from_iter<I: IntoIterator<Item = (String, V)>>(entries: I) -> Self {
+        BTreeMap::from_iter(entries).into()
+    }
+}
+
+impl<V> Deref for Dict<V> {
+    type Target = BTreeMap<String, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.entries
+    }
+}
+
+impl<V> DerefMut for Dict<V> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.entries
+    }
+}
+
+impl<V: Serialize> Serialize for Dict<V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.entries.serialize(serializer)
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for Dict<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = Option::<BTreeMap<String, V>>::deserialize(deserializer)?;
+        let given_empty = entries.as_ref().is_some_and(BTreeMap::is_empty);
+        Ok(Self { entries: entries.unwrap_or_default(), given_empty })
+    }
+}
+
+impl<V> Field for Dict<V> {
+    fn is_omitted(&self) -> bool {
+        self.entries.is_empty() && !self.given_empty
+    }
+}
+
+/// A parameter's value: a string, or a number or boolean that stands for its text.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AnyString {
+    text: String,
+    /// What the user wrote, where that was not a string.
+    literal: Option<Box<Value>>,
+}
+
+impl AnyString {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl Deref for AnyString {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl From<String> for AnyString {
+    fn from(text: String) -> Self {
+        Self { text, literal: None }
+    }
+}
+
+impl From<&str> for AnyString {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl Serialize for AnyString {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.literal {
+            Some(literal) => literal.serialize(serializer),
+            None => serializer.serialize_str(&self.text),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for AnyString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let literal = Value::deserialize(deserializer)?;
+        let text = match literal {
+            Value::String(text) => return Ok(text.into()),
+            Value::Bool(flag) => flag.to_string(),
+            Value::Number(ref number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+            Value::Number(ref number) => number.to_string(),
+            // As Argo's AnyString, which takes any other value for the empty string.
+            _ => String::new(),
+        };
+        Ok(Self { text, literal: Some(Box::new(literal)) })
+    }
+}
+
+/// A count written as `2`, as `"2"`, or as a tag that will give one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum IntOrString {
+    Int(i64),
+    String(String),
+}
+
+impl IntOrString {
+    pub fn to_int(&self) -> Option<i64> {
+        match self {
+            Self::Int(number) => Some(*number),
+            Self::String(text) => text.parse().ok(),
+        }
+    }
+}
+
+impl fmt::Display for IntOrString {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(number) => number.fmt(formatter),
+            Self::String(text) => text.fmt(formatter),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for IntOrString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self::String(text)),
+            other => other
+                .as_i64()
+                .map(Self::Int)
+                .ok_or_else(|| de::Error::custom(format!("expected a whole number or a string, found {other}"))),
+        }
+    }
+}
+
+/// A moment in whole seconds. An unset one is written as `null`, because Metaflow indexes `finishedAt` on running
+/// workflows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Time(Option<Timestamp>);
+
+impl Time {
+    pub fn get(self) -> Option<Timestamp> {
+        self.0
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(moment: Timestamp) -> Self {
+        Self(Timestamp::from_second(moment.as_second()).ok())
+    }
+}
+
+impl Field for Time {}

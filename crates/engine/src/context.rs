@@ -1,0 +1,53 @@
+//! What stays fixed while a workflow runs.
+
+use std::sync::Arc;
+
+use argosy_core::config::Config;
+use argosy_core::names::PodNames;
+use argosy_core::{OwnerReference, WorkflowSpec};
+use jiff::Timestamp;
+
+/// The controller's ConfigMap, flags and environment, as far as they change what a workflow does.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub config: Config,
+    /// The controller's own namespace.
+    pub namespace: String,
+    pub executor_image: String,
+    pub executor_image_pull_policy: String,
+    pub log_level: String,
+    pub log_format: String,
+    /// `POD_NAMES`.
+    pub pod_names: PodNames,
+    /// `--executor-plugins`.
+    pub executor_plugins: bool,
+    /// `ARGO_WORKFLOW_LEVEL_EXECUTOR_PLUGINS`.
+    pub workflow_level_executor_plugins: bool,
+    /// `DISABLE_MAX_RECURSION`.
+    pub unlimited_recursion: bool,
+    /// `RETRY_HOST_NAME_LABEL_KEY`.
+    pub retry_host_label: Option<String>,
+    /// `TRANSIENT_ERROR_PATTERN`.
+    pub transient_error_pattern: Option<String>,
+}
+
+/// One attempt of a workflow, as its pods, tasks and locks see it.
+#[derive(Clone, Debug, Default)]
+pub struct WorkflowContext {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub bucket: u32,
+    pub pool: String,
+    pub attempt: String,
+    /// The spec that runs, with global variables put in and without its templates.
+    pub spec: WorkflowSpec,
+    pub settings: Arc<Settings>,
+}
+
+impl WorkflowContext {
+    pub fn owner_reference(&self) -> OwnerReference {
+        OwnerReference::workflow(&self.name, &self.uid)
+    }
+}

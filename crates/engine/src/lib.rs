@@ -1,0 +1,16 @@
+//! Decides what a workflow does next. The engine has no client, clock or random source.
+//!
+//! A [`Run`] is restored from what the API server has, is told each [`Event`], and answers with [`Effect`]s for its
+//! shell to carry out.
+
+mod context;
+mod lock;
+pub mod observed;
+pub mod pod;
+mod protocol;
+mod run;
+
+pub use context::{Settings, WorkflowContext};
+pub use lock::{Claim, LockName, LockState};
+pub use protocol::*;
+pub use run::{PodRequest, Run, Stored};

@@ -1,0 +1,81 @@
+//! How a run asks for its share of a limit that spans workflows.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+/// A limit that workflows share.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum LockName {
+    /// The controller's `parallelism`.
+    Parallelism,
+    /// `namespaceParallelism`, or the namespace's own label.
+    NamespaceParallelism {
+        namespace: String,
+    },
+    Mutex {
+        namespace: String,
+        name: String,
+    },
+    Semaphore {
+        namespace: String,
+        config_map: String,
+        key: String,
+    },
+}
+
+impl LockName {
+    /// Reads the name of a mutex or semaphore as a status has it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (namespace, rest) = text.split_once('/')?;
+        let namespace = namespace.to_owned();
+        match rest.split_once('/')? {
+            ("Mutex", name) => Some(Self::Mutex { namespace, name: name.to_owned() }),
+            ("ConfigMap", rest) => {
+                let (config_map, key) = rest.split_once('/')?;
+                Some(Self::Semaphore { namespace, config_map: config_map.to_owned(), key: key.to_owned() })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for LockName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Parallelism => formatter.write_str("parallelism"),
+            Self::NamespaceParallelism { namespace } => write!(formatter, "{namespace}/namespaceParallelism"),
+            Self::Mutex { namespace, name } => write!(formatter, "{namespace}/Mutex/{name}"),
+            Self::Semaphore { namespace, config_map, key } => {
+                write!(formatter, "{namespace}/ConfigMap/{config_map}/{key}")
+            }
+        }
+    }
+}
+
+/// A request for several locks, all or none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// `<namespace>/<workflow>`, or `<namespace>/<workflow>/<node ID>` for a template's locks.
+    pub holder: String,
+    /// In order. A workflow's own claim always includes both parallelism limits, whether or not they are set.
+    pub locks: Vec<LockName>,
+    pub priority: i32,
+    pub created: Timestamp,
+    pub uid: String,
+    pub bucket: u32,
+}
+
+/// The answer to a [`Claim`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockState {
+    Granted,
+    /// `message` names the limit, its holders and the place in the queue.
+    Waiting {
+        lock: LockName,
+        holders: Vec<String>,
+        message: String,
+    },
+    /// The claim can never be granted, such as when a semaphore's ConfigMap is missing.
+    Refused(String),
+}
