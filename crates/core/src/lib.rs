@@ -16,6 +16,8 @@ mod resources;
 mod spec;
 mod status;
 mod template;
+#[cfg(feature = "yaml")]
+pub mod yaml;
 
 pub use call::*;
 pub use data::*;

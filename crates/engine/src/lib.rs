@@ -4,11 +4,15 @@
 //! shell to carry out.
 
 mod context;
+pub mod library;
 mod lock;
+mod merge;
 pub mod observed;
 pub mod pod;
 mod protocol;
 mod run;
+mod spec;
+pub mod validate;
 
 pub use context::{Settings, WorkflowContext};
 pub use lock::{Claim, LockName, LockState};

@@ -1,0 +1,73 @@
+//! The WorkflowTemplates that a spec refers to, and which of their templates it reaches.
+
+mod reach;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use argosy_core::{TemplateRef, WorkflowSpec, WorkflowTemplateRef};
+
+pub(crate) use reach::{Call, Reach, Target};
+
+/// A WorkflowTemplate in the workflow's namespace, or a ClusterWorkflowTemplate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LibraryKey {
+    pub cluster: bool,
+    pub name: String,
+}
+
+impl From<&TemplateRef> for LibraryKey {
+    fn from(reference: &TemplateRef) -> Self {
+        Self { cluster: reference.cluster_scope == Some(true), name: reference.name.to_string() }
+    }
+}
+
+impl From<&WorkflowTemplateRef> for LibraryKey {
+    fn from(reference: &WorkflowTemplateRef) -> Self {
+        Self { cluster: reference.cluster_scope == Some(true), name: reference.name.to_string() }
+    }
+}
+
+impl fmt::Display for LibraryKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.cluster { "ClusterWorkflowTemplate" } else { "WorkflowTemplate" };
+        write!(formatter, "{kind}/{}", self.name)
+    }
+}
+
+/// What has been fetched so far.
+#[derive(Clone, Debug, Default)]
+pub struct Library {
+    specs: BTreeMap<LibraryKey, Option<Arc<WorkflowSpec>>>,
+}
+
+impl Library {
+    /// Records a spec, or with `None` that there is none under this key.
+    pub fn insert(&mut self, key: LibraryKey, spec: Option<Arc<WorkflowSpec>>) {
+        self.specs.insert(key, spec);
+    }
+
+    pub fn get(&self, key: &LibraryKey) -> Option<&Arc<WorkflowSpec>> {
+        self.specs.get(key)?.as_ref()
+    }
+
+    /// Whether the key has been looked up, whatever came of it.
+    pub fn knows(&self, key: &LibraryKey) -> bool {
+        self.specs.contains_key(key)
+    }
+
+    /// What must still be fetched before the spec can be validated, its `workflowTemplateRef` included. What arrives
+    /// may refer to more, so ask again until nothing is missing. A name with a tag in it is left for the run.
+    pub fn missing(&self, spec: &WorkflowSpec) -> Vec<LibraryKey> {
+        let mut missing = Reach::new(spec, self).unfetched;
+        if let Some(key) = spec.workflow_template_ref.as_ref().map(LibraryKey::from) {
+            match self.specs.get(&key) {
+                Some(Some(referenced)) => missing.extend(Reach::new(referenced, self).unfetched),
+                Some(None) => {}
+                None => drop(missing.insert(key)),
+            }
+        }
+        missing.into_iter().collect()
+    }
+}
