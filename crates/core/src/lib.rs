@@ -11,6 +11,7 @@ mod call;
 pub mod config;
 mod data;
 pub mod keys;
+pub mod layout;
 pub mod names;
 mod resources;
 mod spec;

@@ -1,0 +1,58 @@
+//! The names inside a workflow pod, on which the controller, the executor and the supervisor agree.
+
+/// Names of containers.
+pub mod container {
+    pub const MAIN: &str = "main";
+    pub const INIT: &str = "init";
+    pub const WAIT: &str = "wait";
+    pub const SUPERVISOR: &str = "supervisor";
+}
+
+/// Files and mount points.
+pub mod path {
+    /// The volume that all containers share.
+    pub const SHARED: &str = "/var/run/argo";
+    /// Where `init` puts the executor.
+    pub const COPIED_EXECUTOR: &str = "/var/run/argo/argoexec";
+    /// Where an init-less pod mounts the supervisor's image.
+    pub const IMAGE_VOLUME: &str = "/argo-bin";
+    pub const MOUNTED_EXECUTOR: &str = "/argo-bin/bin/argoexec";
+    pub const TEMPLATE: &str = "/var/run/argo/template";
+    pub const PROGRESS: &str = "/var/run/argo/progress";
+    pub const STAGING: &str = "/argo/staging";
+    pub const SCRIPT: &str = "/argo/staging/script";
+    /// Where the ConfigMap with a large template or large arguments is mounted.
+    pub const OFFLOAD: &str = "/argo/config";
+    /// Under this, the supervisor sees the volumes of the main containers.
+    pub const MAIN_VOLUMES: &str = "/mainctrfs";
+    pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+}
+
+/// Names of environment variables.
+pub mod env {
+    pub const CONTAINER_NAME: &str = "ARGO_CONTAINER_NAME";
+    pub const CONTAINER_ARGS_FILE: &str = "ARGO_CONTAINER_ARGS_FILE";
+    pub const DEADLINE: &str = "ARGO_DEADLINE";
+    pub const GRACE_PERIOD_SECONDS: &str = "ARGO_TERMINATION_GRACE_PERIOD_SECONDS";
+    pub const INCLUDE_SCRIPT_OUTPUT: &str = "ARGO_INCLUDE_SCRIPT_OUTPUT";
+    pub const INITLESS_POD: &str = "ARGO_INITLESS_POD";
+    pub const INSTANCE_ID: &str = "ARGO_INSTANCE_ID";
+    pub const NODE_ID: &str = "ARGO_NODE_ID";
+    pub const POD_NAME: &str = "ARGO_POD_NAME";
+    pub const POD_UID: &str = "ARGO_POD_UID";
+    pub const PROGRESS_FILE: &str = "ARGO_PROGRESS_FILE";
+    pub const PROGRESS_FILE_TICK: &str = "ARGO_PROGRESS_FILE_TICK_DURATION";
+    pub const PROGRESS_PATCH_TICK: &str = "ARGO_PROGRESS_PATCH_TICK_DURATION";
+    pub const TEMPLATE: &str = "ARGO_TEMPLATE";
+    pub const WAIT_FOR_READY: &str = "ARGO_WAIT_FOR_READY";
+    pub const WORKFLOW_NAME: &str = "ARGO_WORKFLOW_NAME";
+    pub const WORKFLOW_UID: &str = "ARGO_WORKFLOW_UID";
+    /// `<bucket>/<pool>/<attempt>`, for the labels of the task result. A pod that Argo's controller made has none.
+    pub const STAMP: &str = "ARGOSY_STAMP";
+}
+
+/// The value of [`env::TEMPLATE`] when the template is in the file of that name under [`path::OFFLOAD`].
+pub const OFFLOADED: &str = "offloaded";
+
+/// The most bytes that Linux takes for one argument, or one variable with its name, counting the closing zero.
+pub const MAX_ARGUMENT_BYTES: usize = 131_072;

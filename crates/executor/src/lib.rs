@@ -1,0 +1,67 @@
+//! Does a template's work inside its pod. This file owns the command line, which is that of Argo's `argoexec`.
+//!
+//! The program is in every container, so nothing is set up before a command needs it: one that talks to the API server
+//! starts its own runtime with [`argosy_inpod::api::runtime`].
+
+use std::fmt::Display;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use argosy_inpod::{FAILURE, Files, Flags};
+use clap::Parser;
+use rustix::process::{Pid, Signal};
+
+/// Does a template's work inside its pod
+#[derive(Parser)]
+#[command(name = "executor", version)]
+struct CommandLine {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Send a signal, by number, to a process
+    Kill { signal: i32, pid: i32 },
+    /// Run the supervisor's command of this name
+    Init,
+    /// Run the supervisor's command of this name
+    Wait,
+    /// Run the supervisor's command of this name
+    Supervisor,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let CommandLine { flags, command } = CommandLine::parse();
+    flags.start_logging();
+    let files = Files::from_environment();
+    match command {
+        Command::Kill { signal, pid } => conclude(&files, kill(signal, pid)),
+        Command::Init | Command::Wait | Command::Supervisor => conclude(&files, become_supervisor()),
+    }
+}
+
+/// Turns a command's error into the container's termination message and exit code.
+fn conclude(files: &Files, outcome: Result<(), impl Display>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    tracing::error!("{error}");
+    files.write_termination_message(&error.to_string());
+    FAILURE.into()
+}
+
+fn kill(signal: i32, pid: i32) -> Result<(), String> {
+    let known = Signal::from_named_raw(signal).ok_or_else(|| format!("{signal} is not a signal"))?;
+    let process = Pid::from_raw(pid.max(0)).ok_or_else(|| format!("{pid} is not a process ID"))?;
+    rustix::process::kill_process(process, known).map_err(|error| format!("cannot signal process {pid}: {error}"))
+}
+
+/// Pods call both programs `argoexec`. This returns only if the supervisor cannot be started.
+fn become_supervisor() -> Result<(), String> {
+    let executor = std::env::current_exe().map_err(|error| format!("cannot find the supervisor: {error}"))?;
+    let supervisor = executor.with_file_name("supervisor");
+    let error = std::process::Command::new(&supervisor).args(std::env::args_os().skip(1)).exec();
+    Err(format!("cannot start {}: {error}", supervisor.display()))
+}

@@ -1,0 +1,92 @@
+//! The container's file system, as the executor and the supervisor use it.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use argosy_core::Template;
+use argosy_core::layout::{OFFLOADED, env, path};
+
+use crate::environment;
+
+/// A folder that stands for `/`, so that both programs can run outside a pod.
+const ROOT_VARIABLE: &str = "ARGOSY_ROOT";
+
+/// The kubelet keeps only the end of a longer termination message, and the cause comes first.
+const MAX_TERMINATION_MESSAGE: usize = 4096;
+
+/// A failed file operation, in Go's words: they reach a node's message, and retry expressions match on them.
+#[derive(Debug, thiserror::Error)]
+#[error("{action} {}: {}", path.display(), reason(cause))]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl FileError {
+    /// For `map_err`.
+    pub fn at(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self { action, path: path.to_owned(), cause }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::NotFound
+    }
+}
+
+fn reason(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split_once(" (os error").map_or_else(|| text.clone(), |(reason, _)| reason.to_lowercase())
+}
+
+#[derive(Clone, Debug)]
+pub struct Files {
+    root: PathBuf,
+}
+
+impl Files {
+    pub fn from_environment() -> Self {
+        Self { root: std::env::var_os(ROOT_VARIABLE).map_or_else(|| "/".into(), PathBuf::from) }
+    }
+
+    /// Where a path of the pod's layout is.
+    pub fn at(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+
+    /// Where a user's path is mirrored under a folder of the layout. No `..` leads out of the folder.
+    pub fn under(&self, folder: &str, path: &str) -> PathBuf {
+        let mut inside = PathBuf::new();
+        for component in Path::new(path).components() {
+            match component {
+                Component::Normal(name) => inside.push(name),
+                Component::ParentDir => drop(inside.pop()),
+                _ => {}
+            }
+        }
+        self.at(folder).join(inside)
+    }
+
+    /// The template's JSON: from `ARGO_TEMPLATE` where the container has that, or else from the shared volume.
+    pub fn template_json(&self) -> Result<Vec<u8>, FileError> {
+        let file = match environment::text(env::TEMPLATE) {
+            Some(json) if json != OFFLOADED => return Ok(json.into_bytes()),
+            Some(_) => self.at(path::OFFLOAD).join(env::TEMPLATE),
+            None => self.at(path::TEMPLATE),
+        };
+        fs::read(&file).map_err(FileError::at("open", &file))
+    }
+
+    pub fn template(&self) -> Result<Template, FileError> {
+        serde_json::from_slice(&self.template_json()?)
+            .map_err(|error| FileError::at("decode", Path::new(env::TEMPLATE))(error.into()))
+    }
+
+    /// Leaves the message that Kubernetes shows in the container's status.
+    pub fn write_termination_message(&self, message: &str) {
+        let message = &message[..message.floor_char_boundary(MAX_TERMINATION_MESSAGE)];
+        if let Err(error) = fs::write(self.at("/dev/termination-log"), message) {
+            tracing::warn!(%error, "cannot write the termination message");
+        }
+    }
+}

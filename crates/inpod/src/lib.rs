@@ -1,0 +1,15 @@
+//! What the executor and the supervisor have in common: flags, logs, the pod's files and variables, and the way to
+//! the API server.
+
+pub mod api;
+pub mod environment;
+mod files;
+mod flags;
+mod task_result;
+
+pub use files::{FileError, Files};
+pub use flags::Flags;
+pub use task_result::{Ending, Report, ReportError, Reporter};
+
+/// The exit code of a program of ours that has failed, as opposed to the user's command.
+pub const FAILURE: u8 = 64;

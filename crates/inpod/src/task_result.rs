@@ -1,0 +1,150 @@
+//! Writes the pod's WorkflowTaskResult, with no right but to create and patch.
+
+use std::collections::BTreeMap;
+
+use argosy_core::keys::{annotation, label};
+use argosy_core::layout::env;
+use argosy_core::{API_VERSION, CustomResource, Outputs, Phase, Workflow, WorkflowTaskResult};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use jiff::Timestamp;
+use kube::Client;
+use serde_json::{Value, json};
+
+use crate::api;
+use crate::environment::{self, VariableError};
+
+/// How often a result may be deleted between our create and our patch.
+const MAX_ROUNDS: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write task result {name}: {reason}")]
+pub struct ReportError {
+    name: String,
+    reason: String,
+}
+
+/// All that a task result says. Each report replaces the one before.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub outputs: Option<Outputs>,
+    /// As `N/M`.
+    pub progress: Option<String>,
+    /// Why the supervisor fails, whatever the main container's exit code.
+    pub error: Option<String>,
+    /// Makes the result complete.
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    /// Unknown if the main container never started, or has outlived the supervisor.
+    pub exit_code: Option<u8>,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+}
+
+pub struct Reporter {
+    client: Client,
+    node_id: String,
+    owner: Value,
+    labels: BTreeMap<&'static str, String>,
+}
+
+impl Reporter {
+    pub fn from_environment(client: Client) -> Result<Self, VariableError> {
+        let workflow = environment::required(env::WORKFLOW_NAME)?;
+        let uid = environment::required(env::WORKFLOW_UID)?;
+        let owner = json!({"apiVersion": API_VERSION, "kind": Workflow::KIND, "name": workflow, "uid": uid});
+        let mut labels = BTreeMap::from([(label::WORKFLOW, workflow)]);
+        labels.extend(environment::text(env::INSTANCE_ID).map(|id| (label::INSTANCE_ID, id)));
+        if let Some(stamp) = environment::text(env::STAMP) {
+            let values = stamp.split('/').map(str::to_owned);
+            labels.extend([label::BUCKET, label::POOL, label::ATTEMPT].into_iter().zip(values));
+        }
+        Ok(Self { client, node_id: environment::required(env::NODE_ID)?, owner, labels })
+    }
+
+    /// Creates the result, or replaces the one that is there. Transient errors are retried without end.
+    pub async fn write(&self, report: &Report) -> Result<(), ReportError> {
+        let result = self.result(report);
+        api::retry("write the task result", || self.create_or_replace(&result))
+            .await
+            .map_err(|error| ReportError { name: self.node_id.clone(), reason: api::describe(&error) })
+    }
+
+    fn result(&self, report: &Report) -> Value {
+        let mut result = json!({
+            "apiVersion": API_VERSION,
+            "kind": WorkflowTaskResult::KIND,
+            "metadata": {"name": self.node_id, "labels": self.labels, "ownerReferences": [self.owner]},
+        });
+        result["metadata"]["labels"][label::REPORT_OUTPUTS_COMPLETED] = report.ending.is_some().to_string().into();
+        if let Some(ending) = report.ending {
+            let annotations = &mut result["metadata"]["annotations"];
+            annotations[annotation::STARTED_AT] = ending.started_at.to_string().into();
+            annotations[annotation::FINISHED_AT] = ending.finished_at.to_string().into();
+            if let Some(code) = ending.exit_code {
+                annotations[annotation::EXIT_CODE] = code.to_string().into();
+            }
+        }
+        if let Some(outputs) = report.outputs.as_ref().filter(|outputs| **outputs != Outputs::default()) {
+            result["outputs"] = json!(outputs);
+        }
+        if let Some(progress) = &report.progress {
+            result["progress"] = json!(progress);
+        }
+        if let Some(error) = &report.error {
+            result["phase"] = json!(Phase::Error);
+            result["message"] = json!(error);
+        }
+        result
+    }
+
+    async fn create_or_replace(&self, result: &Value) -> Result<(), kube::Error> {
+        let namespace = self.client.default_namespace();
+        let collection = format!("/apis/{API_VERSION}/namespaces/{namespace}/{}", WorkflowTaskResult::PLURAL);
+        let object = format!("{collection}/{}", self.node_id);
+        let mut outcome = Ok(());
+        for _ in 0..MAX_ROUNDS {
+            outcome = self.send(Method::POST, &collection, "application/json", result).await;
+            if !matches!(&outcome, Err(kube::Error::Api(status)) if status.reason == "AlreadyExists") {
+                break;
+            }
+            outcome = self.send(Method::PATCH, &object, "application/json-patch+json", &replacement(result)).await;
+            if !matches!(&outcome, Err(kube::Error::Api(status)) if status.code == 404) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<(), kube::Error> {
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        let request = request.body(body.to_string().into_bytes()).map_err(kube::Error::HttpError)?;
+        self.client.request_text(request).await.map(drop)
+    }
+}
+
+/// A JSON patch that turns any task result into this one. A merge patch would keep an older attempt's outputs.
+fn replacement(result: &Value) -> Value {
+    let fields = [
+        ("/metadata/labels", json!({})),
+        ("/metadata/annotations", json!({})),
+        ("/metadata/ownerReferences", json!([])),
+        ("/outputs", json!({})),
+        ("/progress", json!("")),
+        ("/phase", json!("")),
+        ("/message", json!("")),
+    ];
+    let mut operations = Vec::new();
+    for (path, empty) in fields {
+        let value = result.pointer(path);
+        operations.push(json!({"op": "add", "path": path, "value": value.unwrap_or(&empty)}));
+        // Removing a field that is not there is an error, so it has been added first.
+        if value.is_none() {
+            operations.push(json!({"op": "remove", "path": path}));
+        }
+    }
+    operations.into()
+}
