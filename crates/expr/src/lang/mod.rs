@@ -1,0 +1,77 @@
+//! The expr-lang language, version 1.17.
+
+mod ast;
+mod evaluator;
+mod lexer;
+pub(crate) mod operators;
+mod parser;
+mod predicates;
+mod variables;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use self::ast::Tree;
+use crate::context::Context;
+use crate::error::{Result, bail};
+use crate::limits::Budget;
+use crate::scope::Scope;
+use crate::value::Value;
+
+/// A parsed expression, cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Expression(Arc<Tree>);
+
+impl Expression {
+    pub fn parse(source: &str) -> Result<Self> {
+        parser::parse(source).map(|tree| Self(Arc::new(tree))).map_err(|error| error.quoting(source))
+    }
+
+    /// The text that was parsed.
+    pub fn as_str(&self) -> &str {
+        &self.0.source
+    }
+
+    /// A missing member of a map that exists is nil, as in Argo. Any other missing variable is an unresolved error.
+    pub fn evaluate(&self, scope: &dyn Scope, context: &mut Context) -> Result<Value> {
+        self.evaluate_within(scope, context, &mut Budget::default())
+    }
+
+    pub fn evaluate_bool(&self, scope: &dyn Scope, context: &mut Context) -> Result<bool> {
+        match self.evaluate(scope, context) {
+            Ok(Value::Bool(result)) => Ok(result),
+            Ok(other) => bail!("unable to cast expression result '{other}' to bool"),
+            Err(error) => Err(error.prefixed(format_args!("unable to evaluate expression '{}'", self.as_str()))),
+        }
+    }
+
+    /// The distinct dotted names that the expression reads, each as far as it is constant.
+    pub fn variables(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        self.0
+            .references
+            .iter()
+            .map(|reference| reference.path.join("."))
+            .filter(|name| seen.insert(name.clone()))
+            .collect()
+    }
+
+    pub(crate) fn evaluate_within(
+        &self,
+        scope: &dyn Scope,
+        context: &mut Context,
+        budget: &mut Budget,
+    ) -> Result<Value> {
+        evaluator::evaluate(&self.0.root, scope, context, budget).map_err(|error| error.quoting(self.as_str()))
+    }
+
+    /// The names, and the prefixes of names, that the scope lacks and that neither `??` nor `?.` guards.
+    pub(crate) fn missing(&self, scope: &dyn Scope, budget: &mut Budget) -> Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for reference in &self.0.references {
+            let present = variables::present_length(scope, &reference.path, budget)?;
+            missing.extend((present + 1..=reference.required).map(|length| reference.path[..length].join(".")));
+        }
+        Ok(missing)
+    }
+}

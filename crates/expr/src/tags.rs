@@ -1,0 +1,218 @@
+//! Text with `{{name}}` and `{{=expression}}` tags, filled in as Argo's `util/template` does.
+
+use std::ops::Range;
+
+use crate::context::Context;
+use crate::error::{Error, Result, bail};
+use crate::go::json::{self, Style};
+use crate::go::quote::quote;
+use crate::lang::Expression;
+use crate::limits::{self, Budget};
+use crate::scope::Scope;
+use crate::value::Value;
+
+/// Variables that are set late, whose absence an expression must not mistake for nil.
+const LATE_VARIABLES: [&str; 8] = [
+    "item",
+    "retries",
+    "lastRetry.exitCode",
+    "lastRetry.status",
+    "lastRetry.duration",
+    "lastRetry.message",
+    "workflow.status",
+    "workflow.failures",
+];
+
+/// One string with its tags found, and their expressions parsed, once.
+#[derive(Clone, Debug)]
+pub struct Tagged {
+    text: String,
+    slots: Vec<Slot>,
+}
+
+/// What to do with a tag that names a variable that the scope does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unresolved {
+    /// Leave the tag as it is. So too an expression that fails or gives nil.
+    Keep,
+    Fail,
+    /// Fail for names under these prefixes, except those of output artifacts, which may be optional. Keep the others.
+    FailUnder(&'static [&'static str]),
+}
+
+/// A variable's name without its padding, or an expression without its `=`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag<'a> {
+    Variable(&'a str),
+    Expression(&'a str),
+}
+
+#[derive(Clone, Debug)]
+struct Slot {
+    /// The tag in the text, with its braces.
+    span: Range<usize>,
+    content: Content,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    Variable(Range<usize>),
+    Expression(Result<Expression>),
+}
+
+impl Unresolved {
+    fn refuses(self, name: &str) -> bool {
+        match self {
+            Self::Keep => false,
+            Self::Fail => true,
+            Self::FailUnder(prefixes) => prefixes
+                .iter()
+                .any(|prefix| name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))),
+        }
+    }
+}
+
+impl Tagged {
+    /// A `{{` that nothing closes is plain text, and an expression that does not parse fails only when rendered.
+    pub fn parse(text: &str) -> Result<Self> {
+        limits::check_size(text.len())?;
+        let mut slots = Vec::new();
+        let mut end = 0;
+        while let Some(opening) = text[end..].find("{{") {
+            let start = end + opening + 2;
+            let Some((inner, _)) = text[start..].split_once("}}") else { break };
+            let content = match inner.strip_prefix('=') {
+                Some(source) => Content::Expression(Expression::parse(source)),
+                None => {
+                    let name_start = start + inner.len() - inner.trim_start().len();
+                    Content::Variable(name_start..name_start + inner.trim().len())
+                }
+            };
+            end = start + inner.len() + 2;
+            slots.push(Slot { span: start - 2..end, content });
+        }
+        Ok(Self { text: text.to_owned(), slots })
+    }
+
+    /// The text that was parsed.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = Tag<'_>> {
+        self.slots.iter().map(|slot| match &slot.content {
+            Content::Variable(name) => Tag::Variable(&self.text[name.clone()]),
+            Content::Expression(_) => Tag::Expression(&self.inner(slot)[1..]),
+        })
+    }
+
+    /// Fills in the tags. What is put in is not searched for tags again.
+    pub fn render(&self, scope: &dyn Scope, unresolved: Unresolved, context: &mut Context) -> Result<String> {
+        let mut out = String::with_capacity(self.text.len());
+        let mut budget = Budget::default();
+        let mut end = 0;
+        for slot in &self.slots {
+            out += &self.text[end..slot.span.start];
+            end = slot.span.end;
+            match &slot.content {
+                Content::Variable(name) => match scope.get(&self.text[name.clone()]) {
+                    Some(Value::String(text)) => out += &text,
+                    Some(other) => out += &variable_text(&other, self.inner(slot))?,
+                    None => end += self.render_unknown(slot, scope, unresolved, &mut out)?,
+                },
+                Content::Expression(parsed) => {
+                    let expression = parsed.as_ref().map_err(|error| failed(error.clone()))?;
+                    let text = expression_text(expression, scope, unresolved, context, &mut budget)?;
+                    out += text.as_deref().unwrap_or(&self.text[slot.span.clone()]);
+                }
+            }
+            limits::check_size(out.len())?;
+        }
+        out += &self.text[end..];
+        Ok(out)
+    }
+
+    fn inner(&self, slot: &Slot) -> &str {
+        &self.text[slot.span.start + 2..slot.span.end - 2]
+    }
+
+    /// Renders a tag that names no variable, and says how many bytes after it were used up.
+    fn render_unknown(
+        &self,
+        slot: &Slot,
+        scope: &dyn Scope,
+        unresolved: Unresolved,
+        out: &mut String,
+    ) -> Result<usize> {
+        let tag = self.inner(slot);
+        // In `{{a.{{b}}}}`, the tag is `a.{{b`.
+        if let Some((outer, nested)) = tag.rsplit_once("{{").filter(|(outer, _)| !outer.is_empty()) {
+            match scope.get(nested) {
+                Some(Value::Nil) => {
+                    bail!("unable to substitute nested tag {{{{{tag}}}}}: {} is an absent optional", quote(nested))
+                }
+                Some(Value::String(text)) => {
+                    // Argo leaves the outer tag to its next pass. There may be none here, so try it at once.
+                    let after = &self.text[slot.span.end..];
+                    if let Some((tail, _)) = after.split_once("}}").filter(|(tail, _)| !tail.contains("{{"))
+                        && let Some(Value::String(whole)) = scope.get(format!("{outer}{text}{tail}").trim())
+                    {
+                        *out += &whole;
+                        return Ok(tail.len() + 2);
+                    }
+                    out.extend(["{{", outer, &text]);
+                    return Ok(0);
+                }
+                _ => {}
+            }
+        }
+        let optional = unresolved != Unresolved::Fail && tag.contains(".outputs.artifacts.");
+        if unresolved.refuses(tag.trim()) && !optional {
+            return Err(Error::unresolved(format!("failed to resolve {{{{{tag}}}}}")));
+        }
+        *out += &self.text[slot.span.clone()];
+        Ok(0)
+    }
+}
+
+fn variable_text(value: &Value, tag: &str) -> Result<String> {
+    match value {
+        Value::Nil => bail!(
+            "unable to substitute {{{{{tag}}}}}: output is an absent optional (skipped/omitted node with no default)"
+        ),
+        Value::Bool(_) | Value::Int(_) | Value::Float(_) => json::marshal(value, Style::COMPACT),
+        _ => bail!("failed to resolve {{{{{tag}}}}} to string"),
+    }
+}
+
+/// The text of an expression's result, or `None` if the tag stays.
+fn expression_text(
+    expression: &Expression,
+    scope: &dyn Scope,
+    unresolved: Unresolved,
+    context: &mut Context,
+    budget: &mut Budget,
+) -> Result<Option<String>> {
+    let missing = expression.missing(scope, budget)?;
+    if let Some(name) = missing.iter().find(|name| unresolved.refuses(name)) {
+        return Err(failed(Error::unresolved(format!("{name} is missing"))));
+    }
+    if missing.iter().any(|name| LATE_VARIABLES.contains(&name.as_str())) {
+        return Ok(None);
+    }
+    let may_stay = !missing.is_empty() || matches!(unresolved, Unresolved::Keep | Unresolved::FailUnder([]));
+    let text = match expression.evaluate_within(scope, context, budget) {
+        Ok(Value::Nil) => Err(Error::new(format!("failed to evaluate expression {}", quote(expression.as_str())))),
+        Ok(value) => value.to_text().map_err(|error| error.prefixed("failed to marshal evaluated expression")),
+        Err(error) => Err(failed(error)),
+    };
+    match text {
+        // No later scope brings an expression back under a limit.
+        Err(error) if may_stay && !error.is_limit() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn failed(error: Error) -> Error {
+    error.prefixed("failed to evaluate expression")
+}
