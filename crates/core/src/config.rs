@@ -8,8 +8,7 @@ wire! {
     /// Argo's controller configuration. Keys that only Argo Server reads stay in `unknown`.
     pub struct Config {
         namespace: Text,
-        #[serde(rename = "instanceID")]
-        instance_id: Text,
+        instance_id as "instanceID": Text,
         initial_delay: Text,
 
         parallelism: Option<u32>,
@@ -35,10 +34,8 @@ wire! {
         persistence: Option<Object>,
         synchronization: Option<Object>,
 
-        #[serde(rename = "podGCGracePeriodSeconds")]
-        pod_gc_grace_period_seconds: Option<i64>,
-        #[serde(rename = "podGCDeleteDelayDuration")]
-        pod_gc_delete_delay_duration: Text,
+        pod_gc_grace_period_seconds as "podGCGracePeriodSeconds": Option<i64>,
+        pod_gc_delete_delay_duration as "podGCDeleteDelayDuration": Text,
         retention_policy: Option<Object>,
 
         metrics_config: Option<MetricsConfig>,
@@ -91,8 +88,7 @@ wire! {
 
     pub struct MetricsConfig {
         enabled: Option<bool>,
-        #[serde(rename = "metricsTTL")]
-        metrics_ttl: Text,
+        metrics_ttl as "metricsTTL": Text,
         path: Text,
         port: Option<u16>,
         secure: Option<bool>,

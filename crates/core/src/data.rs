@@ -11,8 +11,7 @@ wire! {
         value: Option<AnyString>,
         value_from: Option<Box<ValueFrom>>,
         global_name: Text,
-        #[serde(rename = "enum")]
-        choices: List<AnyString>,
+        choices as "enum": List<AnyString>,
         description: Option<AnyString>,
     }
 
@@ -48,8 +47,7 @@ wire! {
         optional: Option<bool>,
         sub_path: Text,
         recurse_mode: Option<bool>,
-        #[serde(rename = "artifactGC")]
-        artifact_gc: Option<Value>,
+        artifact_gc as "artifactGC": Option<Value>,
         deleted: Option<bool>,
     }
 

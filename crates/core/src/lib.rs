@@ -26,4 +26,4 @@ pub use resources::*;
 pub use spec::*;
 pub use status::*;
 pub use template::*;
-pub use wire::{AnyString, Dict, IntOrString, List, Object, Text, Time};
+pub use wire::{AnyString, Dict, IntOrString, List, Object, Text, Time, Wire};

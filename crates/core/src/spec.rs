@@ -51,12 +51,9 @@ wire! {
         artifact_repository_ref: Option<Object>,
         archive_logs: Option<bool>,
         ttl_strategy: Option<Object>,
-        #[serde(rename = "podGC")]
-        pod_gc: Option<Object>,
-        #[serde(rename = "volumeClaimGC")]
-        volume_claim_gc: Option<VolumeClaimGc>,
-        #[serde(rename = "artifactGC")]
-        artifact_gc: Option<Object>,
+        pod_gc as "podGC": Option<Object>,
+        volume_claim_gc as "volumeClaimGC": Option<VolumeClaimGc>,
+        artifact_gc as "artifactGC": Option<Object>,
     }
 
     pub struct WorkflowTemplateRef {

@@ -27,8 +27,7 @@ wire! {
         resources_duration: Dict<i64>,
         synchronization: Option<SynchronizationStatus>,
         artifact_repository_ref: Option<Value>,
-        #[serde(rename = "artifactGCStatus")]
-        artifact_gc_status: Option<Value>,
+        artifact_gc_status as "artifactGCStatus": Option<Value>,
         task_results_completion_status: Dict<bool>,
     }
 
@@ -36,22 +35,19 @@ wire! {
         id: Text,
         name: Text,
         display_name: Text,
-        #[serde(rename = "type")]
-        kind: NodeKind,
+        kind as "type": NodeKind,
         template_name: Text,
         template_ref: Option<Box<TemplateRef>>,
         template_scope: Text,
         phase: Phase,
-        #[serde(rename = "boundaryID")]
-        boundary_id: Text,
+        boundary_id as "boundaryID": Text,
         message: Text,
         started_at: Time,
         finished_at: Time,
         estimated_duration: Option<i64>,
         progress: Text,
         resources_duration: Dict<i64>,
-        #[serde(rename = "podIP")]
-        pod_ip: Text,
+        pod_ip as "podIP": Text,
         daemoned: Option<bool>,
         node_flag: Option<NodeFlag>,
         inputs: Option<Box<Inputs>>,
@@ -63,8 +59,7 @@ wire! {
         synchronization_status: Option<Box<NodeSynchronization>>,
         task_result_synced: Option<bool>,
         failed_pod_restarts: Option<i32>,
-        #[serde(rename = "restartingPodUID")]
-        restarting_pod_uid: Text,
+        restarting_pod_uid as "restartingPodUID": Text,
     }
 
     pub struct NodeFlag {
@@ -84,8 +79,7 @@ wire! {
     }
 
     pub struct Condition {
-        #[serde(rename = "type")]
-        kind: Text,
+        kind as "type": Text,
         status: Text,
         message: Text,
     }

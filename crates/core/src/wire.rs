@@ -11,19 +11,55 @@ use serde_json::Value;
 /// A JSON object that passes through untouched.
 pub type Object = serde_json::Map<String, Value>;
 
-/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`.
+/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`. On the wire a
+/// field has its name in camel case, or the one after `as`.
 macro_rules! wire {
-    ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        pub struct $name:ident { $($(#[$field_meta:meta])* $field:ident $(as $key:literal)?: $kind:ty),* $(,)? }
+    )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default, rename_all = "camelCase", expecting = "an object")]
         pub struct $name {
-            $($(#[$field_meta])* #[serde(skip_serializing_if = "crate::wire::Field::is_omitted")] pub $field: $kind,)*
+            $(
+                $(#[$field_meta])*
+                $(#[serde(rename = $key)])?
+                #[serde(skip_serializing_if = "crate::wire::Field::is_omitted")]
+                pub $field: $kind,
+            )*
             /// The fields that this version does not know.
             #[serde(flatten)]
             pub unknown: crate::wire::Object,
         }
+
+        impl crate::wire::Wire for $name {
+            fn known_keys() -> Vec<String> {
+                vec![$(crate::wire::key(&[stringify!($field) $(, $key)?])),*]
+            }
+
+            fn unknown(&self) -> &crate::wire::Object {
+                &self.unknown
+            }
+        }
     )*};
+}
+
+/// A part of a resource that tells the keys it knows from those that it only keeps.
+pub trait Wire {
+    fn known_keys() -> Vec<String>;
+    fn unknown(&self) -> &Object;
+}
+
+/// The last of a field's names, in camel case.
+pub(crate) fn key(names: &[&str]) -> String {
+    let mut words = names.last().into_iter().flat_map(|name| name.split('_'));
+    let mut key = words.next().unwrap_or_default().to_owned();
+    for mut letters in words.map(str::chars) {
+        key.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        key.extend(letters);
+    }
+    key
 }
 
 /// A field's rule for being left out of the JSON.
