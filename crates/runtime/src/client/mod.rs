@@ -1,0 +1,248 @@
+//! Sends requests to the API server: a bounded number at once, and none while it asks us to wait.
+
+mod call;
+mod error;
+mod transport;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use kube::client::Body;
+use prometheus::IntGauge;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+
+pub use self::call::{Call, Resource};
+pub use self::error::ApiError;
+use crate::metrics::{self, Counted};
+use crate::{Backoff, CommonFlags, Rate, RateLimiter, lock};
+
+/// The API server gives up on a request after a minute.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const EXEC_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long every lane rests after a request got no reply.
+const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
+const MAX_RETRY_AFTER_SECONDS: u64 = 60;
+const THROTTLED_TRIES: u32 = 5;
+
+/// Requests queue only behind others of their lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Status writes and reads that a workflow waits for.
+    Normal,
+    /// Pod creation.
+    Creation,
+    /// Labels, events and cleanup.
+    Background,
+    /// Leases and watches, which never queue.
+    Direct,
+}
+
+/// A handle that is cheap to clone.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    kube: kube::Client,
+    queues: [Queue; 3],
+    rate: Option<Rate>,
+    limiter: RateLimiter,
+    paused_until: Mutex<Instant>,
+    /// When this replica must stop changing things, unless it renews its Lease.
+    acts_until: Mutex<Option<Instant>>,
+}
+
+struct Queue {
+    name: &'static str,
+    slots: Semaphore,
+    waiting: IntGauge,
+    busy: IntGauge,
+}
+
+impl Queue {
+    fn new(name: &'static str, slots: usize) -> Self {
+        let waiting = metrics::QUEUE_DEPTH.with_label_values(&[name]);
+        Self { name, slots: Semaphore::new(slots), waiting, busy: metrics::BUSY.with_label_values(&[name]) }
+    }
+}
+
+impl Client {
+    /// Uses the kubeconfig that the flags name, the user's, or the pod's service account.
+    pub async fn connect(flags: &CommonFlags) -> Result<Self, ApiError> {
+        let config = transport::find(flags).await.map_err(|error| ApiError::Invalid(error.to_string()))?;
+        Self::new(config, flags.rate())
+    }
+
+    /// Talks to a server that asks for no credentials, such as `kubectl proxy`.
+    pub fn at(url: http::Uri) -> Result<Self, ApiError> {
+        Self::new(kube::Config::new(url), None)
+    }
+
+    fn new(config: kube::Config, rate: Option<Rate>) -> Result<Self, ApiError> {
+        Ok(Self(Arc::new(Inner {
+            kube: transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?,
+            queues: [Queue::new("workflow_queue", 16), Queue::new("pod_queue", 24), Queue::new("pod_cleanup_queue", 8)],
+            rate,
+            limiter: RateLimiter::default(),
+            paused_until: Mutex::new(Instant::now()),
+            acts_until: Mutex::new(None),
+        })))
+    }
+
+    pub(crate) fn default_namespace(&self) -> &str {
+        self.0.kube.default_namespace()
+    }
+
+    pub(crate) fn act_until(&self, deadline: Instant) {
+        *lock(&self.0.acts_until) = Some(deadline);
+    }
+
+    /// Sends the request once, or a few times if the server turns it away with 429.
+    pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
+        let Some(queue) = self.0.queues.get(call.lane as usize) else {
+            return self.exchange(call).await;
+        };
+        let waiting = Counted::new(queue.waiting.clone());
+        let _slot = queue.slots.acquire().await;
+        drop(waiting);
+        let _busy = Counted::new(queue.busy.clone());
+        let mut tries = 0;
+        loop {
+            let paused_until = *lock(&self.0.paused_until);
+            if paused_until > Instant::now() {
+                sleep_until(paused_until).await;
+            }
+            if let Some(rate) = self.0.rate {
+                self.0.limiter.take(rate).await;
+            }
+            tries += 1;
+            // Boxed, so that a request that waits for its turn is small.
+            match Box::pin(self.exchange(call)).await {
+                Err(error) if error.code() == Some(429) && tries < THROTTLED_TRIES => {
+                    metrics::RETRIES.with_label_values(&[queue.name]).inc();
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Sends the request until it succeeds or fails for good. It must be safe to repeat.
+    pub async fn persist(&self, call: &Call) -> Result<Bytes, ApiError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send(call).await {
+                Err(error) if error.is_transient() => {
+                    if backoff.is_fresh() {
+                        tracing::warn!(verb = call.verb, kind = call.resource.plural, %error, "retrying a request");
+                    }
+                    if let Some(queue) = self.0.queues.get(call.lane as usize) {
+                        metrics::RETRIES.with_label_values(&[queue.name]).inc();
+                    }
+                    backoff.wait().await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Persists with the request and decodes its reply. `None` means that there is no such object.
+    pub async fn read<T: DeserializeOwned>(&self, call: &Call) -> Result<Option<T>, ApiError> {
+        match self.persist(call).await {
+            Ok(json) => serde_json::from_slice(&json).map(Some).map_err(|error| {
+                ApiError::Invalid(format!("cannot decode a reply about {}: {error}", call.resource.plural))
+            }),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Runs a command in a container, and waits for it to end.
+    pub async fn exec(&self, namespace: &str, pod: &str, container: &str, command: &[String]) -> Result<(), ApiError> {
+        self.check_lease()?;
+        let pods = kube::Api::<Pod>::namespaced(self.0.kube.clone(), namespace);
+        let options = AttachParams::default().container(container).stdout(false);
+        let run = async {
+            let mut process = pods.exec(pod, command, &options).await.map_err(|error| match error {
+                kube::Error::Api(status) => {
+                    ApiError::Status { code: status.code, reason: status.reason, message: status.message }
+                }
+                error => ApiError::unreachable(&error),
+            })?;
+            let status = process.take_status();
+            if let Some(mut output) = process.stderr() {
+                // Unread output would hold up the status, which alone says how it went.
+                let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+            }
+            match futures::future::OptionFuture::from(status).await.flatten() {
+                Some(status) if status.status.as_deref() != Some("Success") => {
+                    Err(ApiError::Invalid(status.message.unwrap_or_default()))
+                }
+                _ => Ok(()),
+            }
+        };
+        timeout(EXEC_TIMEOUT, run).await.unwrap_or_else(|_| Err(timed_out()))
+    }
+
+    /// Sends a request whose reply has no end.
+    pub(crate) async fn stream(&self, call: &Call) -> Result<Body, ApiError> {
+        timeout(REQUEST_TIMEOUT, self.open(call)).await.unwrap_or_else(|_| Err(timed_out()))
+    }
+
+    async fn exchange(&self, call: &Call) -> Result<Bytes, ApiError> {
+        if call.lane != Lane::Direct && call.method != Method::GET {
+            self.check_lease()?;
+        }
+        let whole =
+            async { self.open(call).await?.collect_bytes().await.map_err(|error| ApiError::unreachable(&error)) };
+        let outcome = timeout(REQUEST_TIMEOUT, whole).await.unwrap_or_else(|_| Err(timed_out()));
+        if matches!(outcome, Err(ApiError::Unreachable(_))) {
+            self.pause(OUTAGE_PAUSE);
+        }
+        outcome
+    }
+
+    async fn open(&self, call: &Call) -> Result<Body, ApiError> {
+        let started = Instant::now();
+        let response = self.0.kube.send(call.request()?).await;
+        let status = response.as_ref().map(Response::status).ok();
+        let labels = [call.resource.plural, call.verb, status.as_ref().map_or("0", StatusCode::as_str)];
+        metrics::REQUESTS.with_label_values(&labels).inc();
+        metrics::REQUEST_SECONDS.with_label_values(&labels).observe(started.elapsed().as_secs_f64());
+
+        let (head, body) = response.map_err(|error| ApiError::unreachable(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let asked = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        if matches!(head.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            self.pause(
+                asked.map_or(OUTAGE_PAUSE, |seconds: u64| Duration::from_secs(seconds.min(MAX_RETRY_AFTER_SECONDS))),
+            );
+        }
+        Err(ApiError::from_reply(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
+    }
+
+    fn pause(&self, duration: Duration) {
+        let mut until = lock(&self.0.paused_until);
+        *until = (*until).max(Instant::now() + duration);
+    }
+
+    /// A process that was frozen may wake any of its tasks before the one that minds the Lease.
+    fn check_lease(&self) -> Result<(), ApiError> {
+        match *lock(&self.0.acts_until) {
+            Some(deadline) if Instant::now() >= deadline => {
+                Err(ApiError::Unreachable("this replica's Lease has run out".to_owned()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn timed_out() -> ApiError {
+    ApiError::Unreachable("the request timed out".to_owned())
+}

@@ -1,0 +1,183 @@
+//! The flags that every controller takes, under Argo's names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, ValueEnum};
+
+use crate::Rate;
+
+#[derive(Clone, Debug, Args)]
+pub struct CommonFlags {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
+    #[arg(long, env = "ARGO_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, env = "ARGO_CONTEXT")]
+    pub context: Option<String>,
+    /// The namespace of the controller's ConfigMap and Lease [default: the context's]
+    #[arg(short, long, env = "ARGO_NAMESPACE")]
+    pub namespace: Option<String>,
+    /// The ConfigMap with the controller's settings
+    #[arg(long, env = "ARGO_CONFIGMAP", default_value = "workflow-controller-configmap")]
+    pub configmap: String,
+    /// Serve one namespace, not the whole cluster
+    #[arg(long, env = "ARGO_NAMESPACED", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
+        default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub namespaced: bool,
+    /// The namespace to serve under --namespaced [default: the controller's]
+    #[arg(long, env = "ARGO_MANAGED_NAMESPACE")]
+    pub managed_namespace: Option<String>,
+    /// The least severe level to log
+    #[arg(long, env = "ARGO_LOGLEVEL", default_value = "info", ignore_case = true)]
+    pub loglevel: LogLevel,
+    /// How to write log lines
+    #[arg(long, env = "ARGO_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+    /// Requests a second to the API server [default: no limit]
+    #[arg(long, env = "ARGO_QPS", allow_negative_numbers = true)]
+    pub qps: Option<f64>,
+    /// How many requests may exceed --qps at once
+    #[arg(long, env = "ARGO_BURST", default_value_t = 30)]
+    pub burst: u32,
+    /// The port of /healthz
+    #[arg(long, env = "ARGO_HEALTH_PORT", default_value_t = 6060)]
+    pub health_port: u16,
+
+    #[arg(long, env = "ARGO_GLOGLEVEL", hide = true)]
+    gloglevel: Option<String>,
+    #[arg(long, env = "ARGO_WORKFLOW_WORKERS", hide = true)]
+    workflow_workers: Option<String>,
+    #[arg(long, env = "ARGO_WORKFLOW_TTL_WORKERS", hide = true)]
+    workflow_ttl_workers: Option<String>,
+    #[arg(long, env = "ARGO_POD_CLEANUP_WORKERS", hide = true)]
+    pod_cleanup_workers: Option<String>,
+    #[arg(long, env = "ARGO_CRON_WORKFLOW_WORKERS", hide = true)]
+    cron_workflow_workers: Option<String>,
+    #[arg(long, env = "ARGO_WORKFLOW_ARCHIVE_WORKERS", hide = true)]
+    workflow_archive_workers: Option<String>,
+    #[arg(long, env = "ARGO_REQUEST_TIMEOUT", hide = true)]
+    request_timeout: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogLevel {
+    Debug,
+    Info,
+    #[value(alias = "warning")]
+    Warn,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// A setting in the environment that makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{name} is not valid: {problem}")]
+pub struct FlagError {
+    pub name: &'static str,
+    pub problem: String,
+}
+
+impl LogLevel {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Info => "info",
+            Self::Warn => "warn",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl LogFormat {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Json => "json",
+        }
+    }
+}
+
+impl CommonFlags {
+    pub(crate) fn rate(&self) -> Option<Rate> {
+        self.qps.filter(|qps| *qps > 0.0).map(|per_second| Rate { per_second, burst: self.burst })
+    }
+
+    /// The flags of Argo's that were given and mean nothing here.
+    pub(crate) fn ignored(&self) -> Vec<&'static str> {
+        [
+            ("--gloglevel", self.gloglevel.is_some()),
+            ("--workflow-workers", self.workflow_workers.is_some()),
+            ("--workflow-ttl-workers", self.workflow_ttl_workers.is_some()),
+            ("--pod-cleanup-workers", self.pod_cleanup_workers.is_some()),
+            ("--cron-workflow-workers", self.cron_workflow_workers.is_some()),
+            ("--workflow-archive-workers", self.workflow_archive_workers.is_some()),
+            ("--request-timeout", self.request_timeout.is_some()),
+            ("--managed-namespace (without --namespaced)", self.managed_namespace.is_some() && !self.namespaced),
+            ("DEFAULT_REQUEUE_TIME", env_text("DEFAULT_REQUEUE_TIME").is_some()),
+        ]
+        .into_iter()
+        .filter_map(|(flag, given)| given.then_some(flag))
+        .collect()
+    }
+}
+
+/// An environment variable, unless it is empty.
+pub fn env_text(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.is_empty())
+}
+
+/// Reads a duration such as `1m30s`, of up to a year.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    text.parse::<jiff::SignedDuration>()
+        .ok()
+        .filter(|duration| duration.as_hours() <= 366 * 24)
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or_else(|| format!("{text:?} is not a duration such as 30s or 5m"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: CommonFlags,
+    }
+
+    fn parse(line: &str) -> CommonFlags {
+        Command::try_parse_from(line.split(' ')).unwrap().flags
+    }
+
+    #[test]
+    fn switches_are_written_as_in_go() {
+        assert!(parse("x --namespaced -n argo").namespaced && parse("x --namespaced=true").namespaced);
+        assert!(!parse("x --namespaced=false").namespaced);
+    }
+
+    #[test]
+    fn argos_tuning_flags_are_accepted_and_named() {
+        let flags = parse("x --workflow-workers 32 --gloglevel=0 --qps -1");
+        assert_eq!(flags.ignored(), ["--gloglevel", "--workflow-workers"]);
+        assert_eq!(flags.rate(), None);
+    }
+
+    #[test]
+    fn durations_are_read_as_in_go() {
+        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
+        assert_eq!(parse_duration("100ms"), Ok(Duration::from_millis(100)));
+        assert!(parse_duration("-1s").is_err() && parse_duration("soon").is_err());
+    }
+}

@@ -1,0 +1,28 @@
+//! What every controller shares: a client, watches, Argo's Lease and ConfigMap, health, metrics, logs and shutdown.
+//!
+//! A controller's `main` hands its work to [`Process::run`], which starts it once this replica leads.
+
+mod backoff;
+mod client;
+mod flags;
+mod lease;
+mod logging;
+pub mod metrics;
+mod process;
+mod rate;
+mod server;
+mod settings;
+mod watch;
+
+pub use backoff::Backoff;
+pub use client::{ApiError, Call, Client, Lane, Resource};
+pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, parse_duration};
+pub use process::{Environment, Process, ProcessError};
+pub use rate::{Rate, RateLimiter};
+pub use settings::SettingsError;
+pub use watch::{Change, Header, Object, Owner, Watch, is_newer};
+
+/// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

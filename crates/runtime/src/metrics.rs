@@ -1,0 +1,77 @@
+//! The process's Prometheus metrics, under Argo's names.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+
+const PREFIX: &str = "argo_workflows";
+const WELL_FORMED: &str = "a built-in metric has a valid name of its own";
+const REQUEST_LABELS: &[&str] = &["kind", "verb", "status_code"];
+
+pub(crate) static REQUESTS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("k8s_request_total", "Requests to the API server.", REQUEST_LABELS));
+pub(crate) static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = [0.01, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0, 180.0];
+    histogram("k8s_request_duration", "Seconds until the API server replied.", REQUEST_LABELS, &buckets)
+});
+pub(crate) static QUEUE_DEPTH: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("queue_depth_gauge", "Requests that wait for their turn.", &["queue_name"]));
+pub(crate) static RETRIES: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("queue_retries", "Requests that were sent again.", &["queue_name"]));
+pub(crate) static BUSY: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("workers_busy_count", "Requests in flight.", &["worker_type"]));
+pub(crate) static LOG_MESSAGES: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("log_messages", "Lines logged.", &["level"]));
+pub(crate) static IS_LEADER: LazyLock<IntGauge> = LazyLock::new(|| {
+    gauge("is_leader", "1 if this replica acts, and 0 if it stands by.", &[]).with_label_values(&[""; 0])
+});
+pub(crate) static VERSION: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("version", "The controller's build.", &["version", "platform"]));
+
+/// What `/metrics` serves.
+pub fn registry() -> &'static Registry {
+    prometheus::default_registry()
+}
+
+/// Registers a counter. Like the next two, it adds Argo's prefix, and is called once for each name.
+pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    register(IntCounterVec::new(Opts::new(name, help).namespace(PREFIX), labels).expect(WELL_FORMED))
+}
+
+pub fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+    register(IntGaugeVec::new(Opts::new(name, help).namespace(PREFIX), labels).expect(WELL_FORMED))
+}
+
+pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
+    let options = HistogramOpts::new(name, help).namespace(PREFIX).buckets(buckets.to_vec());
+    register(HistogramVec::new(options, labels).expect(WELL_FORMED))
+}
+
+/// Adds one to a gauge for as long as it lives.
+#[derive(Debug)]
+pub struct Counted(IntGauge);
+
+impl Counted {
+    pub fn new(gauge: IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+/// Every metric, in Prometheus's text format.
+pub fn render() -> prometheus::Result<String> {
+    TextEncoder::new().encode_to_string(&registry().gather())
+}
+
+fn register<T: Collector + Clone + 'static>(metric: T) -> T {
+    // It fails only if a user's metric took the name first, which must not stop the controller.
+    let _ = registry().register(Box::new(metric.clone()));
+    metric
+}

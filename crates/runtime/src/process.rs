@@ -1,0 +1,172 @@
+//! A controller's life: connect, read the settings, take the Lease, work, flush and let go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use argosy_core::config::Config;
+use argosy_core::keys::label;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::lease::{Lease, Terms};
+use crate::settings::{self, SettingsError};
+use crate::{ApiError, Client, CommonFlags, FlagError, env_text, logging, metrics, server};
+
+/// Leaves time to release the Lease within a pod's default grace period.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
+/// Expressions and templates nest. Only the pages that are touched cost memory.
+const STACK_BYTES: usize = 16 << 20;
+
+/// What a controller works with.
+#[derive(Clone)]
+pub struct Environment {
+    pub client: Client,
+    /// The controller's own namespace.
+    pub namespace: String,
+    /// The namespace to serve. Empty means all.
+    pub managed_namespace: String,
+    pub config: watch::Receiver<Arc<Config>>,
+    /// Once this is cancelled, the controller stores what it has and returns.
+    pub shutdown: CancellationToken,
+}
+
+impl Environment {
+    /// The label selector for objects of this installation.
+    pub fn instance_selector(&self) -> String {
+        match self.config.borrow().instance_id.get() {
+            Some(id) => format!("{}={id}", label::INSTANCE_ID),
+            None => format!("!{}", label::INSTANCE_ID),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("cannot start the runtime")]
+    Runtime(#[from] std::io::Error),
+    #[error(transparent)]
+    Flag(#[from] FlagError),
+    #[error("cannot find a cluster to connect to")]
+    Connect(#[source] ApiError),
+    #[error("cannot use the ConfigMap {namespace}/{name}")]
+    Settings { namespace: String, name: String, source: SettingsError },
+    #[error("lost the Lease, so another replica may be acting")]
+    LeaseLost,
+}
+
+pub struct Process {
+    flags: CommonFlags,
+}
+
+impl Process {
+    /// Starts logging.
+    pub fn new(flags: CommonFlags) -> Self {
+        logging::start(flags.loglevel, flags.log_format);
+        Self { flags }
+    }
+
+    /// Runs `work` while this replica leads, until SIGTERM or SIGINT.
+    pub fn run<F: Future<Output = ()>>(self, work: impl FnOnce(Environment) -> F) -> Result<(), ProcessError> {
+        // Two at least, so that one workflow's long turn holds up no other. More than four only add wake-ups.
+        let threads = std::thread::available_parallelism().map_or(2, |count| count.get().clamp(2, 4));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .max_blocking_threads(2 * threads)
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let outcome = runtime.block_on(self.lead(work));
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn lead<F: Future<Output = ()>>(self, work: impl FnOnce(Environment) -> F) -> Result<(), ProcessError> {
+        let shutdown = on_signal()?;
+        let Some(prepared) = shutdown.run_until_cancelled(self.prepare(shutdown.clone())).await else { return Ok(()) };
+        let (environment, mut lease) = prepared?;
+        metrics::IS_LEADER.set(1);
+        let lost = async {
+            match &mut lease {
+                Some(lease) => lease.keep().await,
+                None => std::future::pending().await,
+            }
+        };
+        let overdue = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(FLUSH_TIMEOUT).await;
+        };
+        tokio::select! {
+            () = lost => return Err(ProcessError::LeaseLost),
+            () = work(environment) => {}
+            () = overdue => {
+                // Requests may still be in flight, so the Lease is left to run out.
+                tracing::warn!("stopping before everything is stored; the next leader derives the rest");
+                return Ok(());
+            }
+        }
+        if let Some(lease) = lease {
+            lease.release().await;
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    async fn prepare(&self, shutdown: CancellationToken) -> Result<(Environment, Option<Lease>), ProcessError> {
+        let flags = &self.flags;
+        let terms = Terms::from_env()?;
+        self.announce()?;
+        tokio::spawn(server::serve_health(flags.health_port));
+
+        let client = Client::connect(flags).await.map_err(ProcessError::Connect)?;
+        let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
+        let namespace = given(&flags.namespace).unwrap_or_else(|| client.default_namespace().to_owned());
+        let config = settings::follow(&client, &namespace, &flags.configmap).await.map_err(|source| {
+            ProcessError::Settings { namespace: namespace.clone(), name: flags.configmap.clone(), source }
+        })?;
+        let first = config.borrow().clone();
+        tokio::spawn(server::serve_metrics(first.metrics_config.clone().unwrap_or_default()));
+        let managed_namespace = match flags.namespaced {
+            true => given(&flags.managed_namespace).unwrap_or_else(|| namespace.clone()),
+            false => first.namespace.to_string(),
+        };
+
+        let mut lease = terms.map(|terms| Lease::new(client.clone(), &namespace, first.instance_id.get(), terms));
+        if let Some(lease) = &mut lease {
+            lease.acquire().await;
+        }
+        Ok((Environment { client, namespace, managed_namespace, config, shutdown }, lease))
+    }
+
+    fn announce(&self) -> Result<(), FlagError> {
+        let name = "TRANSIENT_ERROR_PATTERN";
+        if let Some(Err(error)) = env_text(name).map(|pattern| regex::Regex::new(&pattern)) {
+            return Err(FlagError { name, problem: error.to_string() });
+        }
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(version, "starting");
+        let ignored = self.flags.ignored();
+        if !ignored.is_empty() {
+            tracing::info!(settings = ignored.join(", "), "ignoring settings of Argo's that have no meaning here");
+        }
+        let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
+        metrics::VERSION.with_label_values(&[version, &platform]).inc();
+        metrics::IS_LEADER.set(0);
+        Ok(())
+    }
+}
+
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,211 @@
+//! Reads Argo's ConfigMap, and follows it as it changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use argosy_core::config::Config;
+use argosy_core::{Dict, Object, yaml};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::{ApiError, Call, Change, Client, Resource, Watch, parse_duration};
+
+/// Keys that only Argo Server reads.
+const SERVER_KEYS: &[&str] = &["links", "columns", "navColor", "sso"];
+
+/// Keys that are accepted and not acted on, with what follows from that.
+const UNHONOURED_KEYS: &[(&str, &str)] = &[
+    ("persistence", "workflows are not archived, and node statuses are not offloaded"),
+    ("synchronization", "database locks are not available"),
+    ("retentionPolicy", "finished workflows are not deleted"),
+    ("artifactRepository", "artifacts and logs are not stored"),
+    ("artifactDrivers", "artifact plugins are not run"),
+    ("podGCDeleteDelayDuration", "finished pods are not deleted"),
+    ("telemetryConfig", "all metrics are served as metricsConfig says"),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    Read(#[from] ApiError),
+    #[error("the key \"config\" must be the only one, or absent")]
+    ConfigNotAlone,
+    #[error("{key}: {problem}")]
+    Invalid { key: String, problem: String },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigMap {
+    data: Dict<String>,
+}
+
+/// Reads the settings, and keeps them current from then on. A bad change is reported, and the last good one stays.
+pub(crate) async fn follow(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<watch::Receiver<Arc<Config>>, SettingsError> {
+    let found: Option<ConfigMap> = client.read(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?;
+    if found.is_none() {
+        tracing::warn!(namespace, configmap = name, "the ConfigMap does not exist, so every setting has its default");
+    }
+    let mut data = found.unwrap_or_default().data;
+    let (sender, receiver) = watch::channel(Arc::new(parse(&data).map(report)?));
+
+    let changes = Watch::new(Resource::CONFIG_MAPS, namespace).fields(format!("metadata.name={name}"));
+    let name = name.to_owned();
+    tokio::spawn(changes.run(client.clone(), move |change| {
+        let Change::Applied(object) = change else { return };
+        let Ok(changed) = serde_json::from_slice::<ConfigMap>(&object.json) else { return };
+        if *changed.data == *data {
+            return;
+        }
+        data = changed.data;
+        match parse(&data).map(report) {
+            Ok(config) => {
+                sender.send_modify(|current| *current = Arc::new(keep_fixed(config, current)));
+                tracing::info!(configmap = name, "reloaded the settings");
+            }
+            Err(error) => tracing::error!(configmap = name, %error, "keeping the last good settings"),
+        }
+    }));
+    Ok(receiver)
+}
+
+struct Parsed {
+    config: Config,
+    warnings: Vec<String>,
+}
+
+fn report(parsed: Parsed) -> Config {
+    for warning in parsed.warnings {
+        tracing::warn!("{warning}");
+    }
+    parsed.config
+}
+
+/// The Lease, the watches and the listening sockets were chosen by these keys.
+fn keep_fixed(mut config: Config, current: &Config) -> Config {
+    for (key, new, old) in [
+        ("instanceID", &mut config.instance_id, &current.instance_id),
+        ("namespace", &mut config.namespace, &current.namespace),
+    ] {
+        if new.as_str() != old.as_str() {
+            tracing::warn!(key, "this setting changes only at a restart");
+            new.clone_from(old);
+        }
+    }
+    if config.metrics_config != current.metrics_config {
+        tracing::warn!(key = "metricsConfig", "the metrics server changes only at a restart");
+    }
+    config
+}
+
+fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
+    let mut fields = fields(data)?;
+    fields.retain(|key, value| !value.is_null() && !SERVER_KEYS.contains(&key.as_str()));
+    for key in ["instanceID", "namespace", "initialDelay"] {
+        if let Some(value) = fields.get_mut(key).filter(|value| value.is_number() || value.is_boolean()) {
+            *value = value.to_string().into();
+        }
+    }
+    let mut warnings: Vec<_> = UNHONOURED_KEYS
+        .iter()
+        .filter(|(key, _)| fields.contains_key(*key))
+        .map(|(key, effect)| format!("the setting {key} is not supported yet: {effect}"))
+        .collect();
+    let config: Config = serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| invalid(&error.path().to_string(), error.inner()))?;
+    check(&config)?;
+    warnings.extend(config.unknown.keys().map(|key| format!("the setting {key} is unknown, and ignored")));
+    Ok(Parsed { config, warnings })
+}
+
+/// The ConfigMap holds either one document under `config`, or one for each field.
+fn fields(data: &BTreeMap<String, String>) -> Result<Object, SettingsError> {
+    let document = |key: &str, text: &str| yaml::parse(text).map_err(|error| invalid(key, error));
+    match data.get("config") {
+        Some(_) if data.len() > 1 => Err(SettingsError::ConfigNotAlone),
+        Some(text) => match document("config", text)? {
+            Value::Object(fields) => Ok(fields),
+            Value::Null => Ok(Object::new()),
+            _ => Err(invalid("config", "expected a map of settings")),
+        },
+        None => data
+            .iter()
+            .filter(|(key, _)| !SERVER_KEYS.contains(&key.as_str()))
+            .map(|(key, text)| Ok((key.clone(), document(key, text)?)))
+            .collect(),
+    }
+}
+
+fn check(config: &Config) -> Result<(), SettingsError> {
+    if let Some(delay) = config.initial_delay.get() {
+        parse_duration(delay).map_err(|problem| invalid("initialDelay", problem))?;
+    }
+    if config.resource_rate_limit.as_ref().and_then(|rate| rate.limit).is_some_and(|limit| limit <= 0.0) {
+        return Err(invalid("resourceRateLimit.limit", "it must be above 0, or no pod could start"));
+    }
+    let referencing = config.workflow_restrictions.as_ref().and_then(|rules| rules.template_referencing.get());
+    if referencing.is_some_and(|mode| !matches!(mode, "Strict" | "Secure")) {
+        return Err(invalid("workflowRestrictions.templateReferencing", "it must be Strict or Secure"));
+    }
+    Ok(())
+}
+
+fn invalid(key: &str, problem: impl ToString) -> SettingsError {
+    SettingsError::Invalid { key: key.to_owned(), problem: problem.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(data: &[(&str, &str)]) -> Result<Parsed, String> {
+        let data = data.iter().map(|(key, text)| ((*key).to_owned(), (*text).to_owned())).collect();
+        parse(&data).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn both_forms_give_the_same_settings() {
+        let whole = read(&[("config", "instanceID: 7\nparallelism: 3\nnodeEvents:\n  enabled: false\n")]).unwrap();
+        let split =
+            read(&[("instanceID", "7"), ("parallelism", "3"), ("nodeEvents", "enabled: false\n"), ("images", "")]);
+        assert_eq!(whole.config, split.unwrap().config);
+        assert!(whole.config.instance_id == "7" && !whole.config.sends_node_events() && whole.warnings.is_empty());
+    }
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        for (key, text, place) in [
+            ("nodeEvents", "enabled: [1]", "nodeEvents.enabled: "),
+            ("executor", "{a: ", "executor: "),
+            ("config", "parallelism: many", "parallelism: "),
+            ("initialDelay", "soon", "initialDelay: "),
+            ("resourceRateLimit", "limit: 0", "resourceRateLimit.limit: "),
+            ("workflowRestrictions", "templateReferencing: strict", "workflowRestrictions.templateReferencing: "),
+        ] {
+            let error = read(&[(key, text)]).err().unwrap();
+            assert!(error.starts_with(place), "{error}");
+        }
+        assert!(read(&[("config", ""), ("parallelism", "1")]).err().unwrap().contains("only one"));
+    }
+
+    #[test]
+    fn keys_without_effect_are_warned_of_except_the_servers() {
+        let warnings =
+            read(&[("persistence", "archive: true"), ("paralelism", "1"), ("sso", "issuer: x")]).unwrap().warnings;
+        assert!(
+            matches!(&warnings[..], [first, second] if first.contains("persistence") && second.contains("paralelism"))
+        );
+    }
+
+    #[test]
+    fn a_reload_keeps_the_instance_id() {
+        let before = read(&[("instanceID", "blue")]).unwrap().config;
+        let after = keep_fixed(read(&[("instanceID", "green"), ("parallelism", "2")]).unwrap().config, &before);
+        assert_eq!((after.instance_id.as_str(), after.parallelism), ("blue", Some(2)));
+    }
+}
