@@ -9,6 +9,7 @@ mod wire;
 
 mod call;
 pub mod config;
+pub mod crd;
 mod data;
 pub mod keys;
 pub mod layout;

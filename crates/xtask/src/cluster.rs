@@ -1,0 +1,143 @@
+//! The project's own cluster (`e2e/cluster`), and installing Argosy on it.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::images;
+use crate::process::{self, Run};
+use crate::project::Project;
+
+/// How a workflow's pods are put together.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Layout {
+    InitAndWait,
+    Initless,
+}
+
+impl Layout {
+    pub(crate) fn new(initless: bool) -> Self {
+        if initless { Self::Initless } else { Self::InitAndWait }
+    }
+}
+
+pub(crate) struct Cluster<'a> {
+    project: &'a Project,
+    /// Whether this run started the cluster, and so takes it down.
+    temporary: bool,
+}
+
+pub(crate) fn script(project: &Project, verb: &str) -> Command {
+    let mut command = process::command(project.path("e2e/cluster"));
+    command.arg(verb);
+    command
+}
+
+/// Checks that this machine can run a cluster, and installs what it lacks. Call it ahead of a long build.
+pub(crate) fn install(project: &Project) -> Result<()> {
+    images::require_linux()?;
+    script(project, "install").run()
+}
+
+/// Starts a cluster that outlives this run.
+pub(crate) fn up(project: &Project) -> Result<()> {
+    install(project)?;
+    script(project, "up").run()
+}
+
+fn is_kept_running(project: &Project) -> Result<bool> {
+    Ok(script(project, "status").read()?.trim() == "kept")
+}
+
+impl<'a> Cluster<'a> {
+    /// The cluster that `cargo xtask cluster up` started.
+    pub(crate) fn running(project: &'a Project) -> Result<Self> {
+        ensure!(is_kept_running(project)?, "no cluster is up: run `cargo xtask cluster up` first");
+        Ok(Self { project, temporary: false })
+    }
+
+    /// The cluster that `cargo xtask cluster up` started, or else a new one that lasts as long as this value.
+    pub(crate) fn start(project: &'a Project) -> Result<Self> {
+        if is_kept_running(project)? {
+            println!("Using the cluster that is already up");
+            return Ok(Self { project, temporary: false });
+        }
+        let cluster = Self { project, temporary: true };
+        cluster.owned("up").run()?;
+        Ok(cluster)
+    }
+
+    pub(crate) fn exec(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = script(self.project, "exec");
+        command.arg(program);
+        command
+    }
+
+    pub(crate) fn import_images(&self) -> Result<()> {
+        for binary in images::BINARIES {
+            script(self.project, "import").arg(images::archive(self.project, binary)).run()?;
+        }
+        Ok(())
+    }
+
+    /// Installs the images that were last built, and waits until the controller runs them.
+    pub(crate) fn deploy(&self, layout: Layout) -> Result<()> {
+        const DEPLOYMENT: &str = "deployment/workflow-controller";
+        let kubectl = || {
+            let mut command = self.exec("kubectl");
+            command.arg("--namespace=argo").stdout(Stdio::null());
+            command
+        };
+        self.import_images()?;
+        let was_installed = !kubectl().args(["get", DEPLOYMENT, "--ignore-not-found", "-oname"]).read()?.is_empty();
+        let overlay = self.project.path("deploy/overlays/split");
+        kubectl().args(["apply", "--server-side", "--force-conflicts", "-k"]).arg(overlay).run()?;
+        kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]).run()?;
+
+        let patch = ["patch", "configmap/workflow-controller-configmap", "--type=merge"];
+        let initless = (layout == Layout::Initless).then_some("enabled: true");
+        kubectl().args(patch).arg(format!("--patch={}", json!({"data": {"initlessPod": initless}}))).run()?;
+        if script(self.project, "engine").read()?.trim() == "lab" {
+            kubectl().args(patch).arg("--patch-file").arg(self.project.path("e2e/stand-ins.yaml")).run()?;
+        }
+        // The tag stays `dev`, so only a new pod picks up a new build.
+        if was_installed {
+            kubectl().args(["rollout", "restart", DEPLOYMENT]).run()?;
+        }
+        kubectl().args(["rollout", "status", DEPLOYMENT, "--timeout=3m"]).run().inspect_err(|_| self.show_logs())?;
+        self.allow_workflows("default")?;
+        println!("Argosy is running in the namespace argo");
+        Ok(())
+    }
+
+    /// Gives the namespace's default service account the Role that workflow pods need.
+    pub(crate) fn allow_workflows(&self, namespace: &str) -> Result<()> {
+        let role = self.project.path("deploy/base/workflow-role");
+        self.exec("kubectl").args(["apply", "--namespace", namespace, "-k"]).arg(role).stdout(Stdio::null()).run()
+    }
+
+    /// Prints the end of the controller's log, to explain a failure that is already being reported.
+    pub(crate) fn show_logs(&self) {
+        let _ = self.exec("kubectl").args(["--namespace=argo", "get", "pods"]).run();
+        let logs = ["--namespace=argo", "logs", "--selector=app=workflow-controller", "--tail=40"];
+        let _ = self.exec("kubectl").args(logs).run();
+    }
+
+    /// A command that acts only on a cluster of this process, or on one whose process is gone.
+    fn owned(&self, verb: &str) -> Command {
+        let mut command = script(self.project, verb);
+        command.env("LAB_OWNER", std::process::id().to_string());
+        command
+    }
+}
+
+impl Drop for Cluster<'_> {
+    fn drop(&mut self) {
+        // Not through `Run`, which starts nothing after an interrupt.
+        if self.temporary && !self.owned("down").status().is_ok_and(|status| status.success()) {
+            eprintln!("The cluster may still be running: run `cargo xtask cluster down`");
+        }
+    }
+}

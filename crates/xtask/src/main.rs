@@ -1,0 +1,131 @@
+//! `cargo xtask`: the project's own commands.
+
+mod cluster;
+mod demo;
+mod images;
+mod manifests;
+mod oci;
+mod process;
+mod project;
+mod suite;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::cluster::{Cluster, Layout};
+use crate::process::Run;
+use crate::project::Project;
+
+/// Builds, runs and tests Argosy.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build Argosy, start a cluster, run a workflow on it, and clean up
+    Demo {
+        /// Workflows and what they need, as YAML or JSON [default: examples/report.yaml]
+        file: Option<PathBuf>,
+        /// Use the init-less pod layout
+        #[arg(long)]
+        initless: bool,
+    },
+    /// Run every check, or one group of them
+    Test {
+        #[command(subcommand)]
+        only: Option<suite::Group>,
+    },
+    /// Build target/images/<binary>.tar, without Docker
+    Images,
+    /// Generate deploy/base/crds from the types in argosy-core
+    Manifests {
+        /// Change nothing, and fail if the files are out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Keep a cluster of the project's own running. LAB_STATE names its folder
+    #[command(subcommand)]
+    Cluster(ClusterTask),
+    /// Run files under Argo's controller and under ours, and print the differences
+    #[command(disable_help_flag = true)]
+    Compare {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+#[derive(Subcommand)]
+enum ClusterTask {
+    /// Install what is missing, and start it
+    Up,
+    /// Build the images, load them, install Argosy and wait for it
+    Deploy {
+        /// Use the init-less pod layout
+        #[arg(long)]
+        initless: bool,
+    },
+    /// Run a command against it, with kubectl and argo on the PATH
+    Exec {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Stop it and delete its state
+    Down,
+}
+
+fn main() -> ExitCode {
+    let task = Task::parse();
+    match process::catch_interrupts().and_then(|()| run(task)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            process::exit_code(&error)
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    let project = &Project::locate()?;
+    match task {
+        Task::Demo { file, initless } => demo::run(project, file, Layout::new(initless)),
+        Task::Test { only } => suite::run(project, only),
+        Task::Images => images::build(project),
+        Task::Manifests { check: true } => manifests::check(project),
+        Task::Manifests { check: false } => manifests::write(project),
+        Task::Cluster(ClusterTask::Up) => cluster::up(project),
+        Task::Cluster(ClusterTask::Deploy { initless }) => {
+            let cluster = Cluster::running(project)?;
+            images::build(project)?;
+            cluster.deploy(Layout::new(initless))
+        }
+        Task::Cluster(ClusterTask::Exec { command }) => cluster::script(project, "exec").args(command).run(),
+        Task::Cluster(ClusterTask::Down) => cluster::script(project, "down").run(),
+        Task::Compare { arguments } => compare(project, &arguments),
+    }
+}
+
+fn compare(project: &Project, arguments: &[OsString]) -> Result<()> {
+    project.install("python")?;
+    let (python, script) = (project.python_tool("python"), project.path("e2e/compare"));
+    // A wrong argument should not cost a build and a cluster.
+    let needs = process::command(&python).arg(&script).arg("--plan").args(arguments).read()?;
+    let runs_ours = match needs.trim() {
+        "argosy" => true,
+        "argo" => false,
+        help => {
+            println!("{help}");
+            return Ok(());
+        }
+    };
+    cluster::install(project)?;
+    if runs_ours {
+        images::build(project)?;
+    }
+    let cluster = Cluster::start(project)?;
+    if runs_ours {
+        cluster.import_images()?;
+    }
+    cluster.exec(python).arg(script).args(arguments).env("ARGOSY_BIN", images::binaries(project)?).run()
+}

@@ -1,0 +1,153 @@
+//! The steps of `cargo xtask test`, and how long each took.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{self, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::cluster::{self, Cluster, Layout};
+use crate::process::{self, Run};
+use crate::project::{Project, cargo};
+use crate::{images, manifests};
+
+/// The features that Argosy has, as the table of Argo's examples names them.
+const EXAMPLE_TAGS: &str = "core,templateref,metadata,resource,hooks,volumes,containerset,sync,daemon,metrics,memoize";
+
+const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Group {
+    /// Format, clippy, shellcheck, ruff, mypy, generated manifests and banned crates
+    Lint,
+    /// Unit and property tests
+    Unit,
+    /// End-to-end tests and cases, on a cluster
+    E2e {
+        /// Passed to pytest
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        pytest: Vec<OsString>,
+    },
+    /// Argo's examples, from the folder that ARGOSY_SHARED names [default: ../shared]
+    Examples {
+        /// Use the init-less pod layout
+        #[arg(long)]
+        initless: bool,
+    },
+}
+
+pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
+    let mut suite = Suite { project, steps: Vec::new() };
+    let outcome = match only {
+        None => suite.everything(),
+        Some(Group::Lint) => suite.lint(),
+        Some(Group::Unit) => suite.unit(),
+        Some(Group::E2e { pytest }) => {
+            suite.deploy(Layout::InitAndWait).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
+        }
+        Some(Group::Examples { initless }) => {
+            let runner = examples_runner(project)?;
+            ensure!(runner.exists(), "there is no {}; set ARGOSY_SHARED", runner.display());
+            suite.deploy(Layout::new(initless)).and_then(|cluster| suite.examples(&cluster))
+        }
+    };
+    suite.summarize();
+    outcome
+}
+
+fn examples_runner(project: &Project) -> Result<PathBuf> {
+    let folder = env::var_os("ARGOSY_SHARED").map_or_else(|| project.path("../shared"), PathBuf::from);
+    Ok(path::absolute(folder)?.join("lab/conform"))
+}
+
+struct Suite<'a> {
+    project: &'a Project,
+    /// The name, duration and success of each step so far.
+    steps: Vec<(&'static str, Duration, bool)>,
+}
+
+impl<'a> Suite<'a> {
+    fn everything(&mut self) -> Result<()> {
+        // First, so that a machine that cannot run the cluster says so before it compiles for minutes.
+        cluster::install(self.project)?;
+        self.lint()?;
+        self.unit()?;
+        let cluster = self.deploy(Layout::InitAndWait)?;
+        self.end_to_end(&cluster, &[])?;
+        if examples_runner(self.project)?.exists() {
+            self.examples(&cluster)?;
+        }
+        Ok(())
+    }
+
+    fn lint(&mut self) -> Result<()> {
+        let project = self.project;
+        let tool = |name: &str, arguments: &[&str]| {
+            process::command(project.python_tool(name)).args(arguments).current_dir(&project.root).run()
+        };
+        self.step("lint tools", || project.install("lint"))?;
+        self.step("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run())?;
+        self.step("shellcheck", || tool("shellcheck", &SHELL_SCRIPTS))?;
+        self.step("ruff", || tool("ruff", &["check", "e2e"]).and_then(|()| tool("ruff", &["format", "--check", "e2e"])))?;
+        self.step("mypy", || tool("mypy", &["--config-file=e2e/pyproject.toml"]))?;
+        self.step("manifests", || manifests::check(project))?;
+        self.step("banned crates", || {
+            let crates = cargo().args(["tree", "--workspace", "--all-features", "--prefix=none"]).read()?;
+            ensure!(
+                !crates.lines().any(|line| line.starts_with("aws-lc-sys ")),
+                "aws-lc-sys is in the build, where TLS should use ring alone; see `cargo tree --invert aws-lc-sys`"
+            );
+            Ok(())
+        })?;
+        self.step("clippy", || cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]).run())
+    }
+
+    fn unit(&mut self) -> Result<()> {
+        self.step("unit tests", || cargo().args(["test", "--workspace", "--no-fail-fast"]).run())
+    }
+
+    fn deploy(&mut self, layout: Layout) -> Result<Cluster<'a>> {
+        let project = self.project;
+        self.step("cluster tools", || cluster::install(project).and_then(|()| project.install("python")))?;
+        self.step("images", || images::build(project))?;
+        self.step("cluster", || {
+            let cluster = Cluster::start(project)?;
+            cluster.deploy(layout)?;
+            Ok(cluster)
+        })
+    }
+
+    fn end_to_end(&mut self, cluster: &Cluster, arguments: &[OsString]) -> Result<()> {
+        let mut pytest = cluster.exec(self.project.python_tool("pytest"));
+        pytest.args(arguments).current_dir(self.project.path("e2e"));
+        pytest.env("ARGOSY_BIN", images::binaries(self.project)?);
+        if let Some(source) = env::var_os("ARGO_SOURCE") {
+            pytest.env("ARGO_SOURCE", path::absolute(source)?);
+        }
+        self.step("end-to-end tests", || pytest.run().inspect_err(|_| cluster.show_logs()))
+    }
+
+    fn examples(&mut self, cluster: &Cluster) -> Result<()> {
+        let mut conform = cluster.exec(self.project.python_tool("python"));
+        conform.arg("-B").arg(examples_runner(self.project)?).args(["--examples", EXAMPLE_TAGS]);
+        self.step("Argo's examples", || conform.run().inspect_err(|_| cluster.show_logs()))
+    }
+
+    fn step<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        println!("==> {name}");
+        let start = Instant::now();
+        let outcome = work();
+        self.steps.push((name, start.elapsed(), outcome.is_ok()));
+        outcome
+    }
+
+    fn summarize(&self) {
+        let clock = |time: Duration| format!("{:>3}m {:02}s", time.as_secs() / 60, time.as_secs() % 60);
+        println!();
+        for &(name, time, succeeded) in &self.steps {
+            println!("{}  {:<6}  {name}", clock(time), if succeeded { "ok" } else { "FAILED" });
+        }
+        println!("{}  in all", clock(self.steps.iter().map(|step| step.1).sum()));
+    }
+}
