@@ -140,7 +140,8 @@ mod tests {
 
     #[test]
     fn documents_are_read_through_a_byte_order_mark_and_crlf() {
-        let text = "\u{feff}kind: Workflow\r\nmetadata: {namespace: argo}\r\n---\r\n---\r\nkind: Secret\r\nmode: 0644\r\n";
+        let text =
+            "\u{feff}kind: Workflow\r\nmetadata: {namespace: argo}\r\n---\r\n---\r\nkind: Secret\r\nmode: 0644\r\n";
         let (workflows, others) = split(text, Path::new("a.yaml")).unwrap();
         assert_eq!(workflows, [json!({"kind": "Workflow", "metadata": {}})]);
         assert_eq!(others, [json!({"kind": "Secret", "mode": 420})]);

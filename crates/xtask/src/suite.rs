@@ -89,7 +89,9 @@ impl<'a> Suite<'a> {
         self.step("lint tools", || project.install("lint"))?;
         self.step("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run())?;
         self.step("shellcheck", || tool("shellcheck", &SHELL_SCRIPTS))?;
-        self.step("ruff", || tool("ruff", &["check", "e2e"]).and_then(|()| tool("ruff", &["format", "--check", "e2e"])))?;
+        self.step("ruff", || {
+            tool("ruff", &["check", "e2e"]).and_then(|()| tool("ruff", &["format", "--check", "e2e"]))
+        })?;
         self.step("mypy", || tool("mypy", &["--config-file=e2e/pyproject.toml"]))?;
         self.step("manifests", || manifests::check(project))?;
         self.step("banned crates", || {
