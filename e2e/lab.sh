@@ -10,7 +10,7 @@ lab_check_host() {
   [[ -d /sys/fs/cgroup/memory ]] || fail "without Docker the cluster needs cgroup v1: boot with it, $instead"
 }
 
-daemon() { local name=$1; shift; "$@" >"$STATE/log/$name.log" 2>&1 & }
+daemon() { local log=$STATE/log/$1.log; shift; "$@" >"$log" 2>&1 & }
 
 await() {
   local what=$1; shift
@@ -156,7 +156,7 @@ YAML
 
 # Process 1 of the namespaces: when it ends, so does everything else.
 lab_inside() {
-  cd "$STATE"
+  cd "$STATE" || exit
   hostname lab
   ip link set lo up
   ip link add cni0 address 02:00:00:00:00:01 type bridge
