@@ -4,6 +4,7 @@
 //! shell to carry out.
 
 mod context;
+pub mod ledger;
 pub mod library;
 mod lock;
 mod merge;

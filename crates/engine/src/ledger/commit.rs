@@ -1,0 +1,249 @@
+//! Keeps the ledgers in step with a replica, and turns promises into grants.
+//!
+//! A claim's locks are reserved one after another in name order, so of two replicas that race for the same locks one
+//! gets them all. A claim that finds a lock taken gives back the others and waits again.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::replica::Stage;
+use super::share::{Others, Share};
+use super::{Entry, Key, Ledger, Limit, Outcome, Rank, Replica, Snapshot, StaleEpoch, Swap};
+use crate::{LockName, LockState};
+
+/// The newest known state of a stored ledger, and the write that is under way.
+#[derive(Debug, Default)]
+pub(super) struct Mirror {
+    snapshot: Snapshot,
+    writing: Option<Writing>,
+    /// An unconfirmed write may yet land. Another write shuts it out.
+    is_in_doubt: bool,
+}
+
+#[derive(Debug)]
+struct Writing {
+    ledger: Option<Ledger>,
+    /// The tickets that this write counts for the first time.
+    reserved: Vec<u64>,
+}
+
+impl Mirror {
+    fn ledger(&self) -> Option<&Ledger> {
+        self.snapshot.ledger.as_ref()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.writing.is_none()
+    }
+
+    /// Starts to store `ledger`, unless that would do nothing. A reservation always takes a write, even when it only
+    /// replaces a holder that left: nothing else proves that the snapshot was current.
+    fn write(&mut self, key: Key, mut ledger: Ledger, reserved: Vec<u64>) -> Option<Swap> {
+        let is_settled = match self.ledger() {
+            Some(stored) => stored.entries() == ledger.entries() && !self.is_in_doubt,
+            None => ledger.entries().is_empty(),
+        };
+        if is_settled && reserved.is_empty() {
+            return None;
+        }
+        ledger.revision = ledger.revision.wrapping_add(1);
+        let ledger = (!ledger.entries().is_empty()).then_some(ledger);
+        self.writing = Some(Writing { ledger: ledger.clone(), reserved });
+        Some(Swap { key, expected: self.ledger().map(|_| self.snapshot.version), ledger })
+    }
+}
+
+pub(super) struct Committed {
+    /// False if a promise was taken back, so that the queues need another look.
+    pub is_settled: bool,
+}
+
+impl Replica {
+    /// Takes in a ledger as a list or a watch showed it. It may be late or repeated.
+    pub fn observe(&mut self, key: &Key, snapshot: Snapshot) {
+        let mirror = self.mirror(key);
+        if snapshot.version > mirror.snapshot.version {
+            mirror.snapshot = snapshot;
+        }
+        self.review(key);
+    }
+
+    pub fn swapped(&mut self, key: &Key, outcome: Outcome) {
+        let mirror = self.mirror(key);
+        let Some(writing) = mirror.writing.take() else { return };
+        mirror.is_in_doubt = matches!(outcome, Outcome::Unconfirmed(_));
+        match outcome {
+            Outcome::Unconfirmed(snapshot) => self.observe(key, snapshot),
+            Outcome::Stored { version } => {
+                self.observe(key, Snapshot { version, ledger: writing.ledger });
+                let Key::Limit(lock) = key else { return };
+                for id in writing.reserved {
+                    if let Some(at) = self.reserving_at(id, lock) {
+                        self.take_slot(id, at);
+                        self.reserve_from(id, at + 1);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether every bucket's holdings are counted.
+    pub(super) fn is_open(&self) -> bool {
+        self.roster.ledger().is_some_and(|roster| roster.entries().len() >= self.bucket_count as usize)
+    }
+
+    /// Moves a ticket on to the next lock that needs a write, or grants it. A lock without a limit is counted
+    /// afterwards.
+    pub(super) fn reserve_from(&mut self, id: u64, from: usize) {
+        let Some(route) = self.tickets.get(&id).map(|ticket| ticket.route.clone()) else { return };
+        for (at, lock) in route.locks.iter().enumerate().skip(from) {
+            if self.limit(lock) != Some(&Limit::Unlimited) {
+                self.tickets.entry(id).and_modify(|ticket| ticket.stage = Stage::Reserving(at));
+                return self.touch(lock);
+            }
+            self.take_slot(id, at);
+        }
+        self.mark_held(id);
+        self.progress.taken.extend(route.named_locks().cloned());
+        self.answer(id, LockState::Granted);
+    }
+
+    pub(super) fn commit(&mut self) -> Committed {
+        let idle = |lock: &&LockName| self.shares.get(*lock).is_some_and(|share| share.mirror.is_idle());
+        let broken: Vec<_> = self.dirty.iter().filter(idle).flat_map(|lock| self.broken_promises(lock)).collect();
+        if !broken.is_empty() {
+            for id in broken {
+                self.withdraw(id);
+                self.tickets.entry(id).and_modify(|ticket| ticket.missed_turns = ticket.missed_turns.saturating_add(1));
+                self.enqueue(id);
+            }
+            return Committed { is_settled: false };
+        }
+        // A lock that is being written becomes dirty again with the outcome.
+        for lock in mem::take(&mut self.dirty) {
+            self.write_limit(lock);
+        }
+        self.write_roster();
+        Committed { is_settled: true }
+    }
+
+    pub(super) fn review_ownership(&mut self) {
+        let keys: Vec<_> = self.shares.keys().cloned().map(Key::Limit).chain([Key::Roster]).collect();
+        for key in &keys {
+            self.review(key);
+        }
+    }
+
+    fn mirror(&mut self, key: &Key) -> &mut Mirror {
+        match key {
+            Key::Roster => &mut self.roster,
+            Key::Limit(lock) => &mut self.share(lock).mirror,
+        }
+    }
+
+    /// Draws the consequences of what a ledger says, among them that a bucket has a newer owner.
+    fn review(&mut self, key: &Key) {
+        let ledger = match key {
+            Key::Roster => self.roster.ledger(),
+            Key::Limit(lock) => self.shares.get_mut(lock).and_then(|share| {
+                share.others = Others::new(share.mirror.ledger(), &self.owned);
+                share.mirror.ledger()
+            }),
+        };
+        let entries = ledger.into_iter().flat_map(Ledger::entries);
+        let lost = entries.filter(|(bucket, entry)| self.owned.get(bucket).is_some_and(|epoch| *epoch < entry.epoch));
+        for bucket in lost.map(|(bucket, _)| *bucket).collect::<Vec<_>>() {
+            self.abandon(bucket);
+        }
+        if let Key::Limit(lock) = key {
+            self.touch(lock);
+        }
+    }
+
+    fn reserving_at(&self, id: u64, lock: &LockName) -> Option<usize> {
+        let ticket = self.tickets.get(&id)?;
+        let Stage::Reserving(at) = ticket.stage else { return None };
+        (ticket.route.locks.get(at) == Some(lock)).then_some(at)
+    }
+
+    fn take_slot(&mut self, id: u64, at: usize) {
+        let Some(ticket) = self.tickets.get(&id) else { return };
+        let route = ticket.route.clone();
+        if let Some(share) = self.shares.get_mut(&route.locks[at]) {
+            share.promised.remove(&ticket.rank);
+            share.add_holder(id, ticket.bucket);
+        }
+        self.touch(&route.locks[at]);
+    }
+
+    /// The tickets whose slot has gone to another replica, or to a lower limit, since it was promised.
+    fn broken_promises(&self, lock: &LockName) -> Vec<u64> {
+        let Some(share) = self.shares.get(lock) else { return Vec::new() };
+        let (mut kept, mut broken) = (0, Vec::new());
+        for rank in &share.promised {
+            let is_nested = self.tickets.get(&rank.ticket).is_some_and(|ticket| ticket.route.is_nested);
+            if share.admits(rank, is_nested, kept) { kept += 1 } else { broken.push(rank.ticket) }
+        }
+        broken
+    }
+
+    fn write_limit(&mut self, lock: LockName) {
+        let Some(share) = self.shares.get(&lock).filter(|share| share.mirror.is_idle()) else { return };
+        let (due, later): (Vec<_>, Vec<_>) =
+            share.promised.iter().partition(|rank| self.reserving_at(rank.ticket, &lock).is_some());
+        let waiter = share.best_waiter().into_iter().chain(later.first().copied()).min();
+        // `review` has dropped each bucket with a newer epoch, so the ledger refuses none.
+        let Ok(ledger) = self.amended(share, &due, waiter) else { return };
+        let reserved = due.iter().map(|rank| rank.ticket).collect();
+        let Some(share) = self.shares.get_mut(&lock) else { return };
+        match share.mirror.write(Key::Limit(lock.clone()), ledger, reserved) {
+            Some(swap) => self.progress.swaps.push(swap),
+            None if share.users == 0 && share.mirror.ledger().is_none() => drop(self.shares.remove(&lock)),
+            None => {}
+        }
+    }
+
+    /// A lock's ledger with the entries of our buckets as they should be.
+    fn amended(&self, share: &Share, reserved: &[&Rank], waiter: Option<&Rank>) -> Result<Ledger, StaleEpoch> {
+        let bucket_of = |rank: &Rank| self.tickets.get(&rank.ticket).map(|ticket| ticket.bucket);
+        let mut entries = BTreeMap::<u32, Entry>::new();
+        for (bucket, holders) in &share.holders_by_bucket {
+            entries.entry(*bucket).or_default().holders = *holders;
+        }
+        for bucket in reserved.iter().filter_map(|rank| bucket_of(rank)) {
+            entries.entry(bucket).or_default().holders += 1;
+        }
+        if share.limit != Limit::Unlimited {
+            if let Some(bucket) = waiter.and_then(bucket_of) {
+                entries.entry(bucket).or_default().waiter = waiter.cloned();
+            }
+            if let Some(bucket) = share.keepers.first().and_then(bucket_of) {
+                entries.entry(bucket).or_default().keeper = share.keepers.first().cloned();
+            }
+        }
+        let mut ledger = share.mirror.ledger().cloned().unwrap_or_default();
+        for (&bucket, &epoch) in &self.owned {
+            match entries.remove(&bucket) {
+                Some(entry) => ledger.set(bucket, Entry { epoch, ..entry })?,
+                None => ledger.clear(bucket, epoch)?,
+            }
+        }
+        Ok(ledger)
+    }
+
+    /// Reports our buckets, once the ledgers count what they hold.
+    fn write_roster(&mut self) {
+        let reported = |bucket| Some(self.roster.ledger()?.entries().get(bucket)?.epoch);
+        if !self.roster.is_idle()
+            || self.owned.iter().all(|(bucket, epoch)| reported(bucket) == Some(*epoch))
+            || !self.shares.values().all(|share| share.mirror.is_idle())
+        {
+            return;
+        }
+        let mut roster = self.roster.ledger().cloned().unwrap_or_default();
+        let mut owned = self.owned.iter();
+        if owned.try_for_each(|(&bucket, &epoch)| roster.set(bucket, Entry { epoch, ..Entry::default() })).is_ok() {
+            self.progress.swaps.extend(self.roster.write(Key::Roster, roster, Vec::new()));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The ledger: what replicas tell each other about one limit.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A waiter's standing. The least goes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rank {
+    pub priority: Reverse<i32>,
+    pub created: Timestamp,
+    pub uid: Arc<str>,
+    /// The order of asking. It only ever separates claims of one workflow, which one replica numbers.
+    pub ticket: u64,
+}
+
+/// One bucket's part in a limit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Grows each time the bucket changes owner.
+    pub epoch: u64,
+    /// Never fewer than the bucket's stored statuses hold.
+    pub holders: usize,
+    /// Who would take the next free slot. A replica names one waiter for all its buckets, and none that is waiting
+    /// for another limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiter: Option<Rank>,
+    /// Who has missed so many turns that one slot is kept for it while it waits for another limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeper: Option<Rank>,
+}
+
+/// The use of one limit, by bucket. A bucket that neither holds nor waits has no entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Makes each write a change. Kubernetes keeps the version of an object that an update leaves as it was, and an
+    /// earlier write that is still on its way could then land on top.
+    pub revision: u64,
+    buckets: BTreeMap<u32, Entry>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bucket {bucket} has an owner with epoch {current}, so epoch {offered} cannot change its entry")]
+pub struct StaleEpoch {
+    pub bucket: u32,
+    pub current: u64,
+    pub offered: u64,
+}
+
+impl Ledger {
+    pub fn entries(&self) -> &BTreeMap<u32, Entry> {
+        &self.buckets
+    }
+
+    /// Replaces a bucket's entry. Counts are whole and not increments, so a repeat does no harm.
+    pub fn set(&mut self, bucket: u32, entry: Entry) -> Result<(), StaleEpoch> {
+        self.check(bucket, entry.epoch)?;
+        self.buckets.insert(bucket, entry);
+        Ok(())
+    }
+
+    /// Removes a bucket's entry. A former owner can then add one again, but that only overstates the use of the limit,
+    /// and only until the owner sees it.
+    pub fn clear(&mut self, bucket: u32, epoch: u64) -> Result<(), StaleEpoch> {
+        self.check(bucket, epoch)?;
+        self.buckets.remove(&bucket);
+        Ok(())
+    }
+
+    pub(super) fn check(&self, bucket: u32, offered: u64) -> Result<(), StaleEpoch> {
+        match self.buckets.get(&bucket) {
+            Some(entry) if entry.epoch > offered => Err(StaleEpoch { bucket, current: entry.epoch, offered }),
+            _ => Ok(()),
+        }
+    }
+}

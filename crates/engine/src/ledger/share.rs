@@ -1,0 +1,133 @@
+//! One limit as one replica sees it, and the rule for who may take a slot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::commit::Mirror;
+use super::{Ledger, Rank};
+use crate::LockName;
+
+/// How many may hold a lock.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Limit {
+    /// Not read yet. Claims wait.
+    #[default]
+    Unknown,
+    /// Not read yet, for this reason, which may pass.
+    Unreadable(String),
+    AtMost(usize),
+    Unlimited,
+}
+
+/// The limits on running workflows. Zero is no limit.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parallelism {
+    pub total: usize,
+    pub per_namespace: usize,
+    /// Namespaces with a limit of their own.
+    pub namespaces: BTreeMap<String, usize>,
+}
+
+impl Parallelism {
+    /// The limit of any lock but a semaphore.
+    pub(super) fn limit(&self, lock: &LockName) -> Option<Limit> {
+        let limit = match lock {
+            LockName::Parallelism => self.total,
+            LockName::NamespaceParallelism { namespace } => {
+                self.namespaces.get(namespace).copied().unwrap_or(self.per_namespace)
+            }
+            LockName::Mutex { .. } => 1,
+            LockName::Semaphore { .. } => return None,
+        };
+        Some(if limit == 0 { Limit::Unlimited } else { Limit::AtMost(limit) })
+    }
+}
+
+/// What a ledger says of the buckets that others own.
+#[derive(Debug, Default)]
+pub(super) struct Others {
+    pub holders: usize,
+    waiter: Option<Rank>,
+    keeper: Option<Rank>,
+}
+
+impl Others {
+    pub(super) fn new(ledger: Option<&Ledger>, owned: &BTreeMap<u32, u64>) -> Self {
+        let entries = ledger.into_iter().flat_map(Ledger::entries);
+        let entries = entries.filter(|(bucket, _)| !owned.contains_key(bucket)).map(|(_, entry)| entry);
+        Self {
+            holders: entries.clone().fold(0, |sum, entry| entry.holders.saturating_add(sum)),
+            waiter: entries.clone().filter_map(|entry| entry.waiter.as_ref()).min().cloned(),
+            keeper: entries.filter_map(|entry| entry.keeper.as_ref()).min().cloned(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Share {
+    pub limit: Limit,
+    /// How many tickets name this lock, at any stage.
+    pub users: usize,
+    /// Tickets that have a slot, oldest first. Some may still be reserving their other locks.
+    pub holders: BTreeSet<u64>,
+    pub holders_by_bucket: BTreeMap<u32, usize>,
+    /// Tickets that were promised a slot which the ledger does not count yet.
+    pub promised: BTreeSet<Rank>,
+    /// The heads of the lanes that wait here: first those that are not nested, then those that are.
+    pub parked: [BTreeSet<Rank>; 2],
+    /// Heads of lanes that wait elsewhere and have a slot kept here.
+    pub keepers: BTreeSet<Rank>,
+    pub others: Others,
+    pub mirror: Mirror,
+}
+
+impl Share {
+    /// Whether it is this waiter's turn, after `promised` slots have gone to others.
+    pub(super) fn admits(&self, rank: &Rank, is_nested: bool, promised: usize) -> bool {
+        self.limit == Limit::Unlimited
+            || (self.free(promised) > usize::from(self.keeps_slot_from(rank, is_nested))
+                && self.others.waiter.as_ref().is_none_or(|other| rank < other))
+    }
+
+    pub(super) fn free(&self, promised: usize) -> usize {
+        match self.limit {
+            Limit::AtMost(limit) => {
+                limit.saturating_sub(self.others.holders).saturating_sub(self.holders.len() + promised)
+            }
+            Limit::Unlimited => usize::MAX,
+            Limit::Unknown | Limit::Unreadable(_) => 0,
+        }
+    }
+
+    /// No slot is kept from a nested claim: the keeper may be waiting for what that claim's workflow holds.
+    fn keeps_slot_from(&self, rank: &Rank, is_nested: bool) -> bool {
+        !is_nested && self.keepers.first().into_iter().chain(&self.others.keeper).any(|keeper| keeper < rank)
+    }
+
+    /// The best parked waiter of each kind, and whether it is nested.
+    pub(super) fn fronts(&self) -> impl Iterator<Item = (&Rank, bool)> {
+        self.parked.iter().zip([false, true]).filter_map(|(heads, is_nested)| Some((heads.first()?, is_nested)))
+    }
+
+    /// The parked waiter that other replicas must let go first. One that a kept slot holds back is left out, or it
+    /// would in turn hold back their nested claims.
+    pub(super) fn best_waiter(&self) -> Option<&Rank> {
+        let has_spare = self.free(self.promised.len()) > 1;
+        let unhindered = self.fronts().filter(|(rank, is_nested)| has_spare || !self.keeps_slot_from(rank, *is_nested));
+        unhindered.map(|(rank, _)| rank).min()
+    }
+
+    pub(super) fn add_holder(&mut self, ticket: u64, bucket: u32) {
+        if self.holders.insert(ticket) {
+            *self.holders_by_bucket.entry(bucket).or_default() += 1;
+        }
+    }
+
+    pub(super) fn remove_holder(&mut self, ticket: u64, bucket: u32) {
+        if self.holders.remove(&ticket) {
+            match self.holders_by_bucket.get_mut(&bucket) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.holders_by_bucket.remove(&bucket)),
+            }
+        }
+    }
+}

@@ -1,0 +1,350 @@
+//! Several replicas against one store, with conflicts, lost and late writes, crashes and former owners that write on.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::{admission, mutex, semaphore, step};
+use crate::ledger::{Holdings, Key, Limit, MemoryStore, Outcome, Parallelism, Replica, Snapshot, Swap};
+use crate::{Claim, LockName, LockState};
+
+const BUCKETS: u32 = 4;
+const REPLICAS: usize = 3;
+
+fn limit(lock: &LockName) -> usize {
+    match lock {
+        LockName::Parallelism => 4,
+        LockName::NamespaceParallelism { .. } => 3,
+        LockName::Semaphore { .. } => 2,
+        LockName::Mutex { .. } => 1,
+    }
+}
+
+/// A workflow that takes its claims one inside the other, and then ends.
+struct Job {
+    claims: Vec<Claim>,
+    /// How many of them its stored status holds.
+    stored: usize,
+    is_granted: bool,
+}
+
+#[derive(Default)]
+struct Process {
+    replica: Replica,
+    swaps: Vec<Swap>,
+    replies: Vec<(Key, Outcome)>,
+    watch: VecDeque<(Key, Snapshot)>,
+}
+
+#[derive(Default)]
+struct World {
+    store: MemoryStore,
+    /// After the first `REPLICAS` come those that lost their buckets and have not noticed.
+    processes: Vec<Process>,
+    owners: BTreeMap<u32, usize>,
+    epoch: u64,
+    /// Writes that timed out and may still arrive.
+    stray: Vec<Swap>,
+    jobs: BTreeMap<String, Job>,
+    submitted: i64,
+    now: Duration,
+}
+
+impl World {
+    fn new() -> Self {
+        let mut world = Self::default();
+        world.processes = (0..REPLICAS).map(|_| world.start()).collect();
+        world
+    }
+
+    fn start(&self) -> Process {
+        let mut replica = Replica::new(BUCKETS);
+        replica.set_parallelism(Parallelism { total: 4, per_namespace: 3, ..Parallelism::default() });
+        let watch = self.store.keys().map(|key| (key.clone(), self.store.read(key))).collect();
+        Process { replica, watch, ..Process::default() }
+    }
+
+    fn assign(&mut self, bucket: u32, owner: usize) {
+        if let Some(former) = self.owners.insert(bucket, owner) {
+            self.processes[former].replica.abandon(bucket);
+        }
+        self.epoch += 1;
+        let jobs = self.jobs.iter().filter(|(_, job)| job.claims[0].bucket == bucket);
+        for uid in jobs.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.restore(&uid, true);
+        }
+        self.processes[owner].replica.adopt([bucket], self.epoch);
+    }
+
+    fn crash(&mut self, index: usize, heir: usize) {
+        let fresh = self.start();
+        let former = std::mem::replace(&mut self.processes[index], fresh);
+        self.processes.truncate(REPLICAS + 1);
+        self.processes.insert(REPLICAS, former);
+        for bucket in 0..BUCKETS {
+            if self.owners.get(&bucket) == Some(&index) {
+                self.assign(bucket, heir);
+            }
+        }
+    }
+
+    fn restore(&mut self, uid: &str, asks: bool) {
+        let job = self.jobs.get_mut(uid).unwrap();
+        job.is_granted = false;
+        let Some(&owner) = self.owners.get(&job.claims[0].bucket) else { return };
+        let held =
+            job.claims[..job.stored].iter().map(|held| (held.holder.clone(), held.locks.iter().cloned().collect()));
+        let holdings = Holdings { held: held.collect(), ..Holdings::default() };
+        let replica = &mut self.processes[owner].replica;
+        replica.restore(uid, job.claims[0].bucket, &holdings, self.now);
+        if asks && let Some(claim) = job.claims.get(job.stored) {
+            replica.acquire(claim.clone());
+        }
+    }
+
+    /// Workflows take the inner mutexes only inside the outer locks, so any deadlock is the ledgers' own.
+    fn submit(&mut self, shape: usize) -> String {
+        let pick = |locks: &[LockName], bits: usize| -> Vec<_> {
+            locks.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, lock)| lock.clone()).collect()
+        };
+        self.submitted += 1;
+        let uid = format!("w{}", self.submitted);
+        let (outer, inner) = ([mutex("c"), mutex("d"), semaphore()], [mutex("a"), mutex("b")]);
+        let takes_all_at_once = shape >> 5 & 3 == 0;
+        let mut own = pick(&outer, shape);
+        own.extend(pick(&inner, if takes_all_at_once { shape >> 3 } else { 0 }));
+        let first = Claim {
+            priority: (shape >> 8 & 3) as i32,
+            bucket: (shape >> 10) as u32 % BUCKETS,
+            ..admission(["one", "two"][shape >> 7 & 1], &uid, self.submitted, &own)
+        };
+        let second = step(&first, "node", &pick(&inner, shape >> 3));
+        let claims = if takes_all_at_once || second.locks.is_empty() { vec![first] } else { vec![first, second] };
+        self.jobs.insert(uid.clone(), Job { claims, stored: 0, is_granted: false });
+        uid
+    }
+
+    /// Stores a grant and asks for the next, or ends the workflow.
+    fn work(&mut self, uid: &str) {
+        let job = self.jobs.get_mut(uid).unwrap();
+        let Some(&owner) = self.owners.get(&job.claims[0].bucket) else { return };
+        if job.stored == job.claims.len() {
+            self.delete(uid);
+        } else if std::mem::take(&mut job.is_granted) {
+            job.stored += 1;
+            if let Some(claim) = job.claims.get(job.stored) {
+                self.processes[owner].replica.acquire(claim.clone());
+            }
+        }
+    }
+
+    fn delete(&mut self, uid: &str) {
+        let job = self.jobs.remove(uid).unwrap();
+        if let Some(&owner) = self.owners.get(&job.claims[0].bucket) {
+            self.processes[owner].replica.forget(uid);
+        }
+    }
+
+    fn advance(&mut self, index: usize) {
+        let process = &mut self.processes[index];
+        process.replica.set_limit(&semaphore(), Limit::AtMost(2));
+        let progress = process.replica.advance(self.now);
+        process.swaps.extend(progress.swaps);
+        // A former owner stores no status: it stops a margin before its lease ends.
+        for answer in progress.answers.into_iter().filter(|answer| answer.state == LockState::Granted) {
+            if let Some(job) = self.jobs.get_mut(&*answer.uid)
+                && self.owners.get(&job.claims[0].bucket) == Some(&index)
+            {
+                assert_eq!(job.claims[job.stored].holder, answer.holder);
+                job.is_granted = true;
+            }
+        }
+        for (lock, holders) in self.holders() {
+            assert!(holders <= limit(lock), "{lock} has {holders} holders");
+        }
+    }
+
+    fn holders(&self) -> BTreeMap<&LockName, usize> {
+        let mut holders = BTreeMap::new();
+        let claims = self.jobs.values().flat_map(|job| &job.claims[..job.stored + usize::from(job.is_granted)]);
+        claims.flat_map(|claim| &claim.locks).for_each(|lock| *holders.entry(lock).or_default() += 1);
+        holders
+    }
+
+    fn apply(&mut self, swap: Swap) -> Outcome {
+        let key = swap.key.clone();
+        let outcome = self.store.swap(swap);
+        if matches!(outcome, Outcome::Stored { .. }) {
+            let snapshot = self.store.read(&key);
+            self.processes.iter_mut().for_each(|process| process.watch.push_back((key.clone(), snapshot.clone())));
+        }
+        outcome
+    }
+
+    fn send(&mut self, index: usize, choice: usize, fate: usize) {
+        let Some(swap) = take(&mut self.processes[index].swaps, choice) else { return };
+        let key = swap.key.clone();
+        let outcome = match fate {
+            0 => {
+                self.stray.push(swap);
+                Outcome::Unconfirmed(self.store.read(&key))
+            }
+            1 => {
+                self.apply(swap);
+                Outcome::Unconfirmed(self.store.read(&key))
+            }
+            _ => self.apply(swap),
+        };
+        self.processes[index].replies.push((key, outcome));
+    }
+
+    fn act(&mut self, action: usize, who: usize, choice: usize) {
+        let index = who % self.processes.len();
+        let job = self.jobs.keys().nth(choice % self.jobs.len().max(1)).cloned();
+        let process = &mut self.processes[index];
+        match (action, job) {
+            (0..20, _) => self.advance(index),
+            (20..44, _) => self.send(index, choice, choice / 16 % 8),
+            (44..62, _) => take(&mut process.replies, choice)
+                .into_iter()
+                .for_each(|(key, outcome)| process.replica.swapped(&key, outcome)),
+            (62..72, _) => {
+                let seen = process.watch.len().min(choice % 8);
+                process.watch.drain(..seen).for_each(|(key, snapshot)| process.replica.observe(&key, snapshot));
+            }
+            (72..86, Some(uid)) => self.work(&uid),
+            (86..90, _) => {
+                let uid = self.submit(choice);
+                self.restore(&uid, true);
+            }
+            (90..92, _) => take(&mut self.stray, choice).into_iter().for_each(|swap| drop(self.apply(swap))),
+            (92, Some(uid)) => self.restore(&uid, true),
+            (93, Some(uid)) => self.delete(&uid),
+            (94, _) => self.now += Duration::from_secs(1),
+            (95, _) => self.assign(choice as u32 % BUCKETS, who % REPLICAS),
+            (96, _) => self.crash(who % REPLICAS, choice % REPLICAS),
+            (97, Some(uid)) => {
+                // A run that is slow to ask again.
+                self.restore(&uid, false);
+                self.now += Duration::from_secs(choice as u64 % 6);
+                (0..REPLICAS).for_each(|index| self.advance(index));
+                self.restore(&uid, true);
+            }
+            (98, _) => self.rest(),
+            _ => {}
+        }
+    }
+
+    /// Delivers everything, until nobody has more to write.
+    fn rest(&mut self) {
+        for _ in 0..1000 {
+            for index in 0..REPLICAS {
+                let Process { replica, replies, watch, .. } = &mut self.processes[index];
+                replies.drain(..).for_each(|(key, outcome)| replica.swapped(&key, outcome));
+                watch.drain(..).for_each(|(key, snapshot)| replica.observe(&key, snapshot));
+                self.advance(index);
+                while !self.processes[index].swaps.is_empty() {
+                    self.send(index, 0, 2);
+                }
+            }
+            if self.processes[..REPLICAS].iter().all(|process| process.replies.is_empty() && process.watch.is_empty()) {
+                return;
+            }
+        }
+        panic!("the replicas never stop writing");
+    }
+
+    fn assign_the_rest(&mut self) {
+        for bucket in 0..BUCKETS {
+            if !self.owners.contains_key(&bucket) {
+                self.assign(bucket, bucket as usize % REPLICAS);
+            }
+        }
+    }
+
+    /// Runs every workflow to its end, one move at a time.
+    fn drain(&mut self) {
+        self.rest();
+        while !self.jobs.is_empty() {
+            let ready = self.jobs.iter().find(|(_, job)| job.is_granted || job.stored == job.claims.len());
+            self.work(&ready.expect("every workflow waits").0.clone());
+            self.rest();
+        }
+    }
+}
+
+fn take<T>(items: &mut Vec<T>, choice: usize) -> Option<T> {
+    (!items.is_empty()).then(|| items.swap_remove(choice % items.len()))
+}
+
+fn actions() -> impl Strategy<Value = Vec<(usize, usize, usize)>> {
+    prop::collection::vec((0..99usize, 0..60usize, 0..4096usize), 0..1200)
+}
+
+fn config(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+proptest! {
+    #![proptest_config(config(64))]
+
+    #[test]
+    fn no_lock_is_overheld_or_leaked_and_every_waiter_is_served(
+        inherited in prop::collection::vec(0..4096usize, 0..8),
+        actions in actions(),
+    ) {
+        let mut world = World::new();
+        // Workflows that another controller started, of which no ledger knows.
+        for shape in inherited {
+            let uid = world.submit(shape);
+            let holders = world.holders();
+            let fits = world.jobs[&uid].claims[0].locks.iter().all(|lock| holders.get(lock) < Some(&limit(lock)));
+            world.jobs.get_mut(&uid).unwrap().stored = fits.into();
+        }
+        for (index, (action, who, choice)) in actions.into_iter().enumerate() {
+            if index == 100 {
+                world.assign_the_rest();
+            }
+            world.act(action, who, choice);
+        }
+        world.assign_the_rest();
+        world.drain();
+        prop_assert_eq!(world.store.keys().collect::<Vec<_>>(), [&Key::Roster]);
+        for Process { replica, .. } in &world.processes[..REPLICAS] {
+            prop_assert!(replica.tickets.is_empty() && replica.lanes.is_empty() && replica.shares.is_empty());
+        }
+    }
+
+    #[test]
+    fn after_faults_the_waiters_of_all_replicas_go_in_order(
+        waiters in prop::collection::vec(0..16usize, 2..12),
+        actions in actions(),
+    ) {
+        let mut world = World::new();
+        world.assign_the_rest();
+        let mut submit = |priority_and_bucket: usize| {
+            let uid = world.submit(1 | priority_and_bucket << 8);
+            world.restore(&uid, true);
+            world.rest();
+            world.work(&uid);
+            uid
+        };
+        let mut holder = submit(0);
+        let mut expected: Vec<_> = waiters.into_iter().map(|shape| (shape & 3, submit(shape))).collect();
+        expected.sort_by_key(|(priority, _)| std::cmp::Reverse(*priority));
+        for (action, who, choice) in actions.into_iter().take(300) {
+            if !matches!(action, 72..90 | 93) {
+                world.act(action, who, choice);
+            }
+        }
+        world.rest();
+        for (_, next) in expected {
+            world.delete(&holder);
+            world.rest();
+            prop_assert!(world.jobs[&next].is_granted, "{next} was passed over");
+            holder = next;
+        }
+    }
+}
