@@ -8,8 +8,8 @@ use regex::Regex;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::go::regexp::Patterns;
-use crate::go::time::Time;
-use crate::limits::Budget;
+use crate::go::time::{Location, Time};
+use crate::limits::{self, Budget};
 use crate::value::{Entries, Value};
 
 /// The end of the arity of a function that takes any number of arguments.
@@ -54,7 +54,8 @@ impl Function {
         let Resources { context, budget, patterns } = resources;
         if !self.cheap {
             let bytes = arguments.iter().map(Value::weight).fold(0, usize::saturating_add);
-            crate::limits::check_size(bytes / 2)?;
+            // Room for two of the largest values, so that no result is far past the limit before it is measured.
+            limits::check_size(bytes / 2)?;
             budget.read(bytes)?;
         }
         let result = (self.body)(&mut Call { name: self.name, arguments, context, budget, patterns })?;
@@ -68,7 +69,7 @@ pub(crate) struct Call<'a> {
     pub(crate) arguments: &'a [Value],
     pub(crate) context: &'a mut Context,
     pub(crate) budget: &'a mut Budget,
-    patterns: &'a mut Patterns,
+    pub(crate) patterns: &'a mut Patterns,
 }
 
 impl<'a> Call<'a> {
@@ -83,6 +84,18 @@ impl<'a> Call<'a> {
 
     pub(crate) fn text(&self, index: usize) -> Result<&'a str> {
         self.value(index).as_str().ok_or_else(|| self.mismatch(index, "string"))
+    }
+
+    /// A string that will be taken apart byte by byte, such as a layout, which costs more than a scan.
+    pub(crate) fn intricate_text(&mut self, index: usize) -> Result<&'a str> {
+        let text = self.text(index)?;
+        self.budget.spend(4 * text.len()).map(|()| text)
+    }
+
+    pub(crate) fn load_location(&mut self, index: usize) -> Result<Location> {
+        const STEPS_TO_LOAD: usize = 50;
+        self.budget.spend(STEPS_TO_LOAD)?;
+        Location::load(self.text(index)?)
     }
 
     pub(crate) fn text_or(&self, index: usize, default: &'a str) -> Result<&'a str> {

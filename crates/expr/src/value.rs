@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::error::Result;
 use crate::go::time::{Location, MONTHS, Time, WEEKDAYS};
 use crate::go::{duration, json, number};
+use crate::sprig::semver::Version;
 
 /// An immutable value that is cheap to clone. It displays as Go's `%v`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,6 +33,7 @@ pub enum Value {
     Month(u8),
     /// Sunday is 0.
     Weekday(u8),
+    Version(Arc<Version>),
 }
 
 /// A shared list of values.
@@ -91,6 +93,7 @@ impl Value {
             Self::Map(entries) => entries.iter().map(|(key, value)| (&**key, value.to_json())).collect(),
             Self::Bytes(bytes) => Json::from(json::base64(bytes)),
             Self::Time(time) => Json::from(time.rfc3339()),
+            Self::Version(version) => Json::from(version.to_string()),
             Self::Location(_) => Json::Object(serde_json::Map::new()),
             Self::Month(number) | Self::Weekday(number) => Json::from(*number),
         }
@@ -102,6 +105,7 @@ impl Value {
             Self::String(text) => Ok(text.to_string()),
             Self::Time(time) => Ok(time.rfc3339()),
             Self::Bytes(bytes) => Ok(json::base64(bytes)),
+            Self::Version(version) => Ok(version.to_string()),
             other => json::marshal(other, json::Style::COMPACT),
         }
     }
@@ -122,6 +126,21 @@ impl Value {
             Self::Location(_) => "*time.Location",
             Self::Month(_) => "time.Month",
             Self::Weekday(_) => "time.Weekday",
+            Self::Version(_) => "*semver.Version",
+        }
+    }
+
+    /// The name of the `reflect.Kind`.
+    pub(crate) fn kind_name(&self) -> &'static str {
+        match self {
+            Self::Nil => "invalid",
+            Self::Array(_) | Self::Bytes(_) => "slice",
+            Self::Map(_) => "map",
+            Self::Time(_) => "struct",
+            Self::Duration(_) => "int64",
+            Self::Month(_) | Self::Weekday(_) => "int",
+            Self::Location(_) | Self::Version(_) => "ptr",
+            Self::Bool(_) | Self::Int(_) | Self::Float(_) | Self::String(_) => self.type_name(),
         }
     }
 
@@ -153,6 +172,7 @@ impl Value {
             Self::Array(array) => array.0.weight,
             Self::Map(map) => map.0.weight,
             Self::Time(_) => size_of::<Time>(),
+            Self::Version(version) => version.weight(),
             _ => 0,
         })
     }
@@ -189,6 +209,7 @@ impl Display for Value {
                 out.write_str("]")
             }
             Self::Time(time) => write!(out, "{time}"),
+            Self::Version(version) => write!(out, "{version}"),
             Self::Duration(nanos) => out.write_str(&duration::format_duration(SignedDuration::from_nanos(*nanos))),
             Self::Location(location) => out.write_str(location.name()),
             Self::Month(month) => out.write_str(MONTHS[(usize::from(*month) + 11) % 12]),

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result, bail};
 use crate::function::{Call, Function, cheap, function};
 use crate::go::json::{self, Style};
+use crate::jsonpath::query::jsonpath;
 use crate::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -15,6 +16,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("toJSON", 1..=1, |call| Ok(json::marshal(call.value(0), Style::INDENTED)?.into())),
     function("toJson", 1..=1, |call| Ok(json::marshal(call.value(0), Style::COMPACT)?.into())),
     function("fromJSON", 1..=1, |call| json::unmarshal(call.text(0)?)),
+    function("jsonpath", 2..=2, jsonpath),
     function("toBase64", 1..=1, |call| Ok(json::base64(call.text(0)?.as_bytes()).into())),
     function("fromBase64", 1..=1, |call| Ok(Value::from_utf8(&json::decode_base64(call.text(0)?)?))),
 ];

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::{children, descendants};
 use crate::error::{Error, Result, bail};
 use crate::go::json::{self, Style};
 use crate::go::quote;
@@ -241,7 +242,7 @@ fn apply(step: &Step, value: &Value, out: &mut Vec<Value>, budget: &mut Budget) 
         (Step::Literal(literal), _) => out.push(literal.clone()),
         (Step::Field(name), Value::Map(entries)) => out.extend(entries.get(name.as_str()).cloned()),
         (Step::Wildcard, _) => out.extend(children(value).cloned()),
-        (Step::Descend, _) => descend(value, out),
+        (Step::Descend, _) => out.extend(descendants(value).filter(|inner| children(inner).next().is_some()).cloned()),
         (Step::Field(_) | Step::Union(_), _) | (Step::Index(_) | Step::Slice(_), Value::Nil) => {}
         (Step::Index(index), Value::Array(items)) => {
             let end = Some(index.saturating_add(1)).filter(|end| *end != 0);
@@ -260,22 +261,6 @@ fn apply(step: &Step, value: &Value, out: &mut Vec<Value>, budget: &mut Budget) 
         (_, other) => bail!("{} is not array or slice", other.type_name()),
     }
     Ok(())
-}
-
-fn children(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
-    match value {
-        Value::Array(items) => Box::new(items.iter()),
-        Value::Map(entries) => Box::new(entries.values()),
-        _ => Box::new(std::iter::empty()),
-    }
-}
-
-/// Selects every container that is not empty, from `value` down.
-fn descend(value: &Value, out: &mut Vec<Value>) {
-    if children(value).next().is_some() {
-        out.push(value.clone());
-        children(value).for_each(|child| descend(child, out));
-    }
 }
 
 fn slice(items: &[Value], [start, end, stride]: [Option<i64>; 3], out: &mut Vec<Value>) -> Result<()> {

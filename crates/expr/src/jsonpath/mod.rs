@@ -1,3 +1,27 @@
-//! The two dialects of JSONPath that a workflow meets.
+//! The two dialects of JSONPath that a workflow meets: that of Argo's `jsonpath()` function, and kubectl's.
 
 pub(crate) mod kubectl;
+pub(crate) mod query;
+mod selector;
+
+use crate::value::Value;
+
+fn children(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
+    match value {
+        Value::Array(items) => Box::new(items.iter()),
+        Value::Map(entries) => Box::new(entries.values()),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+/// `value` and everything in it, parents first.
+fn descendants(value: &Value) -> impl Iterator<Item = &Value> {
+    let mut pending = vec![value];
+    std::iter::from_fn(move || {
+        let next = pending.pop()?;
+        let first_child = pending.len();
+        pending.extend(children(next));
+        pending[first_child..].reverse();
+        Some(next)
+    })
+}

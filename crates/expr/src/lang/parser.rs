@@ -9,6 +9,7 @@ use super::predicates::Iteration;
 use crate::builtins;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::sprig;
 use crate::value::Value;
 
 const MAX_LOCALS: usize = 1000;
@@ -411,7 +412,7 @@ impl<'a> Parser<'a> {
     fn callee(&mut self, name: &Token<'_>) -> Result<Callee> {
         let found = if name.text == "sprig" {
             let member = self.sprig_member()?;
-            builtins::find_sprig(&member).map(Callee::Function)
+            sprig::find(&member).map(Callee::Function)
         } else if let Some(iteration) = Iteration::from_name(name.text) {
             Ok(Callee::Iteration(iteration))
         } else {
