@@ -1,6 +1,7 @@
 //! Follows calls from a spec to every template that it can run.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::replace;
 
 use argosy_core::{Hook, Step, Template, TemplateRef, WorkflowSpec};
 
@@ -36,8 +37,8 @@ impl<'a> From<&'a Hook> for Call<'a> {
 pub(crate) enum Target {
     /// The template at this position of [`Reach::templates`].
     Template(usize),
-    /// A tag decides, so only the run can tell.
-    Dynamic,
+    /// A tag decides, or the WorkflowTemplate has not been looked up.
+    Open,
     Undefined,
 }
 
@@ -51,6 +52,7 @@ pub(crate) struct Reached<'a> {
 
 struct Home<'a> {
     key: Option<&'a LibraryKey>,
+    spec: &'a WorkflowSpec,
     /// Each template, and its position in [`Reach::templates`] once it is reached.
     templates: HashMap<&'a str, (&'a Template, Option<usize>)>,
 }
@@ -74,7 +76,7 @@ impl<'a> Reach<'a> {
         let mut reach = Self {
             templates: spec.templates.iter().map(|template| Reached { template, home: Self::OWN }).collect(),
             unfetched: BTreeSet::new(),
-            homes: vec![Home { key: None, templates: own.collect() }],
+            homes: vec![Home { key: None, spec, templates: own.collect() }],
             home_by_key: BTreeMap::new(),
         };
         for hook in spec.hooks.values() {
@@ -82,7 +84,7 @@ impl<'a> Reach<'a> {
         }
         let mut next = 0;
         while let Some(Reached { template, home }) = reach.templates.get(next).copied() {
-            reach.follow_calls(home, template, library);
+            calls_within(template).for_each(|call| reach.follow(home, call, library));
             next += 1;
         }
         reach
@@ -93,33 +95,45 @@ impl<'a> Reach<'a> {
         self.homes[home].key
     }
 
+    pub(crate) fn spec(&self, home: usize) -> &'a WorkflowSpec {
+        self.homes[home].spec
+    }
+
     /// Where a call in one of the reached templates leads.
     pub(crate) fn target(&self, home: usize, call: Call<'_>) -> Target {
         let (home, name) = match call.reference {
-            Some(reference) if has_tag(&reference.name) || has_tag(&reference.template) => return Target::Dynamic,
             Some(reference) => (self.home_of(reference), reference.template.as_str()),
-            None if has_tag(call.template) => return Target::Dynamic,
             None => (Some(home), call.template),
         };
-        home.and_then(|home| self.homes[home].templates.get(name)?.1).map_or(Target::Undefined, Target::Template)
+        if let Some(position) = home.and_then(|home| self.homes[home].templates.get(name)?.1) {
+            return Target::Template(position);
+        }
+        let is_open = |reference: &TemplateRef| has_tag(&reference.name) || self.unfetched.contains(&reference.into());
+        if has_tag(name) || call.reference.is_some_and(is_open) { Target::Open } else { Target::Undefined }
+    }
+
+    /// The templates that the entrypoint, exit handler and hooks lead to. Where a tag names one, that may be any.
+    pub(crate) fn runnable(&self) -> Vec<Reached<'a>> {
+        let spec = self.spec(Self::OWN);
+        let roots = [&spec.entrypoint, &spec.on_exit].map(|name| Call::local(name));
+        let roots = roots.into_iter().chain(spec.hooks.values().map(Call::from));
+        let mut pending: Vec<_> = roots.map(|call| (Self::OWN, call)).collect();
+        let mut runs = vec![false; self.templates.len()];
+        while let Some((home, call)) = pending.pop() {
+            match self.target(home, call) {
+                Target::Template(position) if !replace(&mut runs[position], true) => {
+                    let Reached { template, home } = self.templates[position];
+                    pending.extend(calls_within(template).map(|call| (home, call)));
+                }
+                Target::Open if call.reference.is_none() => return self.templates.clone(),
+                _ => {}
+            }
+        }
+        self.templates.iter().zip(runs).filter_map(|(reached, runs)| runs.then_some(*reached)).collect()
     }
 
     fn home_of(&self, reference: &TemplateRef) -> Option<usize> {
         self.home_by_key.get(&(reference.cluster_scope == Some(true), reference.name.as_str())).copied()
-    }
-
-    fn follow_calls(&mut self, home: usize, template: &'a Template, library: &'a Library) {
-        let mut holders = vec![template];
-        while let Some(holder) = holders.pop() {
-            for step in holder.calls() {
-                holders.extend(step.inline.as_deref());
-                self.follow(home, step.into(), library);
-                self.follow(home, Call::local(&step.on_exit), library);
-                for hook in step.hooks.values() {
-                    self.follow(home, hook.into(), library);
-                }
-            }
-        }
     }
 
     fn follow(&mut self, home: usize, call: Call<'a>, library: &'a Library) {
@@ -149,15 +163,32 @@ impl<'a> Reach<'a> {
             self.unfetched.insert(key);
             return None;
         };
-        let templates =
-            spec.as_ref()?.templates.iter().rev().map(|template| (template.name.as_str(), (template, None)));
+        let spec = spec.as_deref()?;
+        let templates = spec.templates.iter().rev().map(|template| (template.name.as_str(), (template, None)));
         let home = self.homes.len();
-        self.homes.push(Home { key: Some(key), templates: templates.collect() });
+        self.homes.push(Home { key: Some(key), spec, templates: templates.collect() });
         self.home_by_key.insert((key.cluster, &key.name), home);
         Some(home)
     }
 }
 
-fn has_tag(name: &str) -> bool {
-    name.contains("{{")
+/// The template, and the inline ones in it at any depth.
+pub(crate) fn with_inline(template: &Template) -> impl Iterator<Item = &Template> {
+    let mut pending = vec![template];
+    std::iter::from_fn(move || {
+        let next = pending.pop()?;
+        pending.extend(next.calls().filter_map(|step| step.inline.as_deref()));
+        Some(next)
+    })
+}
+
+fn calls_within(template: &Template) -> impl Iterator<Item = Call<'_>> {
+    with_inline(template).flat_map(Template::calls).flat_map(|step| {
+        let exit = step.on_exit.get().map(Call::local);
+        [step.into()].into_iter().chain(exit).chain(step.hooks.values().map(Call::from))
+    })
+}
+
+pub(crate) fn has_tag(text: &str) -> bool {
+    text.contains("{{")
 }

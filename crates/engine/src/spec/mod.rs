@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use crate::library::LibraryKey;
 use crate::merge::{Shape, overlay};
 
-const ARTIFACT_STORES: [&str; 10] =
+/// The keys under which an artifact may have its location.
+pub(crate) const ARTIFACT_STORES: [&str; 10] =
     ["s3", "git", "http", "artifactory", "hdfs", "raw", "oss", "gcs", "azure", "plugin"];
 
 /// The spec that runs: the workflow's own, over the one that its `workflowTemplateRef` names, over `workflowDefaults`.
@@ -23,6 +24,15 @@ pub(crate) fn assemble(
     config: &Config,
 ) -> Result<WorkflowSpec, String> {
     restrictions::check(own, config)?;
+    join(own, referenced, config)
+}
+
+/// [`assemble`] without the `templateReferencing` restriction, which binds only workflows.
+pub(crate) fn join(
+    own: &WorkflowSpec,
+    referenced: Option<&WorkflowSpec>,
+    config: &Config,
+) -> Result<WorkflowSpec, String> {
     let defaults = config.workflow_defaults.as_ref().map(|workflow| &workflow.spec);
     let mut spec = own.clone();
     for base in referenced.into_iter().chain(defaults) {

@@ -1,49 +1,117 @@
 //! Finds what is wrong with a spec before anything runs.
+//!
+//! The rules are Argo's, but each template is checked once and as written, where Argo checks it for every call with
+//! the arguments put in. So a rule passes over any text that holds a tag, and the cost is linear in the spec's size.
+//!
+//! A WorkflowTemplate that the [`Library`] has not looked up is taken on trust; one known to be absent is a problem.
 
-use std::fmt;
+mod arguments;
+mod calls;
+mod cron;
+mod dag;
+mod graph;
+mod interface;
+mod leaf;
+mod names;
+mod problems;
+mod spelling;
+mod template;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+mod variables;
+mod workflow;
 
-use argosy_core::{ObjectMeta, WorkflowSpec};
+use argosy_core::config::Config;
+use argosy_core::{CronWorkflow, ObjectMeta, WorkflowSpec};
 
-use crate::library::{Call, Library, Reach, Target};
+use crate::library::{Library, LibraryKey, Reach};
+use crate::spec;
+use problems::Problems;
+pub use problems::{MAX_PROBLEMS, Problem};
+pub use unsupported::unsupported;
+use workflow::{Purpose, Validator};
 
-/// One thing that is wrong, and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    pub path: String,
-    pub message: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.path, self.message)
-    }
-}
+/// A workflow's name is the value of a label.
+const MAX_NAME: usize = 63;
 
 /// The problems of an assembled spec.
 pub fn validate(metadata: &ObjectMeta, spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    let mut report = |path: &str, message: String| problems.push(Problem { path: path.to_owned(), message });
-    if metadata.name.len() > 63 {
-        report("metadata.name", "must not be more than 63 characters long".to_owned());
-    }
-    if spec.entrypoint.is_empty() {
-        report("spec.entrypoint", "is required".to_owned());
-    } else if Reach::new(spec, library).target(Reach::OWN, Call::local(&spec.entrypoint)) == Target::Undefined {
-        report("spec.entrypoint", format!("template name '{}' undefined", spec.entrypoint));
-    }
-    problems
+    let mut problems = Problems::default();
+    check_name(metadata, MAX_NAME, &mut problems);
+    Validator::new(metadata, &Reach::new(spec, library), Purpose::Run).check(&mut problems);
+    problems.into_vec()
 }
 
-/// The fields that are valid but not honoured yet.
-pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
-    let reach = Reach::new(spec, library);
-    let data = reach.templates.iter().filter(|reached| reached.template.data.is_some());
-    data.map(|reached| {
-        let home = reach.key(reached.home).map(|key| format!("{key}.")).unwrap_or_default();
-        Problem {
-            path: format!("{home}templates.{}.data", reached.template.name),
-            message: "is not supported yet".into(),
+/// The problems of a Workflow as it is submitted.
+pub fn validate_workflow(
+    metadata: &ObjectMeta,
+    own: &WorkflowSpec,
+    library: &Library,
+    config: &Config,
+) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    check_name(metadata, MAX_NAME, &mut problems);
+    check_unassembled(metadata, own, library, config, Purpose::Run, spec::assemble, &mut problems);
+    problems.into_vec()
+}
+
+/// The problems of a WorkflowTemplate or ClusterWorkflowTemplate, which may leave its entrypoint and arguments open.
+pub fn validate_template(
+    metadata: &ObjectMeta,
+    own: &WorkflowSpec,
+    library: &Library,
+    config: &Config,
+) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    check_name(metadata, MAX_NAME, &mut problems);
+    check_unassembled(metadata, own, library, config, Purpose::Library, spec::join, &mut problems);
+    problems.into_vec()
+}
+
+/// The problems of a CronWorkflow, except in the syntax of its schedules.
+pub fn validate_cron(cron: &CronWorkflow, library: &Library, config: &Config) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    check_name(&cron.metadata, cron::MAX_NAME, &mut problems);
+    match &cron.spec {
+        Some(spec) => {
+            cron::check(spec, &mut problems);
+            let metadata = spec.workflow_metadata.clone().unwrap_or_default();
+            check_unassembled(&metadata, &spec.workflow_spec, library, config, Purpose::Run, spec::join, &mut problems);
         }
-    })
-    .collect()
+        None => problems.add("spec", "is required"),
+    }
+    problems.into_vec()
+}
+
+fn check_name(metadata: &ObjectMeta, limit: usize, problems: &mut Problems) {
+    let (name, length) = (metadata.name.as_str(), metadata.name.len());
+    if length > limit {
+        let message = format_args!("{name:?} must not be more than {limit} characters long (currently {length})");
+        problems.add("metadata.name", message);
+    }
+}
+
+fn check_unassembled(
+    metadata: &ObjectMeta,
+    own: &WorkflowSpec,
+    library: &Library,
+    config: &Config,
+    purpose: Purpose,
+    assemble: fn(&WorkflowSpec, Option<&WorkflowSpec>, &Config) -> Result<WorkflowSpec, String>,
+    problems: &mut Problems,
+) {
+    let key = own.workflow_template_ref.as_ref().map(LibraryKey::from);
+    if key.as_ref().is_some_and(|key| !library.knows(key)) {
+        return;
+    }
+    let mut metadata = metadata.clone();
+    if let Some(defaults) = &config.workflow_defaults {
+        metadata.labels.extend(defaults.metadata.labels.clone().into_map());
+        metadata.annotations.extend(defaults.metadata.annotations.clone().into_map());
+    }
+    match assemble(own, key.and_then(|key| library.get(&key)).map(AsRef::as_ref), config) {
+        Ok(spec) => Validator::new(&metadata, &Reach::new(&spec, library), purpose).check(problems),
+        Err(message) => problems.add("spec.workflowTemplateRef", message.trim_start_matches("invalid spec: ")),
+    }
 }

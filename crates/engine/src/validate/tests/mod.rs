@@ -1,0 +1,3 @@
+//! The validator's verdicts.
+
+mod examples;

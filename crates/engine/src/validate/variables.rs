@@ -1,0 +1,313 @@
+//! Which `{{variables}}` a place in a template may use. A scope is a few references, so no task copies one.
+
+use std::collections::HashMap;
+
+use argosy_core::{Arguments, IntOrString, ObjectMeta, Step, Template, TemplateKind, TemplateRef};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::leaf::has_main;
+use super::names::Names;
+use super::problems::{Path, Problems};
+use super::template::is_leaf;
+use super::workflow::Purpose;
+use crate::library::{Reach, has_tag, with_inline};
+
+/// The controller adds labels and annotations of its own.
+const ARGO_KEYS: &str = "workflows.argoproj.io/";
+
+/// What may follow `workflow.`.
+#[derive(Default)]
+pub(super) struct Globals<'a> {
+    parameters: Names<'a>,
+    labels: Names<'a>,
+    annotations: Names<'a>,
+    output_parameters: Names<'a>,
+    output_artifacts: Names<'a>,
+    has_priority: bool,
+    has_exit_handler: bool,
+}
+
+/// The steps or tasks of one template.
+pub(super) struct Siblings<'a> {
+    /// `steps` or `tasks`.
+    root: &'static str,
+    /// Each with its template, if that is known.
+    pub calls: Vec<(&'a Step, Option<&'a Template>)>,
+    pub positions: HashMap<&'a str, usize>,
+    pub has_tagged_name: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    globals: &'a Globals<'a>,
+    template: &'a Template,
+    inputs: &'a Names<'a>,
+    /// The scope of the step or task that holds this template inline.
+    caller: Option<&'a Scope<'a>>,
+    siblings: Option<&'a Siblings<'a>>,
+    /// The position of the step, which sees only those before it.
+    step: Option<usize>,
+    item_keys: Option<&'a Names<'a>>,
+}
+
+impl<'a> Globals<'a> {
+    pub(super) fn new(metadata: &'a ObjectMeta, reach: &Reach<'a>, purpose: Purpose) -> Self {
+        let spec = reach.spec(Reach::OWN);
+        let mut globals = Self {
+            parameters: spec.parameters().iter().map(|parameter| parameter.name.as_str()).collect(),
+            labels: metadata.labels.keys().map(String::as_str).collect(),
+            annotations: metadata.annotations.keys().map(String::as_str).collect(),
+            has_priority: spec.priority.is_some(),
+            has_exit_handler: !spec.on_exit.is_empty() || !spec.hooks.is_empty(),
+            ..Self::default()
+        };
+        if purpose == Purpose::Library {
+            globals.parameters.open();
+        }
+        if let Some(added) = &spec.workflow_metadata {
+            globals.labels.extend(added.labels.keys().chain(added.labels_from.keys()).map(String::as_str));
+            globals.annotations.extend(added.annotations.keys().map(String::as_str));
+        }
+        let is_open = |reference: &TemplateRef| has_tag(&reference.name) || has_tag(&reference.template);
+        for template in reach.templates.iter().flat_map(|reached| with_inline(reached.template)) {
+            if let Some(outputs) = &template.outputs {
+                globals.output_parameters.extend(outputs.parameters.iter().map(|output| output.global_name.as_str()));
+                globals.output_artifacts.extend(outputs.artifacts.iter().map(|output| output.global_name.as_str()));
+            }
+            // A template that is not at hand may export anything.
+            if !reach.unfetched.is_empty()
+                || template.calls().any(|step| step.template_ref.as_ref().is_some_and(is_open))
+            {
+                globals.output_parameters.open();
+                globals.output_artifacts.open();
+            }
+        }
+        globals
+    }
+
+    fn has(&self, variable: &str) -> bool {
+        match variable.split_once('.').unwrap_or((variable, "")) {
+            ("name" | "namespace" | "mainEntrypoint" | "serviceAccountName" | "uid" | "status", "") => true,
+            ("parameters" | "labels" | "annotations", "" | "json") => true,
+            ("priority", "") => self.has_priority,
+            ("failures", "") => self.has_exit_handler,
+            ("parameters", name) => self.parameters.contains(name),
+            ("labels", key) => self.labels.contains(key) || key.starts_with(ARGO_KEYS),
+            ("annotations", key) => self.annotations.contains(key) || key.starts_with(ARGO_KEYS),
+            ("outputs", output) => match output.split_once('.') {
+                Some(("parameters", name)) => self.output_parameters.contains(name),
+                Some(("artifacts", name)) => self.output_artifacts.contains(name),
+                _ => false,
+            },
+            _ => ["creationTimestamp", "scheduledTime", "duration"].iter().any(|start| variable.starts_with(start)),
+        }
+    }
+}
+
+impl Siblings<'_> {
+    pub(super) fn new(root: &'static str) -> Self {
+        Self { root, calls: Vec::new(), positions: HashMap::new(), has_tagged_name: false }
+    }
+
+    fn has(&self, variable: &str, reader: Option<usize>) -> bool {
+        let Some((name, field)) = variable.split_once('.') else { return false };
+        let Some(position) = self.positions.get(name).copied() else { return self.has_tagged_name };
+        let (step, callee) = self.calls[position];
+        let has_exit_handler = || !step.on_exit.is_empty() || step.hooks.contains_key("exit");
+        let is_visible = reader.is_none_or(|reader| {
+            position < reader || (position == reader && (field == "status" || has_exit_handler()))
+        });
+        is_visible && callee.is_none_or(|callee| node_has(field, step, callee))
+    }
+}
+
+fn node_has(field: &str, step: &Step, callee: &Template) -> bool {
+    let is = |declared: &str, name: &str| declared == name || has_tag(declared);
+    if let Some(name) = field.strip_prefix("outputs.parameters.") {
+        return callee.output_parameters().iter().any(|parameter| is(&parameter.name, name));
+    }
+    if let Some(name) = field.strip_prefix("outputs.artifacts.") {
+        return callee.outputs.iter().flat_map(|outputs| &outputs.artifacts).any(|artifact| is(&artifact.name, name));
+    }
+    match field {
+        "id" | "status" | "startedAt" | "finishedAt" | "hostNodeName" => true,
+        "ip" => callee.daemon == Some(true),
+        "outputs.parameters" => step.is_loop(),
+        "outputs.result" | "exitCode" => match &callee.container_set {
+            Some(set) => has_main(set) || step.is_loop(),
+            None => callee.kind().is_some_and(|kind| is_leaf(kind) && kind != TemplateKind::Resource),
+        },
+        _ => false,
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn new(
+        globals: &'a Globals<'a>,
+        template: &'a Template,
+        inputs: &'a Names<'a>,
+        caller: Option<&'a Scope<'a>>,
+    ) -> Self {
+        Self { globals, template, inputs, caller, siblings: None, step: None, item_keys: None }
+    }
+
+    /// The scope of a step, a task, or the outputs that follow them.
+    pub(super) fn among(self, siblings: &'a Siblings<'a>, step: Option<usize>, item_keys: &'a Names<'a>) -> Self {
+        Self { siblings: Some(siblings), step, item_keys: Some(item_keys), ..self }
+    }
+
+    /// How many templates hold this one inline.
+    pub(super) fn depth(&self) -> usize {
+        std::iter::successors(self.caller, |scope| scope.caller).count()
+    }
+
+    pub(super) fn check_text(&self, path: Path<'_>, text: &str, problems: &mut Problems) {
+        for variable in variables(text).filter(|variable| !self.has(variable) && !has_tag(variable)) {
+            problems.add(path, format_args!("failed to resolve {{{{{variable}}}}}"));
+        }
+    }
+
+    pub(super) fn check_step(&self, path: Path<'_>, step: &Step, problems: &mut Problems) {
+        // Argo lets the whole step use the inputs of its inline template.
+        let inputs = step.inline.iter().flat_map(|inline| inline.input_parameters()).map(|input| input.name.as_str());
+        let inputs: Option<Names<'_>> = step.inline.is_some().then(|| inputs.collect());
+        let scope = inputs.as_ref().map_or(*self, |inputs| Scope::new(self.globals, self.template, inputs, Some(self)));
+        for_each_text(path, step, &mut |path, text| scope.check_text(path, text, problems));
+    }
+
+    pub(super) fn check_outputs(&self, path: Path<'_>, problems: &mut Problems) {
+        if let Some(outputs) = &self.template.outputs {
+            for_each_string(format_args!("{path}.outputs"), &json(outputs), &mut |path, text| {
+                self.check_text(path, text, problems)
+            });
+        }
+    }
+
+    /// Checks every field of a template that calls no other.
+    pub(super) fn check_leaf(&self, path: Path<'_>, problems: &mut Problems) {
+        let mut fields = json(self.template);
+        if let Some(fields) = fields.as_object_mut() {
+            // Arguments replace the inputs before Argo looks.
+            fields.retain(|name, _| name != "inputs" && !self.template.unknown.contains_key(name));
+        }
+        for_each_string(path, &fields, &mut |path, text| self.check_text(path, text, problems));
+        for input in self.template.input_parameters() {
+            let path = format_args!("{path}.inputs.parameters.{}.default", input.name);
+            self.check_text(path, input.default.as_deref().unwrap_or_default(), problems);
+        }
+    }
+
+    fn has(&self, variable: &str) -> bool {
+        let Some((root, rest)) = variable.split_once('.') else { return true };
+        let is_own = match root {
+            "workflow" => return self.globals.has(rest),
+            "inputs" => self.has_input(rest),
+            "item" => self.item_keys.is_some_and(|keys| keys.contains(rest)),
+            "pod" => rest == "name" && self.template.kind().is_some_and(TemplateKind::is_pod),
+            "steps" | "tasks" if rest.starts_with("name") => true,
+            "steps" | "tasks" => {
+                self.siblings.is_some_and(|siblings| siblings.root == root && siblings.has(rest, self.step))
+            }
+            // Other tools' templates, such as Helm's in a script, pass through.
+            _ => true,
+        };
+        is_own || self.caller.is_some_and(|caller| caller.has(variable))
+    }
+
+    fn has_input(&self, variable: &str) -> bool {
+        match variable.split_once('.') {
+            None => variable == "parameters",
+            Some(("parameters", name)) => self.inputs.contains(name),
+            Some(("artifacts", rest)) => {
+                self.template.inputs.iter().flat_map(|inputs| &inputs.artifacts).any(|artifact| {
+                    artifact.name == rest
+                        || (rest.strip_suffix(".path") == Some(&artifact.name) && !artifact.path.is_empty())
+                })
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The names in the text's tags. Expressions are left to the run, as in Argo.
+pub(super) fn variables(mut text: &str) -> impl Iterator<Item = &str> {
+    let tags = std::iter::from_fn(move || {
+        let (tag, rest) = text[text.find('{')?..].split_once("{{")?.1.split_once("}}")?;
+        text = rest;
+        Some(tag)
+    });
+    tags.filter(|tag| !tag.starts_with('=')).map(str::trim)
+}
+
+type Visitor<'a> = dyn FnMut(Path<'_>, &str) + 'a;
+
+/// Visits the texts of a step or task that may hold tags, except those of its inline template.
+pub(super) fn for_each_text(path: Path<'_>, step: &Step, visit: &mut Visitor<'_>) {
+    for (field, text) in
+        [("name", &step.name), ("template", &step.template), ("when", &step.when), ("withParam", &step.with_param)]
+    {
+        if !text.is_empty() {
+            visit(format_args!("{path}.{field}"), text);
+        }
+    }
+    for text in step.template_ref.iter().flat_map(|reference| [&reference.name, &reference.template]) {
+        visit(format_args!("{path}.templateRef"), text);
+    }
+    for (position, item) in step.with_items.iter().enumerate() {
+        for_each_string(format_args!("{path}.withItems[{position}]"), item, visit);
+    }
+    for bound in step.with_sequence.iter().flat_map(|sequence| [&sequence.count, &sequence.start, &sequence.end]) {
+        if let Some(IntOrString::String(text)) = bound {
+            visit(format_args!("{path}.withSequence"), text);
+        }
+    }
+    if let Some(arguments) = &step.arguments {
+        for_each_argument(path, arguments, visit);
+    }
+    for (name, hook) in step.hooks.iter() {
+        for_each_string(format_args!("{path}.hooks.{name}"), &json(hook), visit);
+    }
+}
+
+fn for_each_argument(path: Path<'_>, arguments: &Arguments, visit: &mut Visitor<'_>) {
+    for parameter in &arguments.parameters {
+        let path = format_args!("{path}.arguments.{}", parameter.name);
+        if let Some(value) = &parameter.value {
+            visit(format_args!("{path}.value"), value);
+        }
+        if let Some(source) = &parameter.value_from {
+            for_each_string(format_args!("{path}.valueFrom"), &json(source), visit);
+        }
+    }
+    for artifact in &arguments.artifacts {
+        let path = format_args!("{path}.arguments.{}", artifact.name);
+        visit(format_args!("{path}.from"), &artifact.from);
+        visit(format_args!("{path}.subPath"), &artifact.sub_path);
+        for (store, location) in &artifact.unknown {
+            for_each_string(format_args!("{path}.{store}"), location, visit);
+        }
+    }
+}
+
+fn for_each_string(path: Path<'_>, value: &Value, visit: &mut Visitor<'_>) {
+    match value {
+        Value::String(text) => visit(path, text),
+        Value::Array(items) => {
+            for (position, item) in items.iter().enumerate() {
+                for_each_string(format_args!("{path}[{position}]"), item, visit);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                for_each_string(format_args!("{path}.{name}"), field, visit);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The wire types have only string keys, so they always serialize.
+fn json(part: &impl Serialize) -> Value {
+    serde_json::to_value(part).unwrap_or_default()
+}
