@@ -198,6 +198,19 @@ fn nothing_is_granted_until_every_bucket_has_reported() {
 }
 
 #[test]
+fn a_bucket_reports_only_once_the_ledgers_count_its_holdings() {
+    let mut replica = Replica::new(2);
+    replica.restore("holder", 0, &holding("ns/holder", mutex("m")), Duration::ZERO);
+    replica.adopt([0], 1);
+    let mut store = MemoryStore::default();
+    for key in [Key::Limit(mutex("m")), Key::Roster] {
+        let [swap] = replica.advance(Duration::ZERO).swaps.try_into().unwrap();
+        assert_eq!(swap.key, key);
+        replica.swapped(&key, store.swap(swap));
+    }
+}
+
+#[test]
 fn a_restored_run_keeps_its_turn_if_it_asks_again_and_loses_it_if_not() {
     let mut sole = Sole::new(0, 0);
     let claim = |name, created| admission("ns", name, created, &[mutex("m")]);
