@@ -1,13 +1,27 @@
 //! Turns a template into the pod that runs it.
 
+mod containers;
+mod metadata;
+mod offload;
+mod patch;
+mod placement;
+mod spec;
+mod variables;
+mod volumes;
+mod wrap;
+
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use argosy_core::Template;
 use argosy_core::config::ImageCommand;
+use argosy_core::{Template, TemplateKind};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use self::spec::Spec;
 use crate::WorkflowContext;
 
 /// All that a node's pod depends on, with every variable put in.
@@ -16,6 +30,9 @@ pub struct Plan {
     pub workflow: Arc<WorkflowContext>,
     /// With `templateDefaults` applied and the inputs' values.
     pub template: Template,
+    /// The steps or DAG template around the node, whose `nodeSelector`, `affinity` and `tolerations` come between the
+    /// template's and the workflow's.
+    pub boundary: Option<Arc<Template>>,
     pub node_name: String,
     pub node_id: String,
     pub pod_name: String,
@@ -78,6 +95,51 @@ pub struct Built {
 }
 
 /// Builds the pod, in the layout that the settings choose.
-pub fn build(plan: &Plan, _facts: &Facts) -> Result<Built, BuildError> {
-    Err(BuildError::Invalid(format!("cannot build pod {}", plan.pod_name)))
+pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
+    let layout = Layout::of(plan)?;
+    variables::refuse_unresolved(plan)?;
+    let mut spec = Spec::default();
+    volumes::add_own(plan, facts, layout, &mut spec)?;
+    let main_containers = containers::main_containers(plan)?;
+    placement::apply(plan, &main_containers, &mut spec)?;
+    volumes::add_referenced(plan, &main_containers, &mut spec)?;
+    let metadata = metadata::of_pod(plan, &main_containers)?;
+    containers::arrange(plan, layout, main_containers, &mut spec)?;
+
+    // A patch may change any image, command or argument, so what depends on those comes after it.
+    let mut spec = patch::apply(plan, spec)?;
+    wrap::apply(plan, facts, layout, &mut spec)?;
+    let config_map = offload::apply(plan, &mut spec)?;
+    placement::avoid_failed_hosts(plan, &mut spec)?;
+    placement::apply_timeout(plan, &mut spec)?;
+
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
+    pod["metadata"] = metadata;
+    pod["spec"] = spec::to_json(&spec)?;
+    Ok(Built { pod, config_map })
+}
+
+/// Which of our containers a pod has.
+#[derive(Clone, Copy)]
+struct Layout {
+    /// The executor comes from an image volume, and not from an `init` container.
+    initless: bool,
+    /// There is a `wait` or `supervisor` container. Without one, the main container reports for itself.
+    supervised: bool,
+}
+
+impl Layout {
+    fn of(plan: &Plan) -> Result<Self, BuildError> {
+        let supervised = match plan.template.kind() {
+            Some(TemplateKind::Container | TemplateKind::Script | TemplateKind::ContainerSet) => true,
+            Some(TemplateKind::Resource) => false,
+            Some(TemplateKind::Data) => return Err(invalid("data templates are not supported yet")),
+            _ => return Err(invalid(format!("template '{}' does not run in a pod", plan.template.name))),
+        };
+        Ok(Self { initless: plan.workflow.settings.config.is_initless(), supervised })
+    }
+}
+
+fn invalid(message: impl Into<String>) -> BuildError {
+    BuildError::Invalid(message.into())
 }

@@ -1,0 +1,27 @@
+//! Applies the workflow's `podSpecPatch`, and then the template's.
+
+use argosy_core::yaml;
+use serde_json::Value;
+
+use super::spec::{Spec, from_json, to_json};
+use super::{BuildError, Plan, invalid};
+use crate::merge::{self, Shape};
+
+pub(super) fn apply(plan: &Plan, spec: Spec) -> Result<Spec, BuildError> {
+    let patches = [plan.pod_spec_patch.as_str(), &plan.template.pod_spec_patch];
+    if patches.iter().all(|patch| patch.is_empty()) {
+        return Ok(spec);
+    }
+    let mut patched = to_json(&spec)?;
+    for text in patches {
+        let refuse = |reason: String| invalid(format!("Error applying PodSpecPatch: {reason}"));
+        let patch = parse(text).map_err(|error| refuse(error.to_string()))?;
+        merge::strategic(&mut patched, &patch, Shape::PodSpec).map_err(refuse)?;
+    }
+    from_json("podSpecPatch", patched)
+}
+
+/// JSON is tried first because YAML refuses some of it, such as tabs for indentation.
+fn parse(text: &str) -> Result<Value, yaml::Error> {
+    serde_json::from_str(text).or_else(|_| yaml::parse(text))
+}

@@ -1,0 +1,133 @@
+//! The parts of a pod's spec that building reads or changes. All others pass through as JSON.
+
+use argosy_core::{List, Object, Text};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{BuildError, invalid};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a pod spec")]
+pub(super) struct Spec {
+    #[serde(skip_serializing_if = "is_empty")]
+    pub init_containers: List<Container>,
+    pub containers: List<Container>,
+    pub volumes: List<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_deadline_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub termination_grace_period_seconds: Option<i64>,
+    #[serde(flatten)]
+    pub rest: Object,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a container")]
+pub(super) struct Container {
+    pub name: Text,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub image: Text,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub command: List<String>,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub args: List<String>,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub env: List<Variable>,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub volume_mounts: List<Mount>,
+    #[serde(flatten)]
+    pub rest: Object,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, expecting = "an environment variable")]
+pub(super) struct Variable {
+    pub name: Text,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub value: Text,
+    #[serde(flatten)]
+    pub rest: Object,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a volume mount")]
+pub(super) struct Mount {
+    pub name: Text,
+    pub mount_path: Text,
+    #[serde(flatten)]
+    pub rest: Object,
+}
+
+fn is_empty<T>(items: &[T]) -> bool {
+    items.is_empty()
+}
+
+impl Spec {
+    pub(super) fn set(&mut self, field: &str, value: impl Into<Value>) {
+        self.rest.insert(field.to_owned(), value.into());
+    }
+
+    pub(super) fn has_volume(&self, name: &str) -> bool {
+        self.volumes.iter().any(|volume| volume["name"] == name)
+    }
+}
+
+impl Container {
+    pub(super) fn add_variable(&mut self, name: &str, value: impl Into<Text>) {
+        self.env.push(Variable { name: name.into(), value: value.into(), rest: Object::new() });
+    }
+
+    pub(super) fn has_variable(&self, name: &str) -> bool {
+        self.env.iter().any(|variable| variable.name == name)
+    }
+
+    /// Kubernetes refuses two mounts at one path, so the first stays.
+    pub(super) fn mount(&mut self, mount: Mount) {
+        if !self.volume_mounts.iter().any(|other| other.mount_path == mount.mount_path) {
+            self.volume_mounts.push(mount);
+        }
+    }
+}
+
+impl Mount {
+    pub(super) fn new(volume: &str, path: &str) -> Self {
+        Self { name: volume.into(), mount_path: path.into(), rest: Object::new() }
+    }
+
+    pub(super) fn read_only(mut self) -> Self {
+        self.rest.insert("readOnly".to_owned(), true.into());
+        self
+    }
+
+    pub(super) fn sub_path(mut self, path: &str) -> Self {
+        if !path.is_empty() {
+            self.rest.insert("subPath".to_owned(), path.into());
+        }
+        self
+    }
+}
+
+/// Reads JSON that a user wrote at `place`.
+pub(super) fn from_json<T: DeserializeOwned>(place: &str, value: impl Into<Value>) -> Result<T, BuildError> {
+    serde_path_to_error::deserialize(value.into()).map_err(|error| invalid(format!("invalid {place}: {error}")))
+}
+
+pub(super) fn to_json(part: &impl Serialize) -> Result<Value, BuildError> {
+    serde_json::to_value(part).map_err(|error| invalid(format!("cannot encode the pod: {error}")))
+}
+
+/// The list in `field`, down the `objects` of a user's JSON. What is missing is made; a value of another type gives
+/// `None`.
+pub(super) fn list_at<'a>(mut value: &'a mut Value, objects: &[&str], field: &str) -> Option<&'a mut Vec<Value>> {
+    for name in objects.iter().chain([&field]) {
+        if value.is_null() {
+            *value = Object::new().into();
+        }
+        value = value.as_object_mut()?.entry(*name).or_insert(Value::Null);
+    }
+    if value.is_null() {
+        *value = Value::Array(Vec::new());
+    }
+    value.as_array_mut()
+}
