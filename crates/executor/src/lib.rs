@@ -3,6 +3,9 @@
 //! The program is in every container, so nothing is set up before a command needs it: one that talks to the API server
 //! starts its own runtime with [`argosy_inpod::api::runtime`].
 
+mod emissary;
+
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
@@ -23,6 +26,11 @@ struct CommandLine {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run a container's command, and tell the rest of the pod how it ended
+    Emissary {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Send a signal, by number, to a process
     Kill { signal: i32, pid: i32 },
     /// Run the supervisor's command of this name
@@ -39,6 +47,7 @@ pub fn main() -> ExitCode {
     flags.start_logging();
     let files = Files::from_environment();
     match command {
+        Command::Emissary { command } => emissary::run(&files, command).into(),
         Command::Kill { signal, pid } => conclude(&files, kill(signal, pid)),
         Command::Init | Command::Wait | Command::Supervisor => conclude(&files, become_supervisor()),
     }

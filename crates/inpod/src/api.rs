@@ -42,6 +42,8 @@ async fn from_kubeconfig(file: &Path) -> Result<Config, kube::Error> {
 pub fn is_transient(error: &kube::Error) -> bool {
     match error {
         kube::Error::Api(status) => match status.code {
+            // The store's refusals of a large object come as internal errors.
+            500 if ["too large", "larger than max"].iter().any(|words| status.message.contains(words)) => false,
             408 | 429 | 500.. => true,
             403 => status.message.contains("exceeded quota"),
             409 => status.message.contains("Operation cannot be fulfilled on resourcequota"),

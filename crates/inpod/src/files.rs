@@ -1,5 +1,7 @@
 //! The container's file system, as the executor and the supervisor use it.
 
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -80,6 +82,32 @@ impl Files {
     pub fn template(&self) -> Result<Template, FileError> {
         serde_json::from_slice(&self.template_json()?)
             .map_err(|error| FileError::at("decode", Path::new(env::TEMPLATE))(error.into()))
+    }
+
+    /// Lets containers that run as other users use what this process, and any that it starts, creates from now on.
+    pub fn share_with_all_users(&self) {
+        rustix::process::umask(rustix::fs::Mode::empty());
+    }
+
+    /// Writes a file, and its folders, so that no reader sees a part of it. Returns the file, still open.
+    pub fn publish(path: &Path, mode: u32, content: impl Read) -> Result<fs::File, FileError> {
+        Self::publish_with(path, mode, |file| io::copy(&mut { content }, file).map(drop))
+    }
+
+    pub(crate) fn publish_with(
+        path: &Path,
+        mode: u32,
+        prepare: impl FnOnce(&mut fs::File) -> io::Result<()>,
+    ) -> Result<fs::File, FileError> {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder).map_err(FileError::at("mkdir", folder))?;
+        // Process IDs repeat across containers, so the clock tells two writers apart.
+        let draft = folder.join(format!(".draft-{}", jiff::Timestamp::now().as_nanosecond()));
+        let mut options = fs::File::options();
+        let mut file =
+            options.write(true).create_new(true).mode(mode).open(&draft).map_err(FileError::at("open", path))?;
+        prepare(&mut file).and_then(|()| fs::rename(&draft, path)).map_err(FileError::at("write", path))?;
+        Ok(file)
     }
 
     /// Leaves the message that Kubernetes shows in the container's status.

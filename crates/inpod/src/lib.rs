@@ -2,14 +2,20 @@
 //! the API server.
 
 pub mod api;
+mod container;
 pub mod environment;
 mod files;
 mod flags;
+pub mod outputs;
+pub mod readiness;
 mod task_result;
+mod watch;
 
+pub use container::{ContainerFolder, main_containers};
 pub use files::{FileError, Files};
 pub use flags::Flags;
 pub use task_result::{Ending, Report, ReportError, Reporter};
+pub use watch::Watch;
 
 /// The exit code of a program of ours that has failed, as opposed to the user's command.
 pub const FAILURE: u8 = 64;

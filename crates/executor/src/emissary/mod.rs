@@ -1,0 +1,195 @@
+//! The first process of each of the user's containers: it waits for its turn, runs the command, saves what the
+//! supervisor cannot reach, and records the exit code.
+
+mod arguments;
+mod capture;
+mod child;
+mod inbox;
+mod outputs;
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant, SystemTime};
+
+use argosy_core::layout::{container, env, path};
+use argosy_core::{Object, Template};
+use argosy_inpod::environment::{self, VariableError};
+use argosy_inpod::readiness::{self, Readiness};
+use argosy_inpod::{ContainerFolder, FAILURE, FileError, Files, main_containers};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use self::child::Job;
+use self::inbox::Inbox;
+
+/// Tells the controller that the supervisor is at fault, and not the user's command.
+const SUPERVISOR_FAILURE: u8 = 65;
+
+/// Why the container does not end with its command's exit code. The words are Argo's.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("stopped by signal {}", .0.as_raw())]
+    Stopped(Signal),
+    #[error("supervisor reported pre-main failure: {0}")]
+    SupervisorFailed(String),
+    #[error("supervisor presumed dead: no status update within {}s", readiness::SILENCE.as_secs())]
+    SupervisorSilent,
+    #[error("dependency {name:?} exited with non-zero code: {code}")]
+    Dependency { name: String, code: u8 },
+    #[error("failed to read template: {0}")]
+    Template(FileError),
+    #[error("failed to read container args: {0}")]
+    Arguments(FileError),
+    #[error("failed to get retry strategy: {0}")]
+    RetryStrategy(String),
+    #[error("failed to find name in PATH: exec: {name:?}: {reason}")]
+    NotFound { name: String, reason: String },
+    #[error("failed to start command: {0}")]
+    Start(FileError),
+    #[error("failed to save an output parameter: {0}")]
+    Output(FileError),
+    #[error("failed to watch the command: {0}")]
+    Watch(std::io::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Variable(#[from] VariableError),
+}
+
+/// Returns the container's exit code.
+pub(crate) fn run(files: &Files, command: Vec<OsString>) -> u8 {
+    files.share_with_all_users();
+    let mut emissary = match Emissary::new(files) {
+        Ok(emissary) => emissary,
+        Err(error) => return fail(files, &error),
+    };
+    let outcome = emissary.work(command);
+    let code = outcome.as_ref().map_or_else(|error| fail(files, error), |code| *code);
+    // A failure passes down a chain of dependencies with its first exit code.
+    let recorded = if let Err(Error::Dependency { code, .. }) = outcome { code } else { code };
+    match emissary.folder.write_exit_code(recorded) {
+        Err(error) if code == 0 => fail(files, &error.into()),
+        _ => code,
+    }
+}
+
+fn fail(files: &Files, error: &Error) -> u8 {
+    let code = match error {
+        Error::Stopped(signal) => return child::exit_code_of(signal.as_raw()),
+        Error::SupervisorFailed(_) | Error::SupervisorSilent => SUPERVISOR_FAILURE,
+        _ => FAILURE,
+    };
+    tracing::error!("{error}");
+    files.write_termination_message(&error.to_string());
+    code
+}
+
+struct Emissary<'a> {
+    files: &'a Files,
+    name: String,
+    folder: ContainerFolder,
+    inbox: Inbox,
+    _lock: std::fs::File,
+}
+
+impl<'a> Emissary<'a> {
+    fn new(files: &'a Files) -> Result<Self, Error> {
+        let name = environment::required(env::CONTAINER_NAME)?;
+        let folder = ContainerFolder::open(files, &name)?;
+        let inbox = Inbox::new(folder.clone()).map_err(Error::Watch)?;
+        Ok(Self { files, name, _lock: folder.mark_started()?, folder, inbox })
+    }
+
+    fn work(&mut self, command: Vec<OsString>) -> Result<u8, Error> {
+        let command = arguments::complete(self.files, command).map_err(Error::Arguments)?;
+        if environment::is_true(env::WAIT_FOR_READY) {
+            self.await_supervisor()?;
+        }
+        let template = self.files.template().map_err(Error::Template)?;
+        self.await_dependencies(&template)?;
+        self.pause("ARGO_DEBUG_PAUSE_BEFORE", "before")?;
+        let code = self.run_with_retries(&template, &command);
+        self.pause("ARGO_DEBUG_PAUSE_AFTER", "after")?;
+        let code = code?;
+        if self.name == container::MAIN {
+            outputs::save(self.files, &template).map_err(Error::Output)?;
+        }
+        Ok(code)
+    }
+
+    fn await_supervisor(&mut self) -> Result<(), Error> {
+        let began = SystemTime::now();
+        self.inbox.watch(&self.files.at(path::SHARED));
+        self.inbox.wait_for(None, || match Readiness::read(self.files).unwrap_or((Readiness::Preparing, began)) {
+            (Readiness::Ready, _) => Some(Ok(())),
+            (Readiness::Failed(reason), _) => Some(Err(Error::SupervisorFailed(reason))),
+            (Readiness::Preparing, heard) => heard
+                .elapsed()
+                .is_ok_and(|silence| silence > readiness::SILENCE)
+                .then_some(Err(Error::SupervisorSilent)),
+        })?
+    }
+
+    fn await_dependencies(&mut self, template: &Template) -> Result<(), Error> {
+        let own = self.find(template.container_set.iter().flat_map(|set| &set.containers));
+        let dependencies = own.and_then(|own| own.get("dependencies")?.as_array());
+        for name in dependencies.into_iter().flatten().filter_map(Value::as_str) {
+            let dependency = self.watch_container(name)?;
+            let code = self.inbox.wait_for(None, || dependency.exit_code())?;
+            if code != 0 {
+                return Err(Error::Dependency { name: name.to_owned(), code });
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits, if the variable asks for it, until the user makes this file in the container's folder.
+    fn pause(&mut self, variable: &str, release: &str) -> Result<(), Error> {
+        if !environment::is_true(variable) || self.inbox.is_stopping() {
+            return Ok(());
+        }
+        let release = self.folder.path().join(release);
+        tracing::info!("paused until {} exists", release.display());
+        self.inbox.wait_for(None, || release.exists().then_some(()))
+    }
+
+    fn run_with_retries(&mut self, template: &Template, command: &[OsString]) -> Result<u8, Error> {
+        let (retries, delay) = retry_strategy(template)?;
+        let is_sidecar = self.find(&template.sidecars).is_some();
+        let mains = main_containers(template).into_iter().filter(|_| is_sidecar);
+        let serves = mains.map(|name| self.watch_container(name)).collect::<Result<_, _>>()?;
+        let captured = environment::is_true(env::INCLUDE_SCRIPT_OUTPUT).then(|| self.folder.clone());
+        let job = Job { command, captured, serves };
+        let mut code = job.run(&mut self.inbox)?;
+        for _ in 0..retries {
+            if code == 0 || self.inbox.is_stopping() {
+                break;
+            }
+            tracing::info!(code, "retrying the command");
+            let again = Instant::now().checked_add(delay);
+            self.inbox.wait_for(again, || again.filter(|again| Instant::now() >= *again))?;
+            code = job.run(&mut self.inbox)?;
+        }
+        Ok(code)
+    }
+
+    fn find<'t>(&self, containers: impl IntoIterator<Item = &'t Object>) -> Option<&'t Object> {
+        containers.into_iter().find(|each| each.get("name").is_some_and(|name| *name == self.name))
+    }
+
+    fn watch_container(&mut self, name: &str) -> Result<ContainerFolder, Error> {
+        let folder = ContainerFolder::open(self.files, name)?;
+        self.inbox.watch(folder.path());
+        Ok(folder)
+    }
+}
+
+/// How often a container set's failed command is run again, and after what delay.
+fn retry_strategy(template: &Template) -> Result<(i64, Duration), Error> {
+    let strategy = template.container_set.as_ref().and_then(|set| set.retry_strategy.as_ref());
+    let Some((strategy, retries)) = strategy.and_then(|strategy| Some((strategy, strategy.retries.as_ref()?))) else {
+        return Ok((0, Duration::ZERO));
+    };
+    let count = retries.to_int().ok_or_else(|| Error::RetryStrategy(format!("retries is not a number: {retries}")))?;
+    let delay = strategy.duration.get().map(environment::parse_duration).transpose();
+    Ok((count, delay.map_err(|error| Error::RetryStrategy(error.to_string()))?.unwrap_or_default()))
+}

@@ -1,0 +1,104 @@
+//! Does what surrounds a template's work: [`stage`]s its inputs, [`monitor`]s its main containers, collects its
+//! [`outputs`] and [`report`]s them. This file owns the command line, and the order of those steps.
+
+mod monitor;
+mod outputs;
+mod progress;
+mod report;
+mod stage;
+
+use std::process::ExitCode;
+
+use argosy_core::Template;
+use argosy_inpod::environment::VariableError;
+use argosy_inpod::{FAILURE, FileError, Files, Flags, Report, ReportError};
+use clap::Parser;
+
+use crate::monitor::Monitor;
+use crate::report::Connection;
+
+/// Prepares a workflow pod, and reports its outputs
+#[derive(Parser)]
+#[command(name = "supervisor", version)]
+struct CommandLine {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Put the executor, the template and the inputs in place
+    Init,
+    /// Wait for the main containers, and report their outputs
+    Wait,
+    /// Do both, in a pod that has no init container
+    Supervisor,
+}
+
+/// Why the container fails. The text becomes its termination message, and so the node's.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0} is not supported yet")]
+    Unsupported(&'static str),
+    #[error("output parameter {0} is larger than the limit of {limit} bytes", limit = argosy_inpod::outputs::MAX_PARAMETER_BYTES)]
+    ParameterTooLarge(String),
+    #[error("cannot connect to the API server: {0}")]
+    Connect(String),
+    #[error("cannot handle signals: {0}")]
+    Signals(std::io::Error),
+    #[error(transparent)]
+    Report(#[from] ReportError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Variable(#[from] VariableError),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let CommandLine { flags, command } = CommandLine::parse();
+    flags.start_logging();
+    let files = Files::from_environment();
+    files.share_with_all_users();
+    let outcome = match command {
+        Command::Init => stage::executor(&files).and_then(|()| stage::inputs(&files)).map(drop),
+        Command::Wait => wait(&flags, &files),
+        Command::Supervisor => supervisor(&flags, &files),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    tracing::error!("{error}");
+    files.write_termination_message(&error.to_string());
+    FAILURE.into()
+}
+
+fn wait(flags: &Flags, files: &Files) -> Result<(), Error> {
+    let monitor = Monitor::new()?;
+    attend(files, &files.template()?, monitor, &Connection::new(flags, files)?)
+}
+
+fn supervisor(flags: &Flags, files: &Files) -> Result<(), Error> {
+    let (template, monitor, connection) = stage::holding_back_others(files, || {
+        let (monitor, connection) = (Monitor::new()?, Connection::new(flags, files)?);
+        Ok((stage::inputs(files)?, monitor, connection))
+    })?;
+    attend(files, &template, monitor, &connection)
+}
+
+/// Follows the main containers to their end, and writes the complete result even if some outputs are missing.
+fn attend(files: &Files, template: &Template, monitor: Monitor, connection: &Connection) -> Result<(), Error> {
+    let mut progress = progress::Progress::new(files)?;
+    let ending = monitor.run(files, template, &mut progress, connection)?;
+    tracing::info!(exit_code = ending.exit_code, "the main containers have ended");
+    let (outputs, failure) = outputs::collect(files, template);
+    // Outputs that are missing because the command has failed are not the cause of the node's failure.
+    let cause = failure.as_ref().filter(|_| ending.exit_code.is_none_or(|code| code == 0));
+    connection.complete(Report {
+        outputs: Some(outputs),
+        progress: progress.latest(),
+        error: cause.map(Error::to_string),
+        ending: Some(ending),
+    })?;
+    failure.map_or(Ok(()), Err)
+}

@@ -1,0 +1,5 @@
+//! The `supervisor` program.
+
+fn main() -> std::process::ExitCode {
+    argosy_supervisor::main()
+}

@@ -1,0 +1,45 @@
+//! Writes the task result from code that is not asynchronous.
+
+use std::time::Duration;
+
+use argosy_inpod::{Files, Flags, Report, Reporter, api};
+use tokio::runtime::Runtime;
+
+use crate::Error;
+
+/// Nothing else is watched meanwhile, and a later report makes up for a lost one.
+const PROGRESS_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Connection {
+    reporter: Reporter,
+    runtime: Runtime,
+}
+
+impl Connection {
+    pub(crate) fn new(flags: &Flags, files: &Files) -> Result<Self, Error> {
+        let runtime = api::runtime().map_err(|error| Error::Connect(error.to_string()))?;
+        let client =
+            runtime.block_on(api::client(flags, files)).map_err(|error| Error::Connect(api::describe(&error)))?;
+        Ok(Self { reporter: Reporter::from_environment(client)?, runtime })
+    }
+
+    pub(crate) fn send_progress(&self, progress: String) {
+        let report = Report { progress: Some(progress), ..Report::default() };
+        let write = async { tokio::time::timeout(PROGRESS_PATIENCE, self.reporter.write(&report)).await };
+        match self.runtime.block_on(write) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "cannot report progress"),
+            Err(error) => tracing::warn!(%error, "cannot report progress"),
+        }
+    }
+
+    /// If the API server refuses the result, perhaps for the size of its outputs, one without them says why.
+    pub(crate) fn complete(&self, report: Report) -> Result<(), Error> {
+        let Err(error) = self.runtime.block_on(self.reporter.write(&report)) else { return Ok(()) };
+        let bare = Report { outputs: None, error: Some(error.to_string()), ..report };
+        if let Err(again) = self.runtime.block_on(self.reporter.write(&bare)) {
+            tracing::debug!(%again);
+        }
+        Err(error.into())
+    }
+}
