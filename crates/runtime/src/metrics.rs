@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
-const PREFIX: &str = "argo_workflows";
+/// What every name starts with, before an underscore.
+pub const PREFIX: &str = "argo_workflows";
 const WELL_FORMED: &str = "a built-in metric has a valid name of its own";
 const REQUEST_LABELS: &[&str] = &["kind", "verb", "status_code"];
 
