@@ -38,6 +38,11 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def any_health_port() -> dict[str, str]:
+    """The environment that lets several of our controllers share a network."""
+    return {"ARGO_HEALTH_PORT": str(free_port())}
+
+
 @cache
 def is_lab() -> bool:
     return subprocess.check_output([E2E / "cluster", "engine"], text=True).strip() == "lab"

@@ -78,7 +78,9 @@ def walk(kind: str, path: str, argo: object, ours: object) -> Iterator[tuple[str
         for name in sorted(named_left.keys() | named_right.keys()):
             shown = name if WELL_KNOWN.fullmatch(name) else "…"
             yield from walk(f"{kind}[{shown}]", f"{path}[{name}]", named_left.get(name), named_right.get(name))
-        orders = [[name for name in one if name in named_left and name in named_right] for one in (named_left, named_right)]
+        orders = [
+            [name for name in one if name in named_left and name in named_right] for one in (named_left, named_right)
+        ]
         if path.lower().endswith("containers") and orders[0] != orders[1]:
             yield f"{kind} is in another order", path, orders[0], orders[1]
         return

@@ -15,7 +15,7 @@ class Loader(yaml.SafeLoader):
     """Leaves what looks like a date as text, as kubectl does."""
 
 
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def documents(path: Path) -> list[Object]:

@@ -147,7 +147,10 @@ class Namespace:
 
     @contextmanager
     def history(self, kind: str) -> Iterator[list[Object]]:
-        """A list that a watch keeps extending, with each version of each object of this kind."""
+        """A list that a watch keeps extending, with each version of each object of this kind.
+
+        The last version of a deleted object always has the key `deletionTimestamp`.
+        """
         seen: list[Object] = []
         with closing(connect()) as connection:
             connection.request("GET", f"{self.path(kind)}?watch=1&timeoutSeconds=86400", headers=server().headers)
@@ -160,7 +163,10 @@ class Namespace:
                 # Shutting the socket down is how the watch is ended.
                 with suppress(OSError, ValueError, http.client.HTTPException):
                     for line in events:
-                        seen.append(json.loads(line)["object"])
+                        event = json.loads(line)
+                        if event["type"] == "DELETED":
+                            event["object"]["metadata"].setdefault("deletionTimestamp", None)
+                        seen.append(event["object"])
 
             collector = threading.Thread(target=collect, daemon=True)
             collector.start()

@@ -1,0 +1,95 @@
+"""Gives each test a namespace of its own and, where it asks, a controller of its own."""
+
+import fcntl
+import json
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from support import Client
+
+from harness import controller, kube
+from harness.controller import Controller
+from harness.kube import Namespace
+
+collect_ignore = [] if os.environ.get("ARGO_SOURCE") else ["test_argo_crds.py"]
+
+
+@pytest.fixture(autouse=True)
+def turn(request):
+    """Tests share the cluster, except that one marked `alone` has it to itself."""
+    with Path(os.environ["LAB_STATE"], "tests.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture
+def argo(turn):
+    """A namespace whose pods have the workflow Role and no more. The installed controller serves it."""
+    client = Client(Namespace(f"test-{uuid.uuid4().hex[:8]}"))
+    client.namespace.establish()
+    client.grant("workflow-role")
+    yield client
+    # pytest shows this only for a test that failed.
+    print(client.describe())
+    client.namespace.delete("Namespace", client.namespace.name)
+
+
+@pytest.fixture
+def own_controller(argo, tmp_path):
+    """Starts a controller for this test alone, with the installed one's permissions, and makes `argo` submit to it."""
+    home, name, started = Namespace("argo"), argo.namespace.name, []
+
+    def start(settings=None, *, flags=(), environment=None, server=None) -> Controller:
+        settings = {"instanceID": name, "metricsConfig": {"port": controller.free_port()}, **(settings or {})}
+        home.apply(controller.config_map(name, settings))
+        token = kube.request("POST", home.path("ServiceAccount", "workflow-controller/token"), {"spec": {}})
+        cluster = {"server": server or kube.server().url, "certificate-authority-data": kube.server().authority}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token["status"]["token"]}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": home.name}}],
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        process = Controller(
+            controller.our_controller(),
+            ["--configmap", name, "--executor-image", controller.SUPERVISOR_IMAGE, *flags],
+            tmp_path / "controller.log",
+            {"KUBECONFIG": str(tmp_path / "kubeconfig"), **controller.any_health_port(), **(environment or {})},
+        )
+        process.start()
+        started.append(process)
+        argo.instance, argo.controller = name, process
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        print(process.tail())
+    home.delete("ConfigMap", name)
+
+
+@pytest.fixture(params=["init-and-wait", "initless"])
+def layout(request, own_controller):
+    """Runs the test once in each pod layout."""
+    if request.param == "initless":
+        own_controller({"initlessPod": {"enabled": True}})
+    return request.param
+
+
+@pytest.fixture
+def controller_survives():
+    """Fails the test if the installed controller restarts during it."""
+
+    def lives():
+        pods = Namespace("argo").items("Pod", "app=workflow-controller")
+        current = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        return [(pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"]) for pod in current]
+
+    before = lives()
+    yield
+    assert lives() == before

@@ -1,0 +1,19 @@
+"""The workflows under cases/, each of which pins a kind of fault."""
+
+import pytest
+
+from harness import cases, files
+
+
+@pytest.mark.parametrize("path", sorted((files.E2E / "cases").glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_case_ends_as_it_expects_with_the_tree_that_argo_made(argo, path):
+    assert cases.judge(argo.namespace, path) == []
+
+
+@pytest.mark.parametrize("path", sorted((files.E2E.parent / "examples").glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_example_succeeds_under_the_workflow_role_alone(argo, path):
+    objects = files.documents(path)
+    for item in files.library(objects):
+        argo.namespace.apply(item)
+    [example] = files.workflows(objects)
+    argo.run(example)
