@@ -51,10 +51,8 @@ def test_fields_from_a_newer_argo_survive_the_run(argo):
 
 
 def test_a_field_that_is_not_honoured_fails_the_workflow_by_name(argo):
-    manifest = workflow(
-        "unsupported", shell("main", "true"), synchronization={"mutexes": [{"name": "m", "database": True}]}
-    )
+    manifest = workflow("unsupported", shell("main", "true", nodeSelector={"kubernetes.io/os": "windows"}))
     run = argo.until(argo.submit(manifest), "an end", lambda run: run.status.get("finishedAt"))
     assert run.phase in ("Failed", "Error")
-    assert "database" in run.message
+    assert "templates.main.nodeSelector" in run.message
     assert argo.pods("unsupported") == []

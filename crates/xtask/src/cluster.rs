@@ -92,16 +92,21 @@ impl<'a> Cluster<'a> {
         };
         self.import_images()?;
         let was_installed = !kubectl().args(["get", DEPLOYMENT, "--ignore-not-found", "-oname"]).read()?.is_empty();
-        let overlay = self.project.path("deploy/overlays/split");
-        kubectl().args(["apply", "--server-side", "--force-conflicts", "-k"]).arg(overlay).run()?;
-        kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]).run()?;
+        let apply = ["apply", "--server-side", "--force-conflicts"];
 
+        // The settings go first, so that the controller starts with them.
+        for file in ["deploy/overlays/split/namespace.yaml", "deploy/base/workflow-controller/configmap.yaml"] {
+            kubectl().args(apply).arg("-f").arg(self.project.path(file)).run()?;
+        }
         let patch = ["patch", "configmap/workflow-controller-configmap", "--type=merge"];
         let initless = (layout == Layout::Initless).then_some("enabled: true");
         kubectl().args(patch).arg(format!("--patch={}", json!({"data": {"initlessPod": initless}}))).run()?;
         if script(self.project, "engine").read()?.trim() == "lab" {
             kubectl().args(patch).arg("--patch-file").arg(self.project.path("e2e/stand-ins.yaml")).run()?;
         }
+
+        kubectl().args(apply).arg("-k").arg(self.project.path("deploy/overlays/split")).run()?;
+        kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]).run()?;
         // The tag stays `dev`, so only a new pod picks up a new build.
         if was_installed {
             kubectl().args(["rollout", "restart", DEPLOYMENT]).run()?;
