@@ -38,6 +38,8 @@ enum Condition {
 
 impl Depends {
     pub fn parse(text: &str) -> Result<Self> {
+        // A task may depend on tens of thousands of others, so the limit is that of a value, not of an expression.
+        limits::check_size(text.len())?;
         let mut parser = Parser { text, rest: text, indexes: HashMap::new(), tasks: Vec::new(), mentions: Vec::new() };
         let condition = if text.is_empty() { Condition::All(Vec::new()) } else { parser.any(0)? };
         if !parser.rest.trim().is_empty() {

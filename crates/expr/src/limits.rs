@@ -13,8 +13,8 @@ const MAX_ALLOCATED_BYTES: usize = 128 * MIB;
 const MAX_STEPS: usize = 10_000_000;
 const BYTES_READ_PER_STEP: usize = 32;
 
-pub(crate) fn check_source(source: &str) -> Result<()> {
-    if source.len() > MAX_SOURCE_BYTES {
+pub(crate) fn check_source(bytes: usize) -> Result<()> {
+    if bytes > MAX_SOURCE_BYTES {
         return Err(Error::limit(format!("expression is longer than the limit of {MAX_SOURCE_BYTES} bytes")));
     }
     Ok(())

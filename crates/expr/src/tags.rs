@@ -12,9 +12,7 @@ use crate::scope::Scope;
 use crate::value::Value;
 
 /// Variables that are set late, whose absence an expression must not mistake for nil.
-const LATE_VARIABLES: [&str; 8] = [
-    "item",
-    "retries",
+const LATE_VARIABLES: [&str; 6] = [
     "lastRetry.exitCode",
     "lastRetry.status",
     "lastRetry.duration",
@@ -77,12 +75,16 @@ impl Tagged {
     pub fn parse(text: &str) -> Result<Self> {
         limits::check_size(text.len())?;
         let mut slots = Vec::new();
-        let mut end = 0;
+        let (mut end, mut expression_bytes) = (0, 0);
         while let Some(opening) = text[end..].find("{{") {
             let start = end + opening + 2;
             let Some((inner, _)) = text[start..].split_once("}}") else { break };
             let content = match inner.strip_prefix('=') {
-                Some(source) => Content::Expression(Expression::parse(source)),
+                Some(source) => {
+                    expression_bytes += inner.len();
+                    limits::check_source(expression_bytes)?;
+                    Content::Expression(Expression::parse(source))
+                }
                 None => {
                     let name_start = start + inner.len() - inner.trim_start().len();
                     Content::Variable(name_start..name_start + inner.trim().len())
@@ -197,7 +199,8 @@ fn expression_text(
     if let Some(name) = missing.iter().find(|name| unresolved.refuses(name)) {
         return Err(failed(Error::unresolved(format!("{name} is missing"))));
     }
-    if missing.iter().any(|name| LATE_VARIABLES.contains(&name.as_str())) {
+    // Argo does not run an expression that has an unknown top-level name, even in a branch that is not taken.
+    if missing.iter().any(|name| !name.contains('.') || LATE_VARIABLES.contains(&name.as_str())) {
         return Ok(None);
     }
     let may_stay = !missing.is_empty() || matches!(unresolved, Unresolved::Keep | Unresolved::FailUnder([]));

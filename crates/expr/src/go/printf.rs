@@ -155,7 +155,15 @@ fn write(out: &mut String, value: &Value, verb: char, spec: Spec) {
         (Value::Month(number) | Value::Weekday(number), 'd') => spec.integer(i64::from(*number), verb),
         _ => spec.string(&value.to_key(), verb),
     };
-    *out += &text.unwrap_or_else(|| format!("%!{verb}({})", typed(value)));
+    match text {
+        Some(text) => *out += &text,
+        None if value.is_nil() => *out += &format!("%!{verb}({value})"),
+        None => {
+            *out += &format!("%!{verb}({}=", value.type_name());
+            write(out, value, 'v', spec);
+            out.push(')');
+        }
+    }
 }
 
 impl Spec {

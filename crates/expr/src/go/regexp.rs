@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::limits::Budget;
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
-const MAX_COMPILED_BYTES: usize = 2 << 20;
 const MAX_CACHED: usize = 16;
-const STEPS_TO_COMPILE: usize = 5_000;
+/// Limits on the compiled size, each with its price in steps. Nearly every pattern fits the first.
+const TIERS: [(usize, usize); 2] = [(128 << 10, 5_000), (4 << 20, 500_000)];
 
 /// The patterns that one evaluation has compiled, so that a predicate compiles its own once.
 #[derive(Default)]
@@ -20,30 +20,55 @@ pub(crate) struct Patterns(HashMap<String, Rc<Regex>>);
 impl Patterns {
     /// The compiled pattern, with the cost of one search through `text` paid.
     pub(crate) fn get(&mut self, pattern: &str, text: &str, budget: &mut Budget) -> Result<Rc<Regex>> {
-        budget.read(text.len().saturating_mul(1 + pattern.len() / 16))?;
+        if pattern.len() > MAX_PATTERN_BYTES {
+            let message = format!("regular expression is longer than the limit of {MAX_PATTERN_BYTES} bytes");
+            return Err(Error::limit(message));
+        }
+        // At worst, a search visits every state at every byte.
+        budget.read((text.len() + 1).saturating_mul(estimate_states(pattern)))?;
         if let Some(compiled) = self.0.get(pattern) {
             return Ok(compiled.clone());
         }
-        budget.spend(STEPS_TO_COMPILE + 10 * pattern.len())?;
         if self.0.len() == MAX_CACHED {
             self.0.clear();
         }
-        let compiled = Rc::new(compile(pattern)?);
+        let compiled = Rc::new(compile(pattern, budget)?);
         self.0.insert(pattern.to_owned(), compiled.clone());
         Ok(compiled)
     }
 }
 
-fn compile(pattern: &str) -> Result<Regex> {
-    if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(Error::limit(format!("regular expression is longer than the limit of {MAX_PATTERN_BYTES} bytes")));
+/// The pattern's length, scaled by its counted repetitions. Only those of groups can multiply one another.
+fn estimate_states(pattern: &str) -> usize {
+    const MAX_REPETITIONS: usize = 100_000;
+    let (mut of_groups, mut of_atoms) = (1_usize, 1);
+    for (at, _) in pattern.match_indices('{').filter(|(at, _)| is_repetition(&pattern[at + 1..])) {
+        let bounds = pattern[at + 1..].split('}').next().unwrap_or_default().split(',');
+        let count = bounds.filter_map(|bound| bound.parse().ok()).fold(1, usize::max);
+        if pattern[..at].ends_with(')') {
+            of_groups = of_groups.saturating_mul(count);
+        } else {
+            of_atoms = of_atoms.max(count);
+        }
     }
+    1 + pattern.len() * of_groups.saturating_mul(of_atoms).min(MAX_REPETITIONS) / 2
+}
+
+fn compile(pattern: &str, budget: &mut Budget) -> Result<Regex> {
     let mut builder = RegexBuilder::new(&translate(pattern));
-    builder.octal(true).nest_limit(50).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
-        let report = error.to_string();
-        let reason = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        Error::new(format!("error parsing regexp: {reason}: `{pattern}`"))
-    })
+    for (bytes, steps) in TIERS {
+        budget.spend(steps + 10 * pattern.len())?;
+        match builder.octal(true).nest_limit(50).size_limit(bytes).build() {
+            Ok(compiled) => return Ok(compiled),
+            Err(regex::Error::CompiledTooBig(_)) => {}
+            Err(error) => {
+                let report = error.to_string();
+                let reason = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                bail!("error parsing regexp: {reason}: `{pattern}`");
+            }
+        }
+    }
+    Err(Error::limit(format!("regular expression is larger than the limit of 4 MiB once compiled: `{pattern}`")))
 }
 
 /// In Go, `\d`, `\w`, `\s` and `\b` are ASCII, a stray `{` is a literal, and classes neither nest nor intersect.

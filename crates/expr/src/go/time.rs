@@ -103,9 +103,11 @@ impl Time {
 
     /// Such as `CET`. Empty for a bare offset.
     pub(crate) fn abbreviation(&self) -> String {
-        match self.location.zone().iana_name() {
-            Some(_) => self.location.zone().to_offset_info(self.instant).abbreviation().to_owned(),
-            None => self.location.name().to_owned(),
+        match (self.location.name(), self.location.zone().iana_name()) {
+            ("Local", _) => "UTC".to_owned(),
+            // jiff gives any fixed offset of zero the name UTC.
+            (name, None | Some("UTC")) => name.to_owned(),
+            _ => self.location.zone().to_offset_info(self.instant).abbreviation().to_owned(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::value::Value;
 
 /// What `kubectl get -o jsonpath=TEMPLATE` prints for `object`. A missing key prints nothing.
 pub fn kubectl_jsonpath(template: &str, object: &serde_json::Value) -> Result<String> {
-    limits::check_source(template)?;
+    limits::check_source(template.len())?;
     let parsed = Parser { rest: template }.template(0);
     let pieces = parsed.map_err(|error| error.prefixed(format_args!("error parsing jsonpath {template}")))?;
     let mut out = String::new();
@@ -32,7 +32,7 @@ enum Step {
     Descend,
     Index(i64),
     Slice([Option<i64>; 3]),
-    Union(Vec<Step>),
+    Union(Vec<Vec<Step>>),
     Filter(Vec<Step>, Option<(String, Vec<Step>)>),
     Literal(Value),
 }
@@ -76,14 +76,14 @@ impl<'a> Parser<'a> {
             if self.eat("[?(") {
                 steps.push(self.filter(depth)?);
             } else if self.eat("[") {
-                self.subscript(&mut steps)?;
+                steps.push(self.subscript()?);
             } else if self.eat("..") {
                 steps.push(Step::Descend);
                 if self.rest.starts_with(|next: char| next.is_alphanumeric() || next == '_') {
-                    steps.extend(self.field());
+                    steps.push(self.field());
                 }
             } else if self.eat(".") {
-                steps.extend(self.field());
+                steps.push(self.field());
             } else if let Some(literal) = self.literal()? {
                 steps.push(Step::Literal(literal));
             } else {
@@ -92,19 +92,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A name, in which a backslash makes the next character plain. The empty name selects what is already selected.
-    fn field(&mut self) -> Option<Step> {
+    /// A name, in which a backslash makes the next character plain.
+    fn field(&mut self) -> Step {
         let mut escaped = false;
         let name = self.take(|next| {
             let inside = escaped || !(next.is_whitespace() || ".,[]$@{}!<>=)".contains(next));
             escaped = !escaped && next == '\\';
             inside
         });
-        match name {
-            "" => None,
-            "*" => Some(Step::Wildcard),
-            _ => Some(Step::Field(name.replace('\\', ""))),
-        }
+        if name == "*" { Step::Wildcard } else { Step::Field(name.replace('\\', "")) }
+    }
+
+    fn fields(&mut self) -> Vec<Step> {
+        std::iter::from_fn(|| self.eat(".").then(|| self.field())).collect()
     }
 
     fn literal(&mut self) -> Result<Option<Value>> {
@@ -139,13 +139,14 @@ impl<'a> Parser<'a> {
         Ok(Some(text))
     }
 
-    fn subscript(&mut self, steps: &mut Vec<Step>) -> Result<()> {
+    fn subscript(&mut self) -> Result<Step> {
         let mut members = Vec::new();
         loop {
             self.take(|next| next == ' ');
             members.push(match self.quoted()? {
-                Some(name) => Step::Field(name.replace('\\', "")),
-                None => index(self.take(|next| !matches!(next, ',' | ']')).trim())?,
+                // Even in quotes, a dot separates names unless it is escaped.
+                Some(names) => Parser { rest: &format!(".{names}") }.fields(),
+                None => vec![index(self.take(|next| !matches!(next, ',' | ']')).trim())?],
             });
             if !self.eat(",") {
                 break;
@@ -154,8 +155,7 @@ impl<'a> Parser<'a> {
         if !self.eat("]") {
             bail!("unterminated array");
         }
-        steps.push(Step::Union(members));
-        Ok(())
+        Ok(Step::Union(members))
     }
 
     fn filter(&mut self, depth: usize) -> Result<Step> {
@@ -221,13 +221,22 @@ fn print(pieces: &[Piece], current: &Value, out: &mut String, budget: &mut Budge
 }
 
 fn select(steps: &[Step], start: &Value, budget: &mut Budget) -> Result<Vec<Value>> {
-    let mut selected = vec![start.clone()];
+    follow(steps, vec![start.clone()], budget)
+}
+
+fn follow(steps: &[Step], mut selected: Vec<Value>, budget: &mut Budget) -> Result<Vec<Value>> {
     for step in steps {
+        budget.spend(1)?;
         let mut next = Vec::new();
-        for member in if let Step::Union(members) = step { members } else { std::slice::from_ref(step) } {
+        if let Step::Union(members) = step {
+            for member in members {
+                next.extend(follow(member, selected.clone(), budget)?);
+                limits::check_items(next.len())?;
+            }
+        } else {
             for value in &selected {
                 let before = next.len();
-                apply(member, value, &mut next, budget)?;
+                apply(step, value, &mut next, budget)?;
                 budget.spend(1 + next.len() - before)?;
                 limits::check_items(next.len())?;
             }

@@ -35,7 +35,7 @@ const OPERATORS: [(&str, u8); 17] = [
 ];
 
 pub(super) fn parse(path: &str) -> Result<Vec<Step>> {
-    limits::check_source(path)?;
+    limits::check_source(path.len())?;
     let mut parser = Parser { whole: path, rest: path };
     let steps = if parser.eat("$") || parser.eat("@") { parser.steps(0, false) } else { Err(parser.unexpected()) };
     let steps =

@@ -162,7 +162,7 @@ impl Evaluator<'_> {
         let mut keys = Vec::new();
         for step in steps.iter().take(limits::MAX_NESTING) {
             let Step::Member { key, .. } = &step.item else { break };
-            keys.push(self.evaluate(key)?);
+            keys.push(self.key(key)?);
             if keys.last().and_then(Value::as_str).is_none() {
                 break;
             }

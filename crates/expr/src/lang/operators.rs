@@ -163,6 +163,8 @@ fn comparable_number(value: &Value) -> Option<f64> {
 pub(crate) fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Int(whole), Value::Float(float)) | (Value::Float(float), Value::Int(whole)) => *whole as f64 == *float,
+        (Value::Int(whole), Value::Month(number) | Value::Weekday(number))
+        | (Value::Month(number) | Value::Weekday(number), Value::Int(whole)) => *whole == i64::from(*number),
         (Value::Time(left), Value::Time(right)) => left.instant == right.instant,
         (Value::Array(left), Value::Array(right)) => {
             left.len() == right.len() && left.iter().zip(right.iter()).all(|(left, right)| equal(left, right))

@@ -16,7 +16,7 @@ const MAX_LOCALS: usize = 1000;
 const COMPARISON: u16 = 20;
 
 pub(super) fn parse(source: &str) -> Result<Tree> {
-    limits::check_source(source)?;
+    limits::check_source(source.len())?;
     let tokens = lexer::tokenize(source)?;
     let mut parser = Parser { tokens: &tokens, depth: 0, predicates: 0, locals: Vec::new(), references: Vec::new() };
     let root = parser.block(true)?;
@@ -411,26 +411,14 @@ impl<'a> Parser<'a> {
 
     fn callee(&mut self, name: &Token<'_>) -> Result<Callee> {
         let found = if name.text == "sprig" {
-            let member = self.sprig_member()?;
-            sprig::find(&member).map(Callee::Function)
+            self.expect(".")?;
+            sprig::find(self.advance().text).map(Callee::Function)
         } else if let Some(iteration) = Iteration::from_name(name.text) {
             Ok(Callee::Iteration(iteration))
         } else {
             builtins::find(name.text).map(Callee::Function)
         };
         found.map_err(|error| error.at(name.offset))
-    }
-
-    fn sprig_member(&mut self) -> Result<Arc<str>> {
-        if self.eat(".") || self.eat("?.") {
-            return Ok(self.advance().text.into());
-        }
-        self.expect("[")?;
-        if self.peek().class != Class::String {
-            return Err(self.unexpected());
-        }
-        let name = self.advance().literal()?.to_key();
-        self.expect("]").map(|()| name)
     }
 }
 

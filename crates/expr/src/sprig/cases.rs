@@ -85,7 +85,9 @@ fn words(text: &str) -> Vec<(Class, String)> {
     let mut previous = None;
     let mut rest = text.chars().peekable();
     while let Some(character) = rest.next() {
-        let class = class_of(character);
+        // A dash or an underscore after punctuation is more of it.
+        let trails = previous == Some(Class::Punctuation) && matches!(character, '-' | '_');
+        let class = if trails { Class::Punctuation } else { class_of(character) };
         let continues = match (previous, class) {
             (Some(Class::Capital), Class::Letter) => true,
             (_, Class::Capital) if rest.peek().is_some_and(|next| class_of(*next) == Class::Letter) => false,
@@ -114,7 +116,7 @@ fn separate_words(text: &str, connector: char) -> String {
             _ => true,
         };
         out.extend(separate.then_some(connector));
-        out.extend(word.chars().map(|letter| if is_connector(letter) { connector } else { to_lower(letter) }));
+        out.extend(word.chars().map(|letter| if *class == Class::Connector { connector } else { to_lower(letter) }));
         after_number = *class == Class::Digit || (after_number && *class == Class::Letter);
         previous = *class;
     }

@@ -16,9 +16,8 @@ pub fn evaluate_when(text: &str) -> Result<bool> {
     if text.is_empty() {
         return Ok(true);
     }
-    limits::check_source(text)?;
-    let invalid = |error: Error| {
-        let mut error = error;
+    limits::check_source(text.len())?;
+    let invalid = |mut error: Error| {
         if error.to_string().starts_with("Invalid token") {
             error = Error::new(format!("{error} (hint: try wrapping the affected expression in quotes (\"))"));
         }
