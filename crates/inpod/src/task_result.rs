@@ -1,6 +1,7 @@
 //! Writes the pod's WorkflowTaskResult, with no right but to create and patch.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::layout::env;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use crate::api;
 use crate::environment::{self, VariableError};
 
-/// How often a result may be deleted between our create and our patch.
+/// How often creating and patching may alternate, while someone else deletes and creates the result.
 const MAX_ROUNDS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +50,8 @@ pub struct Reporter {
     node_id: String,
     owner: Value,
     labels: BTreeMap<&'static str, String>,
+    /// Whether the result is known to exist, so that creating it would be a wasted request.
+    exists: AtomicBool,
 }
 
 impl Reporter {
@@ -62,7 +65,7 @@ impl Reporter {
             let values = stamp.split('/').map(str::to_owned);
             labels.extend([label::BUCKET, label::POOL, label::ATTEMPT].into_iter().zip(values));
         }
-        Ok(Self { client, node_id: environment::required(env::NODE_ID)?, owner, labels })
+        Ok(Self { client, node_id: environment::required(env::NODE_ID)?, owner, labels, exists: false.into() })
     }
 
     /// Creates the result, or replaces the one that is there. Transient errors are retried without end.
@@ -107,16 +110,22 @@ impl Reporter {
         let object = format!("{collection}/{}", self.node_id);
         let mut outcome = Ok(());
         for _ in 0..MAX_ROUNDS {
-            outcome = self.send(Method::POST, &collection, "application/json", result).await;
-            if !matches!(&outcome, Err(kube::Error::Api(status)) if status.reason == "AlreadyExists") {
+            let exists = self.exists.load(Ordering::Relaxed);
+            outcome = match exists {
+                true => self.send(Method::PATCH, &object, "application/json-patch+json", &replacement(result)).await,
+                false => self.send(Method::POST, &collection, "application/json", result).await,
+            };
+            let guessed_wrong = match &outcome {
+                Err(kube::Error::Api(status)) if exists => status.code == 404,
+                Err(kube::Error::Api(status)) => status.reason == "AlreadyExists",
+                _ => false,
+            };
+            if !guessed_wrong {
                 break;
             }
-            outcome = self.send(Method::PATCH, &object, "application/json-patch+json", &replacement(result)).await;
-            if !matches!(&outcome, Err(kube::Error::Api(status)) if status.code == 404) {
-                break;
-            }
+            self.exists.store(!exists, Ordering::Relaxed);
         }
-        outcome
+        outcome.inspect(|()| self.exists.store(true, Ordering::Relaxed))
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<(), kube::Error> {
