@@ -8,6 +8,8 @@
 mod wire;
 
 mod call;
+#[cfg(feature = "compression")]
+pub mod compression;
 pub mod config;
 pub mod crd;
 mod data;

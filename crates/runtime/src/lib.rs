@@ -26,3 +26,14 @@ pub use watch::{Change, Header, Object, Owner, Watch, is_newer};
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// Chooses the cryptography that every TLS client and server in the process uses.
+pub fn install_tls_provider() {
+    // It fails only if a provider is installed already.
+    let _ = tls_provider().install_default();
+}
+
+#[allow(deprecated, reason = "the other provider needs cmake")]
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

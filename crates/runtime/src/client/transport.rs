@@ -25,8 +25,7 @@ pub(super) async fn find(flags: &CommonFlags) -> Result<kube::Config, BoxError> 
 
 /// kube's own stack leaves Nagle's algorithm on, which can hold a request back for 40 ms, and traces every call.
 pub(super) fn open(mut config: kube::Config) -> Result<kube::Client, kube::Error> {
-    // It fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::install_tls_provider();
     if config.proxy_url.is_some() {
         config.default_retry = false;
         return kube::Client::try_from(config);

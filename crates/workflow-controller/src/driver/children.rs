@@ -1,0 +1,210 @@
+//! The pods and task results of one workflow that are not retired.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use argosy_core::WorkflowTaskResult;
+use argosy_core::keys::label;
+use argosy_engine::observed::Pod;
+use argosy_runtime::metrics::Counted;
+use argosy_runtime::{Header, Object, is_newer};
+
+use crate::{metrics, stored};
+
+#[derive(Default)]
+pub(super) struct Children {
+    /// By name.
+    pods: HashMap<String, KnownPod>,
+    /// The UIDs of retired pods that the watch may still show.
+    retired: HashSet<String>,
+    /// By name, which is the node's ID.
+    results: HashMap<String, Arc<WorkflowTaskResult>>,
+    /// Whether task results may exist that we have forgotten, could not decode, or have yet to see.
+    may_have_results: bool,
+}
+
+struct KnownPod {
+    pod: Arc<Pod>,
+    watched: bool,
+    stopping: bool,
+    gauge: Option<Counted>,
+}
+
+/// The agent's pod belongs to the workflow but to no node, so the run is not told of it.
+fn runs_a_node(pod: &Pod) -> bool {
+    !pod.metadata.labels.contains_key(label::COMPONENT)
+}
+
+impl Children {
+    /// Returns the pod if it is news for the run.
+    pub(super) fn pod_applied(&mut self, object: &Object) -> Option<Arc<Pod>> {
+        let Header { name, uid, resource_version, .. } = &object.header;
+        if self.retired.contains(uid) {
+            return None;
+        }
+        if self.pods.get(name).is_some_and(|known| is_newer(&known.pod.metadata.resource_version, resource_version)) {
+            return None;
+        }
+        let pod: Arc<Pod> = stored::parse(&object.json)
+            .inspect_err(|error| tracing::warn!(pod = name, error, "skipping a pod that cannot be decoded"))
+            .ok()?;
+        self.keep(pod.clone(), true);
+        runs_a_node(&pod).then_some(pod)
+    }
+
+    /// Returns whether this is news for the run.
+    pub(super) fn pod_left(&mut self, header: &Header) -> bool {
+        if self.retired.remove(&header.uid) {
+            return false;
+        }
+        match self.pods.get(&header.name) {
+            Some(known) if known.pod.metadata.uid != *header.uid => false,
+            _ => self.pods.remove(&header.name).is_none_or(|known| runs_a_node(&known.pod)),
+        }
+    }
+
+    /// Takes in a pod from a reply, and returns the newest that we know under its name.
+    pub(super) fn pod_read(&mut self, pod: Arc<Pod>, workflow_uid: &str) -> Arc<Pod> {
+        let metadata = &pod.metadata;
+        if let Some(known) = self.pods.get(metadata.name.as_str())
+            && !is_newer(&metadata.resource_version, &known.pod.metadata.resource_version)
+        {
+            return known.pod.clone();
+        }
+        if pod.workflow_uid() == Some(workflow_uid)
+            && metadata.labels.text(label::COMPLETED) == Some("false")
+            && !self.retired.contains(metadata.uid.as_str())
+        {
+            self.keep(pod.clone(), false);
+        }
+        pod
+    }
+
+    /// Forgets the pods that only replies have shown. After a gap, the watch may never say that they are gone.
+    pub(super) fn take_unwatched(&mut self) -> Vec<String> {
+        self.pods.extract_if(|_, known| !known.watched).map(|(name, _)| name).collect()
+    }
+
+    pub(super) fn pod(&self, name: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(name).map(|known| &known.pod)
+    }
+
+    pub(super) fn retire(&mut self, name: &str, uid: &str) -> Option<Arc<Pod>> {
+        self.retired.insert(uid.to_owned());
+        self.pod(name).filter(|pod| pod.metadata.uid == uid)?;
+        self.pods.remove(name).map(|known| known.pod)
+    }
+
+    /// Returns whether this is the first call for the pod.
+    pub(super) fn begin_stopping(&mut self, name: &str) -> bool {
+        self.pods.get_mut(name).is_some_and(|known| !std::mem::replace(&mut known.stopping, true))
+    }
+
+    pub(super) fn all_pods(&self) -> Vec<Arc<Pod>> {
+        self.pods.values().map(|known| known.pod.clone()).collect()
+    }
+
+    pub(super) fn node_pods(&self) -> Vec<Arc<Pod>> {
+        self.pods.values().map(|known| &known.pod).filter(|pod| runs_a_node(pod)).cloned().collect()
+    }
+
+    pub(super) fn result_applied(&mut self, object: Object) -> Option<Arc<WorkflowTaskResult>> {
+        self.may_have_results = true;
+        let name = object.header.name;
+        let mut result: WorkflowTaskResult = stored::parse(&object.json)
+            .inspect_err(|error| tracing::warn!(result = name, error, "skipping a task result that cannot be decoded"))
+            .ok()?;
+        result.metadata.unknown.clear();
+        let result = Arc::new(result);
+        self.results.insert(name, result.clone());
+        Some(result)
+    }
+
+    pub(super) fn result_left(&mut self, header: &Header) {
+        if self.results.get(&header.name).is_some_and(|result| result.metadata.uid == *header.uid) {
+            self.forget_result(&header.name);
+        }
+    }
+
+    pub(super) fn forget_result(&mut self, node_id: &str) {
+        self.results.remove(node_id);
+    }
+
+    pub(super) fn results(&self) -> Vec<Arc<WorkflowTaskResult>> {
+        self.results.values().cloned().collect()
+    }
+
+    /// Forgets the task results, and returns whether there may be any to delete.
+    pub(super) fn clear_results(&mut self) -> bool {
+        self.results.clear();
+        std::mem::take(&mut self.may_have_results)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.results.is_empty()
+    }
+
+    fn keep(&mut self, pod: Arc<Pod>, watched: bool) {
+        let name = pod.metadata.name.to_string();
+        let known = self.pods.remove(&name).filter(|known| known.pod.metadata.uid == pod.metadata.uid);
+        let watched = watched || known.as_ref().is_some_and(|known| known.watched);
+        let stopping = known.as_ref().is_some_and(|known| known.stopping);
+        let gauge = match known {
+            Some(known) if known.pod.status.phase == pod.status.phase => known.gauge,
+            _ => metrics::pod_entered_phase(&pod),
+        };
+        self.may_have_results = true;
+        self.pods.insert(name, KnownPod { pod, watched, stopping, gauge });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(uid: &str, version: &str) -> Object {
+        let metadata = json!({
+            "name": "pod", "uid": uid, "resourceVersion": version, "labels": {label::COMPLETED: "false"},
+            "ownerReferences": [{"kind": "Workflow", "uid": "ours"}],
+        });
+        Object::parse(json!({"metadata": metadata}).to_string().into()).unwrap()
+    }
+
+    fn reply(uid: &str, version: &str) -> Arc<Pod> {
+        stored::parse(&object(uid, version).json).unwrap()
+    }
+
+    #[test]
+    fn a_late_reply_does_not_turn_a_pod_back() {
+        let mut children = Children::default();
+        children.pod_applied(&object("a", "10")).unwrap();
+        assert_eq!(children.pod_read(reply("a", "9"), "ours").metadata.resource_version, "10");
+        assert!(children.take_unwatched().is_empty());
+    }
+
+    #[test]
+    fn a_retired_pod_does_not_come_back() {
+        let mut children = Children::default();
+        children.pod_applied(&object("a", "1"));
+        children.retire("pod", "a").unwrap();
+        assert!(children.pod_applied(&object("a", "2")).is_none() && !children.pod_left(&object("a", "3").header));
+        assert!(children.is_empty() && children.retired.is_empty());
+    }
+
+    #[test]
+    fn a_pod_is_not_lost_when_an_older_one_of_its_name_leaves() {
+        let mut children = Children::default();
+        children.pod_read(reply("new", "5"), "ours");
+        assert!(children.pod_applied(&object("old", "3")).is_none() && !children.pod_left(&object("old", "4").header));
+        assert_eq!(children.take_unwatched(), ["pod"]);
+    }
+
+    #[test]
+    fn another_workflows_pod_is_not_kept() {
+        let mut children = Children::default();
+        children.pod_read(reply("a", "1"), "recreated");
+        assert!(children.is_empty());
+    }
+}

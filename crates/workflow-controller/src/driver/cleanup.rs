@@ -1,0 +1,123 @@
+//! Stops and labels the pods, and deletes the task results, of a workflow that is finished or gone.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use argosy_core::WorkflowTaskResult;
+use argosy_core::keys::label;
+use argosy_runtime::{Call, Lane, Resource, lock};
+use serde_json::json;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+use super::{Driver, Stage};
+use crate::handle::WorkflowId;
+use crate::metrics::Tally;
+use crate::pods;
+use crate::services::{self, Ending};
+
+const RESULTS: Resource = Resource::of::<WorkflowTaskResult>();
+
+/// Deletions of task results that are under way. They select by the workflow's name, so a workflow that is retried or
+/// created again must wait for them, or it could lose its own results.
+#[derive(Default)]
+pub(crate) struct Sweeps(Mutex<HashMap<(String, String), Weak<RwLock<()>>>>);
+
+impl Sweeps {
+    pub(super) async fn wait_for(&self, id: &WorkflowId) {
+        let sweep = lock(&self.0).get(&key(id)).and_then(Weak::upgrade);
+        if let Some(sweep) = sweep {
+            drop(sweep.write().await);
+        }
+    }
+
+    /// `None` if a successor is waiting already, which then deletes what is left when it ends.
+    fn begin(&self, id: &WorkflowId) -> Option<OwnedRwLockReadGuard<()>> {
+        let mut sweeps = lock(&self.0);
+        if sweeps.len() == sweeps.capacity() {
+            sweeps.retain(|_, sweep| sweep.strong_count() > 0);
+        }
+        let slot = sweeps.entry(key(id)).or_default();
+        let sweep = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&sweep);
+        sweep.try_read_owned().ok()
+    }
+}
+
+fn key(id: &WorkflowId) -> (String, String) {
+    (id.namespace.clone(), id.name.clone())
+}
+
+impl Driver {
+    pub(super) fn end(&mut self, ending: Ending) {
+        if ending == Ending::Deleted && self.runs > 0 {
+            tracing::info!("deleted");
+        }
+        self.stage = Stage::Ended(ending);
+        self.tally = Tally::default();
+        services::ended(&self.shared, &self.id, ending);
+        if ending == Ending::Finished {
+            self.delete_results();
+        }
+    }
+
+    /// A pod is labelled only once it has ended, so that after a crash it is found and stopped again.
+    pub(super) fn clean_up(&mut self) {
+        let Stage::Ended(ending @ (Ending::Finished | Ending::Deleted)) = self.stage else { return };
+        if self.versions.has_news() {
+            return;
+        }
+        let mut running = false;
+        for pod in self.children.all_pods() {
+            let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
+            if pod.has_ended() {
+                self.children.retire(name, uid);
+                pods::retire(&self.shared, &self.id, name, uid, Some(&pod));
+                continue;
+            }
+            running = true;
+            if pod.metadata.deletion_timestamp.get().is_none() && self.children.begin_stopping(name) {
+                pods::stop(&self.shared, &self.id, name.to_owned(), Some(uid.to_owned()));
+            }
+        }
+        match ending {
+            _ if running => {}
+            Ending::Deleted => self.delete_each_result(),
+            _ if self.children.is_empty() => {}
+            _ => self.delete_results(),
+        }
+    }
+
+    /// Argo's role allows no other way to delete them than as a collection.
+    fn delete_results(&mut self) {
+        if !self.children.clear_results() {
+            return;
+        }
+        let Some(sweep) = self.shared.sweeps.begin(&self.id) else { return };
+        let call = Call::delete_collection(RESULTS, &self.id.namespace, &json!({}))
+            .query("labelSelector", &format!("{}={}", label::WORKFLOW, self.id.name))
+            // The server's cache spares it a scan of the namespace. What that misses comes by the watch.
+            .query("resourceVersion", "0");
+        self.delete(call, sweep);
+    }
+
+    /// A successor may have the deleted workflow's name by now, so each result goes by its own UID.
+    fn delete_each_result(&mut self) {
+        for result in self.children.results() {
+            let options = json!({"preconditions": {"uid": result.metadata.uid}});
+            let call = Call::delete_collection(RESULTS, &self.id.namespace, &options)
+                .query("fieldSelector", &format!("metadata.name={}", result.metadata.name));
+            self.delete(call, ());
+        }
+        self.children.clear_results();
+    }
+
+    fn delete(&self, call: Call, held: impl Send + 'static) {
+        let client = self.shared.client.clone();
+        self.shared.chore(async move {
+            match client.persist(&call.metadata_only().lane(Lane::Background)).await {
+                Err(error) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
+                _ => drop(held),
+            }
+        });
+    }
+}

@@ -1,0 +1,125 @@
+//! Advances the run, and sets each of its effects going.
+
+use argosy_core::{Phase, Workflow};
+use argosy_engine::{Effect, Event, PodRequest, Write};
+use argosy_runtime::{ApiError, Call, Object, Resource};
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{Driver, Stage};
+use crate::handle::{Message, RunHandle, WorkflowId};
+use crate::metrics::{self, Progress};
+use crate::patch::{Draft, WriteError};
+use crate::services::{self, Ending};
+use crate::shared::Shared;
+use crate::{pods, requests};
+
+impl Driver {
+    /// Gives the run its turn, and drops it if someone else has changed the workflow.
+    pub(super) fn advance(&mut self) {
+        let superseded = self.writing.is_none() && self.versions.has_news();
+        let (now, stopping) = (Timestamp::now(), self.stopping);
+        let turn = self.with_run(|active| {
+            let (told, written) = (std::mem::take(&mut active.told), std::mem::take(&mut active.written));
+            if stopping {
+                active.run.flush();
+            }
+            let due = told || stopping || active.run.next_deadline().is_some_and(|deadline| deadline <= now);
+            // Even a superseded run gets to do what it held back for its last write.
+            (written || due && !superseded).then(|| {
+                let _timer = metrics::OPERATION_SECONDS.start_timer();
+                (active.run.advance(now), active.handle.clone())
+            })
+        });
+        if let Some((effects, run)) = turn.flatten() {
+            for effect in effects {
+                match effect {
+                    Effect::Write(_) | Effect::CreatePod(_) | Effect::StartTask { .. } if superseded => {}
+                    Effect::CreatePod(_) if stopping => {}
+                    effect => self.carry_out(&run, effect),
+                }
+            }
+        }
+        if superseded && matches!(self.stage, Stage::Running(_)) {
+            self.stage = Stage::Stale(Instant::now());
+        }
+    }
+
+    fn carry_out(&mut self, run: &RunHandle, effect: Effect) {
+        let (shared, id) = (&self.shared, &self.id);
+        match effect {
+            Effect::Write(write) => self.write(run, &write),
+            Effect::CreatePod(request) => self.create_pod(run, request),
+            Effect::ReadPod { name } => pods::read(shared, run, name),
+            Effect::StopPod { name } => {
+                let uid = self.children.pod(&name).map(|pod| pod.metadata.uid.to_string());
+                pods::stop(shared, id, name, uid);
+            }
+            Effect::DeletePod { name, uid } => pods::delete(shared, id, name, uid),
+            Effect::RetirePod { name, uid, node_id } => {
+                self.children.forget_result(&node_id);
+                pods::retire(shared, id, &name, &uid, self.children.retire(&name, &uid).as_deref());
+            }
+            Effect::Request(request_id, request) => {
+                let (shared, asker) = (shared.clone(), run.clone());
+                run.spawn(async move {
+                    let reply = requests::answer(&shared, asker.workflow(), request).await;
+                    asker.send(Event::Reply(request_id, reply));
+                });
+            }
+            Effect::Notify(notice) => {
+                let pod = notice.pod.as_ref().and_then(|name| self.children.pod(name));
+                shared.notices.push(id, *notice, pod.map(|pod| pod.metadata.uid.to_string()));
+            }
+            Effect::Waiting { node, reason } => tracing::info!(node, reason, "waiting"),
+            Effect::Acquire(claim) => services::acquire(shared, run, claim),
+            Effect::Release { holder } => services::release(shared, run, holder),
+            Effect::Metric(sample) => services::record(shared, run, *sample),
+            Effect::StartTask { workflow, node_id, template } => {
+                services::start_task(shared, run, workflow, node_id, *template);
+            }
+            Effect::ForgetTask { node_id } => services::forget_task(shared, run, node_id),
+            Effect::Finished(phase) => self.finish(phase),
+        }
+    }
+
+    pub(super) fn finish(&mut self, phase: Phase) {
+        tracing::info!(phase = phase.as_str(), "finished");
+        self.end(Ending::Finished);
+    }
+
+    fn write(&mut self, run: &RunHandle, write: &Write) {
+        let (version, limit) = (self.versions.current().to_owned(), self.shared.options.max_workflow_size);
+        let draft = self.with_run(|active| active.shape.draft(write, &version, limit, || active.run.nodes_json()));
+        let Some(draft) = draft else { return };
+        self.writing = Some(Progress::of(write));
+        let (shared, run) = (self.shared.clone(), run.clone());
+        let store = async move { run.post(Message::Written(store(&shared, run.workflow(), draft).await)) };
+        tokio::spawn(store.in_current_span());
+    }
+
+    fn create_pod(&mut self, run: &RunHandle, request: PodRequest) {
+        let Stage::Running(active) = &self.stage else { return };
+        self.creations += 1;
+        let (shared, run, slots) = (self.shared.clone(), run.clone(), active.creation_slots.clone());
+        let create = async move {
+            let outcome = pods::create(&shared, &run, &slots, &request).await;
+            run.post(Message::Created { run: run.number(), name: request.name().to_owned(), outcome });
+        };
+        tokio::spawn(create.in_current_span());
+    }
+}
+
+/// Sending the patch twice is safe: if the first one landed unknown to us, the second is a conflict.
+async fn store(shared: &Shared, id: &WorkflowId, draft: Draft) -> Result<String, WriteError> {
+    let level = shared.options.compression_level;
+    let patch = if draft.is_slow() {
+        let compressed = tokio::task::spawn_blocking(move || draft.finish(level)).await;
+        compressed.map_err(|error| ApiError::Invalid(error.to_string()))??
+    } else {
+        draft.finish(level)?
+    };
+    let call = Call::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, patch).metadata_only();
+    Ok(Object::parse(shared.client.persist(&call).await?)?.header.resource_version)
+}

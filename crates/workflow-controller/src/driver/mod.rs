@@ -1,0 +1,292 @@
+//! One workflow's task. It owns the run, keeps it in step with the API server, and cleans up after it.
+
+mod children;
+mod cleanup;
+mod effects;
+mod restore;
+mod versions;
+
+use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use argosy_core::Phase;
+use argosy_engine::{Creation, Event, Run};
+use argosy_runtime::parse_duration;
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use self::children::Children;
+pub(crate) use self::cleanup::Sweeps;
+use self::versions::Versions;
+use crate::handle::{Kind, Message, RunHandle, Sender, WorkflowId};
+use crate::metrics::{self, Progress, Tally};
+use crate::patch::{Shape, WriteError};
+use crate::services::Ending;
+use crate::shared::Shared;
+
+/// How long a pod or result waits for the watch to bring its workflow, before we ask the API server.
+const STRAY_GRACE: Duration = Duration::from_secs(1);
+/// The wait after trouble with a write that is neither a conflict nor transient.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// A run's deadlines are by the wall clock, which may be set while we sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+
+struct Driver {
+    shared: Arc<Shared>,
+    id: Arc<WorkflowId>,
+    sender: Sender,
+    stage: Stage,
+    versions: Versions,
+    children: Children,
+    tally: Tally,
+    /// How many runs have been restored.
+    runs: u64,
+    /// What the write in flight would store.
+    writing: Option<Progress>,
+    /// How many pod creations are in flight or waiting.
+    creations: usize,
+    /// The UIDs of pods that came and went while creations were in flight.
+    departed: HashSet<String>,
+    stopping: bool,
+}
+
+enum Stage {
+    /// Only pods or results are known. If that is still so at this time, we ask the API server.
+    Unseen(Instant),
+    Running(Box<Active>),
+    /// The run is dropped. It is restored from what the watch brings, or from a read at this time.
+    Stale(Instant),
+    /// The workflow is to be ended without a run.
+    Failing(Phase, String),
+    Ended(Ending),
+}
+
+struct Active {
+    run: Run,
+    shape: Shape,
+    handle: RunHandle,
+    /// Keeps a wide workflow's pods from filling the queue that all workflows share.
+    creation_slots: Arc<Semaphore>,
+    /// Whether the run was told something since it last advanced.
+    told: bool,
+    /// Whether that includes a stored write, for which it may be holding effects back.
+    written: bool,
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.handle.dropped().cancel();
+    }
+}
+
+pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbox: UnboundedReceiver<Box<Message>>) {
+    // At the error level, so that every line that is logged names the workflow.
+    let span = tracing::error_span!(parent: None, "workflow", namespace = id.namespace, workflow = id.name);
+    let driver = Driver {
+        shared: shared.clone(),
+        id: Arc::new(id),
+        sender,
+        stage: Stage::Unseen(Instant::now() + STRAY_GRACE),
+        versions: Versions::default(),
+        children: Children::default(),
+        tally: Tally::default(),
+        runs: 0,
+        writing: None,
+        creations: 0,
+        departed: HashSet::new(),
+        stopping: false,
+    };
+    shared.drivers.spawn(Box::new(driver).drive(mailbox).instrument(span));
+}
+
+impl Driver {
+    async fn drive(mut self: Box<Self>, mut mailbox: UnboundedReceiver<Box<Message>>) {
+        let shared = self.shared.clone();
+        let shutdown = &shared.environment.shutdown;
+        if shutdown.run_until_cancelled(wait_to_begin(&shared)).await.is_none() {
+            return;
+        }
+        let mut stopped = std::pin::pin!(shutdown.cancelled());
+        loop {
+            for _ in 0..mailbox.len() {
+                let Ok(message) = mailbox.try_recv() else { break };
+                self.receive(*message);
+            }
+            self.advance();
+            if self.needs_sync() {
+                // Boxed, so that the many workflows that only wait stay small.
+                shutdown.run_until_cancelled(Box::pin(self.sync())).await;
+                self.stopping = shutdown.is_cancelled();
+                continue;
+            }
+            self.clean_up();
+            if self.stopping && self.is_flushed() || self.is_done() && shared.routes.close(&self.id.uid, &mailbox) {
+                return;
+            }
+            let wait = self.time_to_wait();
+            if wait == Some(Duration::ZERO) {
+                self.stopping = shutdown.is_cancelled();
+                tokio::task::yield_now().await;
+                continue;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stopped, if !self.stopping => self.stopping = true,
+                Some(message) = mailbox.recv() => self.receive(*message),
+                () = async { sleep(wait.unwrap_or_default()).await }, if wait.is_some() => {}
+            }
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Applied(Kind::Workflow, object) => self.versions.applied(object),
+            Message::Left(Kind::Workflow, header) => self.versions.left(header.resource_version),
+            Message::Applied(Kind::Pod, object) => {
+                if let Some(pod) = self.children.pod_applied(&object) {
+                    self.tell(Event::Pod(pod));
+                }
+            }
+            Message::Left(Kind::Pod, header) => {
+                if self.children.pod_left(&header) {
+                    if self.creations > 0 {
+                        self.departed.insert(header.uid);
+                    }
+                    self.tell(Event::PodLeft { name: header.name });
+                }
+            }
+            Message::PodsListed => {
+                for name in self.children.take_unwatched() {
+                    self.tell(Event::PodLeft { name });
+                }
+            }
+            Message::Applied(Kind::TaskResult, object) => {
+                if let Some(result) = self.children.result_applied(object) {
+                    self.tell(Event::TaskResult(result));
+                }
+            }
+            Message::Left(Kind::TaskResult, header) => self.children.result_left(&header),
+            Message::Reply(run, _) if run != self.runs => {}
+            Message::Reply(_, Event::Pod(pod)) => {
+                let pod = self.children.pod_read(pod, &self.id.uid);
+                self.tell(Event::Pod(pod));
+            }
+            Message::Reply(_, event) => self.tell(event),
+            Message::Created { run, name, outcome } => self.created(run, name, outcome),
+            Message::Written(outcome) => self.written(outcome),
+        }
+    }
+
+    /// A pod that an earlier run created is kept for the next.
+    fn created(&mut self, run: u64, name: String, mut outcome: Option<Creation>) {
+        let mut departed = false;
+        if let Some(Creation::Exists(pod)) = &mut outcome {
+            departed = self.departed.remove(pod.metadata.uid.as_str());
+            if !departed {
+                *pod = self.children.pod_read(pod.clone(), &self.id.uid);
+            }
+        }
+        self.creations -= 1;
+        if self.creations == 0 {
+            self.departed.clear();
+        }
+        if let Some(outcome) = outcome.filter(|_| run == self.runs) {
+            self.tell(Event::PodCreation { name: name.clone(), outcome });
+            if departed {
+                self.tell(Event::PodLeft { name });
+            }
+        }
+    }
+
+    fn written(&mut self, outcome: Result<String, WriteError>) {
+        let progress = self.writing.take().unwrap_or_default();
+        match outcome {
+            Ok(version) => {
+                self.versions.wrote(version);
+                self.tally.stored(&self.id, progress);
+                self.tell(Event::Written);
+                if let Stage::Running(active) = &mut self.stage {
+                    active.written = true;
+                }
+            }
+            Err(_) if !matches!(self.stage, Stage::Running(_)) => {}
+            // A patch may also be refused for not fitting another's change. Failing is conditional too, and finds out.
+            Err(error) if error.is_refusal() => self.stage = Stage::Failing(Phase::Error, error.to_string()),
+            Err(error) => self.write_failed(&error),
+        }
+    }
+
+    fn write_failed(&mut self, error: &WriteError) {
+        let overtaken = matches!(error, WriteError::Api(error) if error.is_conflict() || error.is_not_found());
+        if overtaken {
+            tracing::debug!(%error, "restoring after a conflict");
+        } else {
+            tracing::error!(%error, "a write failed; trying again shortly");
+        }
+        self.stage = Stage::Stale(Instant::now() + if overtaken { Duration::ZERO } else { RETRY_DELAY });
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.with_run(|active| {
+            active.told = true;
+            active.run.observe(event);
+        });
+    }
+
+    /// Calls into the run, if there is one. A panic there fails this workflow alone.
+    fn with_run<T>(&mut self, call: impl FnOnce(&mut Active) -> T) -> Option<T> {
+        let Stage::Running(active) = &mut self.stage else { return None };
+        guard(|| call(active)).map_err(|message| self.stage = Stage::Failing(Phase::Error, message)).ok()
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.writing.is_none() && self.creations == 0
+    }
+
+    fn is_flushed(&mut self) -> bool {
+        self.is_quiet() && self.with_run(|active| active.run.is_stored()).unwrap_or(true)
+    }
+
+    fn is_done(&self) -> bool {
+        matches!(self.stage, Stage::Unseen(_) | Stage::Ended(_))
+            && self.is_quiet()
+            && self.children.is_empty()
+            && self.versions.is_settled()
+    }
+
+    /// `None` if only a message can change anything.
+    fn time_to_wait(&mut self) -> Option<Duration> {
+        let deadline = self.with_run(|active| active.run.next_deadline()).flatten();
+        match self.stage {
+            Stage::Running(_) => {
+                Some(Timestamp::now().duration_until(deadline?).try_into().unwrap_or(Duration::ZERO).min(LONGEST_SLEEP))
+            }
+            _ if self.stopping || !self.is_quiet() => None,
+            Stage::Unseen(due) | Stage::Stale(due) => Some(due.saturating_duration_since(Instant::now())),
+            Stage::Failing(..) => Some(Duration::ZERO),
+            Stage::Ended(_) => None,
+        }
+    }
+}
+
+async fn wait_to_begin(shared: &Shared) {
+    shared.listed.cancelled().await;
+    let delay = shared.settings().config.initial_delay.get().and_then(|text| parse_duration(text).ok());
+    if let Some(delay) = delay {
+        sleep(delay).await;
+    }
+}
+
+/// Turns a panic into a message for the workflow's status.
+pub(crate) fn guard<T>(call: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        metrics::count_error("OperationPanic");
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        format!("internal error in the controller: {}", text.unwrap_or("it panicked"))
+    })
+}

@@ -1,0 +1,153 @@
+//! Finds out what a workflow without a run is now, and restores, fails or ends it.
+
+use std::sync::Arc;
+
+use argosy_core::keys::label;
+use argosy_core::{Phase, Workflow};
+use argosy_engine::{Run, Stored};
+use argosy_runtime::{ApiError, Call, Object, Resource};
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::versions::News;
+use super::{Active, Driver, RETRY_DELAY, Stage, guard};
+use crate::handle::RunHandle;
+use crate::metrics::Progress;
+use crate::patch::{self, Shape};
+use crate::services::{self, Ending};
+use crate::stored::{self, DecodeError, Labelled};
+
+/// How many of one workflow's pods may be on their way to the API server.
+const CREATIONS_IN_FLIGHT: usize = 8;
+/// A larger workflow is decoded off the threads that serve the others.
+const LARGE_BYTES: usize = 128 << 10;
+
+impl Driver {
+    /// Requests in flight are awaited first, so that the next run knows of their pods and their version.
+    pub(super) fn needs_sync(&self) -> bool {
+        !self.stopping
+            && self.is_quiet()
+            && match self.stage {
+                Stage::Running(_) => false,
+                Stage::Failing(..) => true,
+                Stage::Unseen(due) | Stage::Stale(due) => self.versions.has_news() || due <= Instant::now(),
+                Stage::Ended(_) => self.versions.has_news(),
+            }
+    }
+
+    pub(super) async fn sync(&mut self) {
+        if let Stage::Failing(phase, message) = &self.stage {
+            return self.fail(*phase, message.clone()).await;
+        }
+        match self.versions.take_news() {
+            Some(News::Changed(object)) => self.restore(object).await,
+            news => {
+                let likely_over = news.is_some() || matches!(self.stage, Stage::Unseen(_));
+                if let Err(error) = self.look_up(likely_over).await {
+                    tracing::error!(%error, "cannot read the workflow; trying again shortly");
+                    self.stage = Stage::Stale(Instant::now() + RETRY_DELAY);
+                }
+            }
+        }
+    }
+
+    /// Absence from the watch proves nothing, so this reads the workflow: only its metadata, if that may be enough.
+    async fn look_up(&mut self, likely_over: bool) -> Result<(), ApiError> {
+        if likely_over && self.read_unfinished(self.get().metadata_only()).await?.is_none() {
+            return Ok(());
+        }
+        if let Some(object) = self.read_unfinished(self.get()).await? {
+            self.restore(object).await;
+        }
+        Ok(())
+    }
+
+    /// Returns the workflow if it is ours to run, and ends it here otherwise.
+    async fn read_unfinished(&mut self, call: Call) -> Result<Option<Object>, ApiError> {
+        let object = match self.shared.client.persist(&call).await {
+            Err(error) if error.is_not_found() => None,
+            // A name that no workflow can have, from a forged owner reference.
+            Err(ApiError::Invalid(_)) => None,
+            reply => Some(Object::parse(reply?)?),
+        };
+        let Some(object) = object.filter(|object| object.header.uid == self.id.uid) else {
+            self.end(Ending::Deleted);
+            return Ok(None);
+        };
+        let labels = Labelled::parse(&object.json);
+        let ours = labels.label(label::INSTANCE_ID) == self.shared.settings().config.instance_id.get();
+        if ours && !labels.is_completed() {
+            return Ok(Some(object));
+        }
+        self.versions.read(&object.header.resource_version);
+        self.end(if ours { Ending::Finished } else { Ending::Untouched });
+        Ok(None)
+    }
+
+    async fn restore(&mut self, object: Object) {
+        self.versions.read(&object.header.resource_version);
+        self.shared.sweeps.wait_for(&self.id).await;
+        let json = object.json;
+        let decoded = if json.len() > LARGE_BYTES {
+            let decoding = tokio::task::spawn_blocking(move || stored::decode(&json)).await;
+            decoding.unwrap_or_else(|error| Err(DecodeError::Invalid(error.to_string())))
+        } else {
+            stored::decode(&json)
+        };
+        match decoded {
+            Ok((workflow, shape)) => self.begin_run(workflow, shape),
+            Err(error @ DecodeError::Invalid(_)) => self.stage = Stage::Failing(Phase::Failed, error.to_string()),
+            Err(error @ DecodeError::Unsupported(_)) => {
+                tracing::error!("{error}");
+                self.shared.notices.warn(&self.id, "WorkflowUnreadable", error.to_string());
+                self.end(Ending::Untouched);
+            }
+        }
+    }
+
+    fn begin_run(&mut self, workflow: Workflow, shape: Shape) {
+        if self.runs == 0 {
+            tracing::info!("running");
+        }
+        self.runs += 1;
+        let handle = RunHandle::new(self.id.clone(), self.runs, self.sender.clone());
+        self.tally.restored(&workflow);
+        services::restoring(&self.shared, &handle, &workflow);
+        let pool = self.shared.pool(&self.id.namespace);
+        let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
+        self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {
+            Ok(run) => {
+                let creation_slots = Arc::new(Semaphore::new(CREATIONS_IN_FLIGHT));
+                Stage::Running(Box::new(Active { run, shape, handle, creation_slots, told: true, written: false }))
+            }
+            Err(message) => {
+                handle.dropped().cancel();
+                Stage::Failing(Phase::Error, message)
+            }
+        };
+    }
+
+    /// Ends the workflow by the smallest patch that clients understand.
+    async fn fail(&mut self, phase: Phase, message: String) {
+        let (id, now) = (&self.id, Timestamp::now().into());
+        let patch = patch::failure(self.versions.current(), phase, &message, now, self.tally.has_started());
+        let call = Call::merge_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, &patch).metadata_only();
+        match self.shared.client.persist(&call).await.and_then(Object::parse) {
+            Ok(reply) => {
+                tracing::warn!(reason = patch["status"]["message"].as_str(), "failed the workflow");
+                self.versions.wrote(reply.header.resource_version);
+                self.tally.stored(id, Progress::ended(phase));
+                if self.shared.settings().config.sends_workflow_events() {
+                    self.shared.notices.warn(id, "WorkflowFailed", message);
+                }
+                self.finish(phase);
+            }
+            Err(error) => self.write_failed(&error.into()),
+        }
+    }
+
+    fn get(&self) -> Call {
+        Call::get(Resource::of::<Workflow>(), &self.id.namespace, &self.id.name)
+    }
+}

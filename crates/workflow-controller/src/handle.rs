@@ -1,0 +1,90 @@
+//! How to reach a workflow's task.
+
+use std::sync::Arc;
+
+use argosy_engine::{Creation, Event};
+use argosy_runtime::{Header, Object};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::patch::WriteError;
+
+/// One workflow object. Its name may be used again after it is deleted; its UID never is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WorkflowId {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+}
+
+/// Messages are boxed, since even an idle mailbox has room for 32.
+pub(crate) type Sender = UnboundedSender<Box<Message>>;
+
+#[derive(Debug)]
+pub(crate) enum Message {
+    Applied(Kind, Object),
+    Left(Kind, Header),
+    /// The watch of pods had a gap.
+    PodsListed,
+    /// For the run with this number only.
+    Reply(u64, Event),
+    /// A creation has ended, or was given up (`None`).
+    Created {
+        run: u64,
+        name: String,
+        outcome: Option<Creation>,
+    },
+    /// The workflow's new version.
+    Written(Result<String, WriteError>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Workflow,
+    Pod,
+    TaskResult,
+}
+
+/// Reaches one run of a workflow. It is cheap to clone, and does nothing once that run is dropped or restored.
+#[derive(Clone, Debug)]
+pub(crate) struct RunHandle {
+    workflow: Arc<WorkflowId>,
+    number: u64,
+    sender: Sender,
+    dropped: CancellationToken,
+}
+
+impl RunHandle {
+    pub(crate) fn new(workflow: Arc<WorkflowId>, number: u64, sender: Sender) -> Self {
+        Self { workflow, number, sender, dropped: CancellationToken::new() }
+    }
+
+    pub(crate) fn workflow(&self) -> &Arc<WorkflowId> {
+        &self.workflow
+    }
+
+    /// Tells the run. It never blocks.
+    pub(crate) fn send(&self, event: Event) {
+        self.post(Message::Reply(self.number, event));
+    }
+
+    /// Does some work for the run, and abandons it if the run is dropped.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.dropped.clone().run_until_cancelled_owned(work).in_current_span());
+    }
+
+    /// Cancelled when the run is dropped.
+    pub(crate) fn dropped(&self) -> &CancellationToken {
+        &self.dropped
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub(crate) fn post(&self, message: Message) {
+        // It fails only if the workflow's task has ended, and then nobody wants the message.
+        let _ = self.sender.send(Box::new(message));
+    }
+}

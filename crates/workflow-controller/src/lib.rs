@@ -1,0 +1,42 @@
+//! Runs workflows. Watches route each change to the task of its workflow, which tells the engine's `Run` and carries out
+//! what that asks for.
+
+mod driver;
+mod handle;
+mod images;
+mod memo;
+mod metrics;
+mod notices;
+mod options;
+mod patch;
+mod pods;
+mod requests;
+mod routes;
+mod services;
+mod shared;
+mod stored;
+
+use std::time::Duration;
+
+use argosy_runtime::Environment;
+
+pub use crate::options::{Flags, Options};
+use crate::shared::Shared;
+
+/// Cleanup that is cut short is found again at the next start.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs every unfinished workflow until shutdown, and returns once they are all stored.
+pub async fn run(environment: Environment, options: Options) {
+    let shared = Shared::new(environment, options);
+    let shutdown = &shared.environment.shutdown;
+    let mut background = routes::watch(&shared);
+    background.spawn(shared.clone().follow_config());
+    background.spawn(notices::send_queued(shared.clone()));
+
+    shutdown.cancelled().await;
+    shared.drivers.close();
+    shared.drivers.wait().await;
+    shared.chores.close();
+    let _ = tokio::time::timeout(CLEANUP_TIMEOUT, shared.chores.wait()).await;
+}

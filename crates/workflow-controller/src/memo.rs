@@ -1,0 +1,99 @@
+//! Lets those who want the same thing share one look-up.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use argosy_runtime::lock;
+use tokio::time::Instant;
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+
+type Slot<V, E> = Arc<tokio::sync::Mutex<Option<Answer<V, E>>>>;
+
+pub(crate) struct Memo<K, V, E> {
+    slots: Mutex<HashMap<K, Slot<V, E>>>,
+    swept: Mutex<Instant>,
+}
+
+struct Answer<V, E> {
+    outcome: Result<V, E>,
+    /// It serves those who asked before this.
+    until: Instant,
+}
+
+impl<K, V, E> Default for Memo<K, V, E> {
+    fn default() -> Self {
+        Self { slots: Mutex::default(), swept: Mutex::new(Instant::now()) }
+    }
+}
+
+impl<K: Eq + Hash, V: Clone, E: Clone> Memo<K, V, E> {
+    /// The outcome of a look-up that began less than `max_age` before this call. With zero, it is as fresh as a read
+    /// of one's own, yet any number of callers cause two look-ups at most. An error serves only those who waited for it.
+    pub(crate) async fn get(
+        &self,
+        key: K,
+        max_age: Duration,
+        look_up: impl Future<Output = Result<V, E>>,
+    ) -> Result<V, E> {
+        let asked = Instant::now();
+        let slot = self.slot(key, asked);
+        let mut answer = slot.lock().await;
+        if let Some(answer) = answer.as_ref().filter(|answer| asked < answer.until) {
+            return answer.outcome.clone();
+        }
+        let began = Instant::now();
+        let outcome = look_up.await;
+        let until = if outcome.is_ok() || max_age.is_zero() { began + max_age } else { Instant::now() };
+        *answer = Some(Answer { outcome: outcome.clone(), until });
+        outcome
+    }
+
+    fn slot(&self, key: K, now: Instant) -> Slot<V, E> {
+        let (mut slots, mut swept) = (lock(&self.slots), lock(&self.swept));
+        if now > *swept + SWEEP_PERIOD {
+            *swept = now;
+            let is_fresh = |answer: &Option<Answer<V, E>>| answer.as_ref().is_some_and(|answer| now < answer.until);
+            slots
+                .retain(|_, slot| Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|answer| is_fresh(&answer)));
+        }
+        slots.entry(key).or_default().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Asks at each of these times, for a look-up that takes 10 s. Returns which look-up answered each.
+    async fn ask(times: &[u64], max_age: u64, succeeds: bool) -> Vec<u32> {
+        let (memo, count) = (Memo::default(), Cell::new(0));
+        let asks = times.iter().map(async |time| {
+            sleep(Duration::from_secs(*time)).await;
+            let look_up = async {
+                count.set(count.get() + 1);
+                sleep(Duration::from_secs(10)).await;
+                if succeeds { Ok(count.get()) } else { Err(count.get()) }
+            };
+            memo.get("key", Duration::from_secs(max_age), look_up).await.unwrap_or_else(|count| count)
+        });
+        futures::future::join_all(asks).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fresh_read_is_never_served_by_one_that_began_earlier() {
+        assert_eq!(ask(&[0, 1, 2, 3, 30], 0, true).await, [1, 2, 2, 2, 3]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn answers_are_kept_for_their_age_and_errors_are_not() {
+        assert_eq!(ask(&[0, 1, 30, 70], 60, true).await, [1, 1, 1, 2]);
+        assert_eq!(ask(&[0, 1, 30], 60, false).await, [1, 1, 2]);
+    }
+}

@@ -1,0 +1,130 @@
+//! The metrics about workflows and their pods.
+
+use std::sync::LazyLock;
+
+use argosy_core::{Condition, Phase, Workflow, WorkflowTemplateRef};
+use argosy_engine::Write;
+use argosy_engine::observed::{Pod, PodPhase};
+use argosy_runtime::metrics::{Counted, counter, gauge, histogram};
+use jiff::Timestamp;
+use prometheus::{Histogram, HistogramVec, IntCounterVec, IntGaugeVec};
+
+use crate::handle::WorkflowId;
+
+pub(crate) static OPERATION_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = [0.0001, 0.001, 0.01, 0.1, 1.0, 5.0, 10.0, 30.0];
+    histogram("operation_duration_seconds", "Seconds that a run took to decide.", &[], &buckets)
+        .with_label_values(&[""; 0])
+});
+static WORKFLOWS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("gauge", "Unfinished workflows.", &["phase"]));
+static WORKFLOWS_ENTERED: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("total_count", "Workflows that have entered a phase.", &["phase", "namespace"]));
+static CONDITIONS: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("workflow_condition", "Unfinished workflows with a condition.", &["type", "status"]));
+static TEMPLATES_ENTERED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Workflows with a workflowTemplateRef that have entered a phase.";
+    counter("workflowtemplate_triggered_total", help, &["name", "namespace", "cluster_scope", "phase"])
+});
+static TEMPLATE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = [5.0, 10.0, 25.0, 50.0, 75.0, 100.0, 250.0, 500.0, 750.0, 1000.0, 2500.0, 5000.0, 7500.0, 10000.0];
+    let help = "Seconds that workflows with a workflowTemplateRef ran.";
+    histogram("workflowtemplate_runtime", help, &["name", "namespace", "cluster_scope"], &buckets)
+});
+static PODS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("pods_gauge", "Pods that have not ended.", &["phase"]));
+static PODS_ENTERED: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("pods_total_count", "Pods that have entered a phase.", &["phase", "namespace"]));
+static ERRORS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("error_count", "Errors of the controller's own.", &["cause"]));
+
+pub(crate) fn count_error(cause: &str) {
+    ERRORS.with_label_values(&[cause]).inc();
+}
+
+/// Counts the change, and returns the pod's share of the gauge.
+pub(crate) fn pod_entered_phase(pod: &Pod) -> Option<Counted> {
+    let phase = match pod.status.phase {
+        PodPhase::Pending => "Pending",
+        PodPhase::Running => "Running",
+        PodPhase::Succeeded => "Succeeded",
+        PodPhase::Failed => "Failed",
+        PodPhase::Unknown => "Unknown",
+    };
+    PODS_ENTERED.with_label_values(&[phase, &pod.metadata.namespace]).inc();
+    (!pod.has_ended()).then(|| Counted::new(PODS.with_label_values(&[phase])))
+}
+
+/// The part of a write that metrics follow.
+#[derive(Debug, Default)]
+pub(crate) struct Progress {
+    phase: Option<Phase>,
+    conditions: Option<Vec<Condition>>,
+}
+
+impl Progress {
+    pub(crate) fn of(write: &Write) -> Self {
+        let field = |name| write.fields.iter().find(|(key, _)| *key == name)?.1.as_deref().map(|raw| raw.get());
+        Self {
+            phase: field("phase").and_then(|json| serde_json::from_str(json).ok()),
+            conditions: field("conditions").and_then(|json| serde_json::from_str(json).ok()),
+        }
+    }
+
+    pub(crate) fn ended(phase: Phase) -> Self {
+        Self { phase: Some(phase), conditions: None }
+    }
+}
+
+/// One workflow's share of the gauges.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    phase: Phase,
+    started: Option<Timestamp>,
+    template: Option<Box<WorkflowTemplateRef>>,
+    in_phase: Option<Counted>,
+    pod_running: Option<Counted>,
+}
+
+impl Tally {
+    pub(crate) fn restored(&mut self, workflow: &Workflow) {
+        let status = workflow.status.as_ref();
+        self.started = status.and_then(|status| status.started_at.get());
+        self.template = workflow.spec.workflow_template_ref.clone().map(Box::new);
+        self.set_phase(status.map(|status| status.phase).unwrap_or_default());
+        self.set_conditions(status.map_or(&[], |status| &status.conditions));
+    }
+
+    pub(crate) fn stored(&mut self, id: &WorkflowId, progress: Progress) {
+        if let Some(conditions) = progress.conditions {
+            self.set_conditions(&conditions);
+        }
+        let Some(phase) = progress.phase.filter(|phase| *phase != self.phase) else { return };
+        self.set_phase(phase);
+        let started = *self.started.get_or_insert_with(Timestamp::now);
+        WORKFLOWS_ENTERED.with_label_values(&[phase.as_str(), &id.namespace]).inc();
+        if let Some(template) = &self.template {
+            let scope = if template.cluster_scope == Some(true) { "true" } else { "false" };
+            TEMPLATES_ENTERED.with_label_values(&[template.name.as_str(), &id.namespace, scope, phase.as_str()]).inc();
+            if phase.is_completed() {
+                let seconds = Timestamp::now().duration_since(started).as_secs_f64();
+                TEMPLATE_SECONDS.with_label_values(&[template.name.as_str(), &id.namespace, scope]).observe(seconds);
+            }
+        }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.is_some()
+    }
+
+    fn set_phase(&mut self, phase: Phase) {
+        self.phase = phase;
+        let shown = phase.max(Phase::Pending);
+        self.in_phase = (!phase.is_final()).then(|| Counted::new(WORKFLOWS.with_label_values(&[shown.as_str()])));
+    }
+
+    fn set_conditions(&mut self, conditions: &[Condition]) {
+        self.pod_running = conditions.iter().find(|condition| condition.kind == "PodRunning").map(|condition| {
+            let status = if condition.status == "True" { "True" } else { "False" };
+            Counted::new(CONDITIONS.with_label_values(&["PodRunning", status]))
+        });
+    }
+}

@@ -1,0 +1,103 @@
+//! The controller's own flags and environment.
+
+use argosy_core::compression::DEFAULT_LEVEL;
+use argosy_core::config::Config;
+use argosy_core::names::PodNames;
+use argosy_engine::Settings;
+use argosy_runtime::{CommonFlags, FlagError, env_text};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args};
+
+const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
+const DEFAULT_MAX_WORKFLOW_SIZE: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct Flags {
+    /// The supervisor's image, which also holds the executor [default: executor.image in the ConfigMap]
+    #[arg(long, env = "ARGO_EXECUTOR_IMAGE", value_name = "IMAGE")]
+    pub executor_image: Option<String>,
+    /// When to pull that image [default: executor.imagePullPolicy in the ConfigMap]
+    #[arg(long, env = "ARGO_EXECUTOR_IMAGE_PULL_POLICY", value_name = "POLICY")]
+    pub executor_image_pull_policy: Option<String>,
+    /// Run the executor plugins that ConfigMaps declare
+    #[arg(long, env = "ARGO_EXECUTOR_PLUGINS", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
+        default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub executor_plugins: bool,
+    /// Run the executor plugins that workflows declare
+    #[arg(long, env = "ARGO_WORKFLOW_LEVEL_EXECUTOR_PLUGINS", action = ArgAction::Set, num_args = 0..=1,
+        require_equals = true, default_value = "false", default_missing_value = "true",
+        value_parser = BoolishValueParser::new())]
+    pub workflow_level_executor_plugins: bool,
+}
+
+/// What is fixed for the life of the process.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Without the ConfigMap's part.
+    settings: Settings,
+    /// `MAX_WORKFLOW_SIZE`.
+    pub max_workflow_size: usize,
+    pub(crate) compression_level: u32,
+    pub(crate) removes_claim_protection: bool,
+    pub(crate) estimates_durations: bool,
+}
+
+impl Options {
+    /// Reads the environment too.
+    pub fn new(flags: Flags, common: &CommonFlags) -> Result<Self, FlagError> {
+        let is = |name, value| env_text(name).as_deref() == Some(value);
+        if let Some(algorithm) = env_text("WORKFLOW_COMPRESSION_ALGORITHM").filter(|name| name != "gzip") {
+            tracing::warn!(algorithm, "WORKFLOW_COMPRESSION_ALGORITHM is not supported yet: gzip is used");
+        }
+        if is("ALWAYS_OFFLOAD_NODE_STATUS", "true") {
+            tracing::warn!("ALWAYS_OFFLOAD_NODE_STATUS is not supported yet: nodes stay in the workflow");
+        }
+        let settings = Settings {
+            executor_image: flags.executor_image.unwrap_or_default(),
+            executor_image_pull_policy: flags.executor_image_pull_policy.unwrap_or_default(),
+            log_level: common.loglevel.as_str().to_owned(),
+            log_format: common.log_format.as_str().to_owned(),
+            pod_names: variable("POD_NAMES", "v1 or v2", PodNames::parse)?.unwrap_or_default(),
+            executor_plugins: flags.executor_plugins,
+            workflow_level_executor_plugins: flags.workflow_level_executor_plugins,
+            unlimited_recursion: is("DISABLE_MAX_RECURSION", "true"),
+            retry_host_label: env_text("RETRY_HOST_NAME_LABEL_KEY"),
+            transient_error_pattern: env_text("TRANSIENT_ERROR_PATTERN"),
+            ..Settings::default()
+        };
+        let size = variable("MAX_WORKFLOW_SIZE", "a number of bytes", |text| text.parse().ok())?;
+        let level = env_text("WORKFLOW_COMPRESSION_LEVEL").and_then(|text| text.parse().ok());
+        Ok(Self {
+            settings,
+            max_workflow_size: size.filter(|size| *size > 0).unwrap_or(DEFAULT_MAX_WORKFLOW_SIZE),
+            compression_level: level.filter(|level| (1..=9).contains(level)).unwrap_or(DEFAULT_LEVEL),
+            removes_claim_protection: !is("ARGO_REMOVE_PVC_PROTECTION_FINALIZER", "false"),
+            estimates_durations: !is("SKIP_WORKFLOW_DURATION_ESTIMATION", "true"),
+        })
+    }
+
+    /// Joins the ConfigMap's settings to ours. A flag overrides the ConfigMap.
+    pub(crate) fn settings(&self, config: &Config, namespace: &str) -> Settings {
+        let choose = |flag: &str, key: &str, default: &str| {
+            let configured = config.executor.as_ref().and_then(|executor| executor.get(key)?.as_str());
+            [flag, configured.unwrap_or_default()]
+                .into_iter()
+                .find(|text| !text.is_empty())
+                .unwrap_or(default)
+                .to_owned()
+        };
+        Settings {
+            config: config.clone(),
+            namespace: namespace.to_owned(),
+            executor_image: choose(&self.settings.executor_image, "image", DEFAULT_EXECUTOR_IMAGE),
+            executor_image_pull_policy: choose(&self.settings.executor_image_pull_policy, "imagePullPolicy", ""),
+            ..self.settings.clone()
+        }
+    }
+}
+
+fn variable<T>(name: &'static str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>, FlagError> {
+    env_text(name)
+        .map(|text| parse(&text).ok_or_else(|| FlagError { name, problem: format!("{text:?} is not {expected}") }))
+        .transpose()
+}

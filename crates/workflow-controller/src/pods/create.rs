@@ -1,0 +1,151 @@
+//! Builds a pod, looking up what that needs, and creates it.
+
+use argosy_engine::pod::{BuildError, Built, Facts, Need};
+use argosy_engine::{Creation, Event, PodRequest};
+use argosy_runtime::{ApiError, Call, Lane, Rate, Resource};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::driver::guard;
+use crate::handle::RunHandle;
+use crate::images;
+use crate::requests::service_account;
+use crate::shared::Shared;
+
+/// Each container may lack a fact, and no pod has this many.
+const MAX_NEEDS: usize = 1000;
+const RATE_LIMITED: &str = "resource creation rate-limit reached";
+
+/// Returns `None` if the run was dropped, or shutdown began, before anything was sent. After that it sees the
+/// creation through, since the next run must know of the pod.
+pub(crate) async fn create(
+    shared: &Shared,
+    run: &RunHandle,
+    slots: &Semaphore,
+    request: &PodRequest,
+) -> Option<Creation> {
+    let namespace = &run.workflow().namespace;
+    let prepare = async {
+        wait_for_rate(shared, run, request.name()).await;
+        let slot = slots.acquire().await;
+        // Boxed, so that a pod that waits for its turn is small.
+        (slot, Box::pin(build(shared, namespace, request)).await)
+    };
+    let prepare = shared.environment.shutdown.run_until_cancelled(prepare);
+    let (_slot, built) = run.dropped().run_until_cancelled(prepare).await.flatten()?;
+    let outcome = match built {
+        Ok(built) => Box::pin(submit(shared, namespace, request.name(), built)).await.unwrap_or_else(failure),
+        Err(outcome) => outcome,
+    };
+    match &outcome {
+        Creation::Exists(_) => tracing::debug!(pod = request.name(), "created a pod"),
+        Creation::Delayed(reason) | Creation::Failed(reason) => tracing::info!(pod = request.name(), reason, "waiting"),
+        Creation::Refused(reason) => tracing::warn!(pod = request.name(), reason, "cannot create a pod"),
+    }
+    Some(outcome)
+}
+
+async fn wait_for_rate(shared: &Shared, run: &RunHandle, name: &str) {
+    let rate = shared
+        .settings()
+        .config
+        .resource_rate_limit
+        .as_ref()
+        .and_then(|rate| Some(Rate { per_second: rate.limit?, burst: rate.burst.unwrap_or(1) }));
+    if let Some(rate) = rate.filter(|rate| !shared.pods.limiter.try_take(*rate)) {
+        run.send(Event::PodCreation { name: name.to_owned(), outcome: Creation::Delayed(RATE_LIMITED.to_owned()) });
+        shared.pods.limiter.take(rate).await;
+    }
+}
+
+async fn build(shared: &Shared, namespace: &str, request: &PodRequest) -> Result<Built, Creation> {
+    let mut facts = Facts::default();
+    for _ in 0..MAX_NEEDS {
+        match guard(|| request.build(&facts)).map_err(Creation::Refused)? {
+            Ok(built) => return Ok(built),
+            Err(BuildError::Invalid(message)) => return Err(Creation::Refused(message)),
+            Err(BuildError::Needs(need)) => supply(shared, namespace, need, &mut facts).await?,
+        }
+    }
+    Err(Creation::Refused(format!("building the pod takes more than {MAX_NEEDS} look-ups")))
+}
+
+/// Adds the fact that building lacks, or says how that failed.
+pub(crate) async fn supply(shared: &Shared, namespace: &str, need: Need, facts: &mut Facts) -> Result<(), Creation> {
+    match need {
+        Need::ImageCommand { image, service_account, pull_secrets } => {
+            let found = images::command(shared, namespace, &image, &service_account, &pull_secrets).await;
+            let command = found.map_err(|error| {
+                let message = format!(
+                    "failed to look-up entrypoint/cmd for image {image:?}: {error}; give the container a command, or \
+                     list the image under images in the controller's ConfigMap"
+                );
+                if error.is_transient() { Creation::Failed(message) } else { Creation::Refused(message) }
+            })?;
+            facts.image_commands.insert(image, command);
+        }
+        Need::TokenSecret { service_account: name } => {
+            let account = service_account(shared, namespace, &name).await.map_err(failure)?;
+            let account = account.ok_or_else(|| Creation::Refused(format!("serviceaccounts {name:?} not found")))?;
+            facts.token_secrets.insert(name, token_secret(&account));
+        }
+    }
+    Ok(())
+}
+
+/// As Argo's `TokenNameForServiceAccount`.
+fn token_secret(account: &Value) -> String {
+    let metadata = &account["metadata"];
+    account["secrets"][0]["name"]
+        .as_str()
+        .or(metadata["annotations"]["workflows.argoproj.io/service-account-token.name"].as_str())
+        .map_or_else(
+            || format!("{}.service-account-token", metadata["name"].as_str().unwrap_or_default()),
+            String::from,
+        )
+}
+
+async fn submit(shared: &Shared, namespace: &str, name: &str, built: Built) -> Result<Creation, ApiError> {
+    let Built { pod, config_map } = built;
+    if let Some(config_map) = config_map {
+        put_config_map(shared, namespace, &config_map).await?;
+    }
+    let call = Call::create(Resource::PODS, namespace, &pod).metadata_only().lane(Lane::Creation);
+    drop(pod);
+    let reply = match shared.client.send(&call).await {
+        Err(error) if error.is_already_exists() => {
+            match shared.client.send(&Call::get(Resource::PODS, namespace, name)).await {
+                Err(gone) if gone.is_not_found() => return Ok(Creation::Failed(error.to_string())),
+                reply => reply?,
+            }
+        }
+        reply => reply?,
+    };
+    let pod = serde_json::from_slice(&reply);
+    Ok(pod.map_or_else(|error| Creation::Failed(format!("cannot decode pod {name}: {error}")), Creation::Exists))
+}
+
+/// One that exists may be an earlier attempt's, with other contents.
+async fn put_config_map(shared: &Shared, namespace: &str, wanted: &Value) -> Result<(), ApiError> {
+    let (client, name) = (&shared.client, wanted["metadata"]["name"].as_str().unwrap_or_default());
+    let create = Call::create(Resource::CONFIG_MAPS, namespace, wanted).metadata_only().lane(Lane::Creation);
+    let taken = match client.send(&create).await {
+        Err(error) if error.is_already_exists() => error,
+        reply => return reply.map(drop),
+    };
+    let found = client.send(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?;
+    let found: Value = serde_json::from_slice(&found).unwrap_or_default();
+    let owner = |config_map: &Value| config_map["metadata"]["ownerReferences"][0]["name"].clone();
+    if owner(&found) != owner(wanted) {
+        return Err(taken);
+    }
+    if found["data"] != wanted["data"] || found["metadata"]["ownerReferences"] != wanted["metadata"]["ownerReferences"]
+    {
+        client.send(&Call::update(Resource::CONFIG_MAPS, namespace, name, wanted).metadata_only()).await?;
+    }
+    Ok(())
+}
+
+fn failure(error: ApiError) -> Creation {
+    if error.is_transient() { Creation::Failed(error.to_string()) } else { Creation::Refused(error.to_string()) }
+}

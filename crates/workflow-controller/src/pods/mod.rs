@@ -1,0 +1,110 @@
+//! Creates, reads, stops, labels and deletes the pods of workflows.
+
+mod create;
+mod stop;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use argosy_core::keys::label;
+use argosy_engine::Event;
+use argosy_engine::observed::{Pod, PodPhase};
+use argosy_runtime::{ApiError, Backoff, Call, Lane, RateLimiter, Resource};
+use serde_json::{Value, json};
+
+pub(crate) use self::create::create;
+pub(crate) use self::stop::stop;
+use crate::handle::{RunHandle, WorkflowId};
+use crate::shared::Shared;
+
+/// Argo can put this on its pods, which we may have taken over.
+const STATUS_FINALIZER: &str = "workflows.argoproj.io/status";
+
+#[derive(Default)]
+pub(crate) struct Pods {
+    /// For `resourceRateLimit`.
+    limiter: RateLimiter,
+    /// The UIDs of the pods that are being stopped.
+    stopping: Mutex<HashSet<String>>,
+}
+
+/// Tells the run what the API server has under this name.
+pub(crate) fn read(shared: &Shared, run: &RunHandle, name: String) {
+    let (client, asker) = (shared.client.clone(), run.clone());
+    run.spawn(async move {
+        let call = Call::get(Resource::PODS, &asker.workflow().namespace, &name);
+        let mut backoff = Backoff::default();
+        loop {
+            match client.read(&call).await {
+                Ok(Some(pod)) => return asker.send(Event::Pod(pod)),
+                Ok(None) => return asker.send(Event::PodMissing { name }),
+                Err(error) => tracing::warn!(pod = name, %error, "cannot read a pod; trying again"),
+            }
+            backoff.wait().await;
+        }
+    });
+}
+
+/// A run may be waiting to use the name again, so this does not queue behind labels.
+pub(crate) fn delete(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, name: String, uid: String) {
+    let (owned, workflow) = (shared.clone(), workflow.clone());
+    shared.chore(async move { delete_now(&owned, &workflow.namespace, &name, &uid).await });
+}
+
+async fn delete_now(shared: &Shared, namespace: &str, name: &str, uid: &str) {
+    let grace = shared.settings().config.pod_gc_grace_period_seconds;
+    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace});
+    let call = Call::delete_with(Resource::PODS, namespace, name, &options).metadata_only().lane(Lane::Creation);
+    let outcome = async {
+        let reply = shared.client.persist(&call).await?;
+        if serde_json::from_slice(&reply).is_ok_and(|pod| has_status_finalizer(&pod)) {
+            let patch = json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [STATUS_FINALIZER]}});
+            shared.client.persist(&Call::strategic_patch(Resource::PODS, namespace, name, &patch)).await?;
+        }
+        Ok(())
+    };
+    report(outcome.await, "delete", name);
+}
+
+/// Labels the pod completed, which takes it out of the watch. `last_seen` is the pod if we still have it.
+pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, name: &str, uid: &str, last_seen: Option<&Pod>) {
+    // With the UID, the patch fails on a later pod of the same name.
+    let mut patch = json!({"metadata": {"uid": uid, "labels": {label::COMPLETED: "true"}}});
+    let call = if last_seen.is_some_and(has_status_finalizer) {
+        patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
+        Call::strategic_patch(Resource::PODS, &workflow.namespace, name, &patch)
+    } else {
+        Call::merge_patch(Resource::PODS, &workflow.namespace, name, &patch)
+    };
+    let failed = last_seen.is_some_and(|pod| pod.status.phase == PodPhase::Failed);
+    let logs_spec = shared
+        .settings()
+        .config
+        .pod_spec_log_strategy
+        .as_ref()
+        .is_some_and(|strategy| strategy.all_pods == Some(true) || failed && strategy.failed_pod == Some(true));
+    let call = if logs_spec { call } else { call.metadata_only() }.lane(Lane::Background);
+    let (client, name) = (shared.client.clone(), name.to_owned());
+    shared.chore(async move {
+        let outcome = client.persist(&call).await.map(|reply| {
+            if logs_spec && let Ok(pod) = serde_json::from_slice::<Value>(&reply) {
+                tracing::info!(pod = name, spec = %pod["spec"], "pod spec");
+            }
+        });
+        report(outcome, "label", &name);
+    });
+}
+
+fn has_status_finalizer(pod: &Pod) -> bool {
+    pod.metadata.finalizers.iter().any(|finalizer| finalizer == STATUS_FINALIZER)
+}
+
+/// That the pod is gone or replaced is no failure.
+fn report(outcome: Result<(), ApiError>, action: &str, pod: &str) {
+    match outcome {
+        Err(error) if !error.is_not_found() && !error.is_conflict() && !error.to_string().contains("metadata.uid") => {
+            tracing::warn!(pod, %error, "cannot {action} a pod");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,112 @@
+//! Memoization entries, kept as Argo keeps them: in ConfigMaps of the controller's namespace.
+
+use std::sync::Arc;
+
+use argosy_core::keys::label;
+use argosy_core::{Object, Outputs, Time};
+use argosy_runtime::{ApiError, Backoff, Call, Resource};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Found;
+use crate::shared::Shared;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CacheError {
+    #[error("invalid cache key: {0}")]
+    InvalidKey(String),
+    #[error("memoization configmap doesn't have {} label, refusing to use it", label::CONFIG_MAP_TYPE)]
+    Unlabelled,
+    #[error("memoization configmap doesn't have label {} = Cache, refusing to use it", label::CONFIG_MAP_TYPE)]
+    OtherType,
+    #[error("malformed cache entry: could not unmarshal JSON; unable to parse: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+/// The hit is noted in the background, since only the cache's own expiry reads it.
+pub(super) async fn read(shared: &Arc<Shared>, name: String, key: String) -> Result<Found, CacheError> {
+    check_key(&key)?;
+    let namespace = &shared.environment.namespace;
+    let found = super::read(shared, Resource::CONFIG_MAPS, namespace, &name, std::time::Duration::ZERO).await?;
+    let Some(cache) = found else { return Ok(None) };
+    check_label(&cache)?;
+    let Some(hit) = entry(&cache, &key)? else { return Ok(None) };
+
+    let (owned, now) = (shared.clone(), json!(Time::from(Timestamp::now())));
+    shared.chore(async move {
+        let touch = |entry: Option<Object>| {
+            let mut entry = entry?;
+            let before = entry.insert("lastHitTimestamp".to_owned(), now.clone());
+            (before.as_ref().and_then(Value::as_str) < now.as_str()).then_some(Value::Object(entry))
+        };
+        if let Err(error) = change(&owned, &name, &key, touch).await {
+            tracing::warn!(cache = name, key, %error, "cannot note a cache hit");
+        }
+    });
+    Ok(Some(Arc::new(Value::Object(hit))))
+}
+
+pub(super) async fn write(
+    shared: &Shared,
+    name: &str,
+    key: &str,
+    node_id: &str,
+    outputs: Option<&Outputs>,
+) -> Result<Arc<Value>, CacheError> {
+    check_key(key)?;
+    let now = Time::from(Timestamp::now());
+    let entry = json!({"nodeID": node_id, "outputs": outputs, "creationTimestamp": now, "lastHitTimestamp": now});
+    change(shared, name, key, |_| Some(entry.clone())).await?;
+    Ok(Arc::new(entry))
+}
+
+/// Replaces one entry by compare-and-swap, unless `edit` gives nothing. Roles written for Argo allow no patch.
+async fn change(
+    shared: &Shared,
+    name: &str,
+    key: &str,
+    edit: impl Fn(Option<Object>) -> Option<Value>,
+) -> Result<(), CacheError> {
+    let (resource, namespace) = (Resource::CONFIG_MAPS, shared.environment.namespace.as_str());
+    let _turn = shared.requests.cache_turn.lock().await;
+    let mut backoff = Backoff::default();
+    loop {
+        let found = super::get(shared, resource, namespace, name).await?;
+        let exists = found.is_some();
+        let mut cache =
+            found.unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {label::CONFIG_MAP_TYPE: "Cache"}}}));
+        check_label(&cache)?;
+        let Some(changed) = edit(entry(&cache, key).ok().flatten()) else { return Ok(()) };
+        cache["data"][key] = changed.to_string().into();
+        let call = if exists {
+            Call::update(resource, namespace, name, &cache)
+        } else {
+            Call::create(resource, namespace, &cache)
+        };
+        match shared.client.persist(&call.metadata_only()).await {
+            Err(error) if error.code() == Some(409) || exists && error.is_not_found() => backoff.wait().await,
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
+}
+
+fn entry(cache: &Value, key: &str) -> serde_json::Result<Option<Object>> {
+    cache["data"][key].as_str().filter(|json| !json.is_empty()).map(serde_json::from_str).transpose()
+}
+
+fn check_key(key: &str) -> Result<(), CacheError> {
+    let valid = key.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if valid { Ok(()) } else { Err(CacheError::InvalidKey(key.to_owned())) }
+}
+
+/// The label keeps workflows from reading or overwriting the controller's other ConfigMaps.
+fn check_label(cache: &Value) -> Result<(), CacheError> {
+    match cache["metadata"]["labels"][label::CONFIG_MAP_TYPE].as_str() {
+        Some("Cache") => Ok(()),
+        Some(_) => Err(CacheError::OtherType),
+        None => Err(CacheError::Unlabelled),
+    }
+}

@@ -1,0 +1,83 @@
+//! What the tasks of all workflows share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use argosy_core::names::DEFAULT_POOL;
+use argosy_engine::Settings;
+use argosy_runtime::{Client, Environment, lock};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use crate::Options;
+use crate::driver::Sweeps;
+use crate::images::Images;
+use crate::notices::Notices;
+use crate::pods::Pods;
+use crate::requests::Requests;
+use crate::routes::Routes;
+
+pub(crate) struct Shared {
+    pub(crate) environment: Environment,
+    pub(crate) client: Client,
+    pub(crate) options: Options,
+    settings: Mutex<Arc<Settings>>,
+    /// By namespace, for those that name one.
+    pub(crate) pools: Mutex<HashMap<String, String>>,
+    /// Cancelled once every first list is complete. Nothing runs before.
+    pub(crate) listed: CancellationToken,
+    /// One task for each workflow.
+    pub(crate) drivers: TaskTracker,
+    /// Cleanup that outlives the run which asked for it.
+    pub(crate) chores: TaskTracker,
+    pub(crate) routes: Routes,
+    pub(crate) pods: Pods,
+    pub(crate) images: Images,
+    pub(crate) requests: Requests,
+    pub(crate) notices: Notices,
+    pub(crate) sweeps: Sweeps,
+}
+
+impl Shared {
+    pub(crate) fn new(environment: Environment, options: Options) -> Arc<Self> {
+        let settings = options.settings(&environment.config.borrow(), &environment.namespace);
+        Arc::new(Self {
+            client: environment.client.clone(),
+            environment,
+            options,
+            settings: Mutex::new(Arc::new(settings)),
+            pools: Mutex::default(),
+            listed: CancellationToken::new(),
+            drivers: TaskTracker::new(),
+            chores: TaskTracker::new(),
+            routes: Routes::default(),
+            pods: Pods::default(),
+            images: Images::default(),
+            requests: Requests::default(),
+            notices: Notices::default(),
+            sweeps: Sweeps::default(),
+        })
+    }
+
+    /// The settings as they are now. A run keeps those that it was restored with.
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        lock(&self.settings).clone()
+    }
+
+    pub(crate) fn pool(&self, namespace: &str) -> String {
+        lock(&self.pools).get(namespace).map_or(DEFAULT_POOL, String::as_str).to_owned()
+    }
+
+    pub(crate) fn chore(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.chores.spawn(work.in_current_span());
+    }
+
+    pub(crate) async fn follow_config(self: Arc<Self>) {
+        let mut config = self.environment.config.clone();
+        while config.changed().await.is_ok() {
+            let settings = self.options.settings(&config.borrow_and_update(), &self.environment.namespace);
+            *lock(&self.settings) = Arc::new(settings);
+        }
+    }
+}
