@@ -37,9 +37,9 @@ def jobs(path: Path) -> list[Job]:
     for index, workflow in enumerate(workflows):
         key = hashlib.sha256(json.dumps([objects, index], sort_keys=True).encode()).hexdigest()
         # Node IDs hash the workflow's name, so both sides and every run need the same one. The vowel keeps the
-        # ending from looking like one that Kubernetes drew at random.
+        # ending from looking like one that Kubernetes drew at random; the cut keeps the name within 63 characters.
         metadata = workflow["metadata"]
-        metadata.setdefault("name", f"{metadata.pop('generateName', 'workflow-')}a{key[:4]}")
+        metadata.setdefault("name", f"{metadata.pop('generateName', 'workflow-')[:58]}a{key[:4]}")
         metadata.get("labels", {}).pop("workflows.argoproj.io/controller-instanceid", None)
         label = path.name if len(workflows) == 1 else f"{path.name}#{index + 1}"
         found.append(Job(label, workflow, files.library(objects), key[:12]))
