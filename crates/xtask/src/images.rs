@@ -69,9 +69,10 @@ fn image(binary: &str, binaries: &Path) -> Result<Vec<u8>> {
         files.folder(folder, 0o755)?;
     }
     files.folder("tmp", 0o1777)?;
-    let users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:{USER}::/tmp:/sbin/nologin\n");
+    // In group 0, as in Argo's images: containers of other users share files with it through that group.
+    let users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:0::/tmp:/sbin/nologin\n");
     files.file("etc/passwd", 0o644, users.as_bytes())?;
-    files.file("etc/group", 0o644, format!("root:x:0:\nargo:x:{USER}:\n").as_bytes())?;
+    files.file("etc/group", 0o644, b"root:x:0:\n")?;
     files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().as_bytes())?;
     let mut add_program = |name: &str| {
         let path = binaries.join(name);
