@@ -51,6 +51,18 @@ pub mod env {
     pub const STAMP: &str = "ARGOSY_STAMP";
 }
 
+/// What only an agent's pod has.
+pub mod agent {
+    /// A variable with a JSON list of the plugins' containers.
+    pub const PLUGIN_NAMES: &str = "ARGO_PLUGIN_NAMES";
+    /// A variable with a JSON list of the plugins' URLs, in the same order.
+    pub const PLUGIN_ADDRESSES: &str = "ARGO_PLUGIN_ADDRESSES";
+    /// A variable with the number of calls that may be under way at once.
+    pub const TASK_WORKERS: &str = "ARGO_AGENT_TASK_WORKERS";
+    /// Where the Secret with further certificate authorities is mounted.
+    pub const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates/";
+}
+
 /// The value of [`env::TEMPLATE`] when the template is in the file of that name under [`path::OFFLOAD`].
 pub const OFFLOADED: &str = "offloaded";
 

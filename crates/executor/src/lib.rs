@@ -6,6 +6,12 @@
 mod emissary;
 
 use std::ffi::OsString;
+mod agent;
+mod resource;
+mod rest;
+#[cfg(test)]
+mod test_server;
+
 use std::fmt::Display;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
@@ -31,6 +37,11 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Do a resource template's work
+    Resource { action: String },
+    /// Run HTTP and plugin templates
+    #[command(subcommand)]
+    Agent(agent::Command),
     /// Send a signal, by number, to a process
     Kill { signal: i32, pid: i32 },
     /// Run the supervisor's command of this name
@@ -48,6 +59,11 @@ pub fn main() -> ExitCode {
     let files = Files::from_environment();
     match command {
         Command::Emissary { command } => emissary::run(&files, command).into(),
+        Command::Resource { action } => match resource::run(&flags, &files, &action) {
+            Ok(code) => code.into(),
+            Err(error) => conclude(&files, Err(error)),
+        },
+        Command::Agent(command) => conclude(&files, agent::run(&flags, &files, command)),
         Command::Kill { signal, pid } => conclude(&files, kill(signal, pid)),
         Command::Init | Command::Wait | Command::Supervisor => conclude(&files, become_supervisor()),
     }

@@ -1,0 +1,214 @@
+//! HTTP templates: one request, and the judgement of its response.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::time::Duration;
+
+use argosy_core::{Http, KeySelector, NodeResult, Outputs, Phase};
+use argosy_expr::{Context, Expression};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use jiff::Timestamp;
+use reqwest::{Certificate, Client, Response, Url};
+use serde_json::json;
+
+use crate::rest::{Call, RestError, escape, root_cause};
+
+/// The result must fit in the task set, and then in the workflow's status.
+pub(super) const MAX_BODY: usize = 1 << 20;
+const DEFAULT_TIMEOUT_SECONDS: i64 = 30;
+const USER_AGENT: &str = concat!("argosy/", env!("CARGO_PKG_VERSION"));
+
+/// No variant holds a header's value.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HttpError {
+    #[error("invalid {part}: {cause}")]
+    Invalid { part: String, cause: String },
+    #[error("cannot read secret '{name}': {cause}")]
+    Secret { name: String, cause: RestError },
+    #[error("secret '{name}' does not have the key '{key}'")]
+    SecretKey { name: String, key: String },
+    #[error("{method} \"{url}\": {cause}")]
+    Exchange { method: Method, url: Box<Url>, cause: ExchangeError },
+    #[error(transparent)]
+    Condition(#[from] argosy_expr::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ExchangeError {
+    #[error("{}", root_cause(.0).replacen("Connection r", "connection r", 1))]
+    Transport(#[from] reqwest::Error),
+    /// It begins with Go's words, which retry expressions match on.
+    #[error("context deadline exceeded: no whole response within {0} seconds")]
+    Timeout(u64),
+    #[error("the response is larger than the limit of {MAX_BODY} bytes")]
+    TooLarge,
+}
+
+pub(super) struct Caller {
+    kubernetes: kube::Client,
+    verifying: Client,
+    trusting: Client,
+}
+
+impl Caller {
+    /// Trusts the system's certificate authorities and those in the files of `folder`.
+    pub(super) fn new(kubernetes: kube::Client, folder: &Path) -> Result<Self, reqwest::Error> {
+        let mut found = rustls_native_certs::load_native_certs();
+        if folder.is_dir() {
+            let mounted = rustls_native_certs::load_certs_from_paths(None, Some(folder));
+            found.certs.extend(mounted.certs);
+            found.errors.extend(mounted.errors);
+        }
+        found.errors.iter().for_each(|error| tracing::warn!(%error, "cannot read CA certificates"));
+        // reqwest would refuse them all for one that is malformed.
+        let usable = found.certs.iter().filter(|der| rustls::RootCertStore::empty().add((*der).clone()).is_ok());
+        let roots = usable.map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?;
+        let builder = || Client::builder().user_agent(USER_AGENT).http1_title_case_headers().referer(false);
+        Ok(Self {
+            kubernetes,
+            verifying: builder().tls_certs_only(roots).build()?,
+            trusting: builder().tls_danger_accept_invalid_certs(true).build()?,
+        })
+    }
+
+    pub(super) async fn call(&self, namespace: &str, http: &Http) -> Result<NodeResult, HttpError> {
+        let condition = http.success_condition.get().map(Expression::parse).transpose()?;
+        let method: Method = http.method.get().unwrap_or("GET").parse().map_err(invalid("method"))?;
+        let mut url = Url::parse(&http.url).map_err(invalid("url"))?;
+        let body = match &http.body_from {
+            Some(from) => BASE64_STANDARD.decode(from.bytes.as_str()).map_err(invalid("bodyFrom.bytes"))?,
+            None => http.body.as_bytes().to_vec(),
+        };
+        let mut headers = self.headers(namespace, http).await?;
+        // The body decides these. Some servers refuse an empty POST that states no length.
+        headers.remove(TRANSFER_ENCODING);
+        headers.remove(CONTENT_LENGTH);
+        if [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+            headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+
+        let client = if http.insecure_skip_verify == Some(true) { &self.trusting } else { &self.verifying };
+        let request = client.request(method.clone(), url.clone()).headers(headers).body(body.clone());
+        let exchange = async {
+            let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+            let text = String::from_utf8_lossy(&read_body(&mut response).await?).into_owned();
+            Ok((response, text))
+        };
+        let seconds = u64::try_from(http.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)).unwrap_or_default();
+        let outcome = tokio::time::timeout(Duration::from_secs(seconds), exchange).await;
+        let (response, text) = outcome.unwrap_or(Err(ExchangeError::Timeout(seconds))).map_err(|cause| {
+            // This fails only for a URL that can have no password.
+            let _ = url.set_password(None);
+            HttpError::Exchange { method, url: url.into(), cause }
+        })?;
+
+        let status = response.status();
+        let fault = match condition {
+            None => (!status.is_success()).then(|| format!("received non-2xx response code: {}", status.as_u16())),
+            Some(condition) => (!holds(&condition, http, body, &response, &text)?)
+                .then(|| format!("successCondition '{}' evaluated false", condition.as_str())),
+        };
+        Ok(NodeResult {
+            phase: if fault.is_some() { Phase::Failed } else { Phase::Succeeded },
+            message: fault.unwrap_or_default().into(),
+            outputs: Some(Outputs { result: Some(text), ..Outputs::default() }),
+            ..NodeResult::default()
+        })
+    }
+
+    async fn headers(&self, namespace: &str, http: &Http) -> Result<HeaderMap, HttpError> {
+        let mut headers = HeaderMap::new();
+        for header in &http.headers {
+            let bytes = match header.value_from.as_ref().and_then(|from| from.secret_key_ref.as_ref()) {
+                None => header.value.as_bytes().to_vec(),
+                Some(selector) => match self.secret(namespace, selector).await? {
+                    Some(bytes) => bytes,
+                    None => continue,
+                },
+            };
+            let part = format!("header '{}'", header.name);
+            let name = HeaderName::from_bytes(header.name.as_bytes()).map_err(invalid(&part))?;
+            // A Secret made from a file often ends in a newline, and HTTP ignores white space around a value.
+            let mut value = HeaderValue::from_bytes(bytes.trim_ascii()).map_err(invalid(&part))?;
+            value.set_sensitive(header.value_from.is_some());
+            headers.try_append(name, value).map_err(invalid(&part))?;
+        }
+        Ok(headers)
+    }
+
+    /// `None` is an optional value that is missing.
+    async fn secret(&self, namespace: &str, selector: &KeySelector) -> Result<Option<Vec<u8>>, HttpError> {
+        let (name, key) = (selector.name.to_string(), selector.key.to_string());
+        if name.trim_matches('.').is_empty() {
+            return Err(invalid("secretKeyRef")("it names no Secret"));
+        }
+        let optional = selector.optional == Some(true);
+        let path = format!("/api/v1/namespaces/{}/secrets/{}", escape(namespace), escape(&name));
+        let secret = match Call::get(path).send(&self.kubernetes).await {
+            Ok(secret) => secret,
+            Err(cause) if optional && cause.is_not_found() => return Ok(None),
+            Err(cause) => return Err(HttpError::Secret { name, cause }),
+        };
+        match secret["data"][&key].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()) {
+            None if !optional => Err(HttpError::SecretKey { name, key }),
+            value => Ok(value),
+        }
+    }
+}
+
+pub(super) async fn read_body(response: &mut Response) -> Result<Vec<u8>, ExchangeError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        if body.len() + chunk.len() > MAX_BODY {
+            return Err(ExchangeError::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn invalid<E: ToString>(part: &str) -> impl FnOnce(E) -> HttpError {
+    move |cause| HttpError::Invalid { part: part.to_owned(), cause: cause.to_string() }
+}
+
+/// The condition sees the template's own headers, but none from a Secret: its errors quote values.
+fn holds(
+    condition: &Expression,
+    http: &Http,
+    body: Vec<u8>,
+    response: &Response,
+    text: &str,
+) -> Result<bool, HttpError> {
+    let plain = http.headers.iter().filter(|header| header.value_from.is_none());
+    let sent: BTreeMap<&str, [&str; 1]> = plain.map(|header| (header.name.as_str(), [header.value.as_str()])).collect();
+    let mut received: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (name, value) in response.headers() {
+        received.entry(title_case(name)).or_default().push(String::from_utf8_lossy(value.as_bytes()).into_owned());
+    }
+    let variables = [
+        ("request.method", json!(http.method.get().unwrap_or("GET"))),
+        ("request.url", json!(http.url.as_str())),
+        ("request.body", json!(http.body.as_str())),
+        ("request.headers", json!(sent)),
+        ("response.statusCode", json!(response.status().as_u16())),
+        ("response.body", json!(text)),
+        ("response.headers", json!(received)),
+    ];
+    let mut scope: BTreeMap<_, _> = variables.iter().map(|(name, value)| ((*name).to_owned(), value.into())).collect();
+    let bytes = if http.body_from.is_some() { body } else { Vec::new() };
+    scope.insert("request.bodyBytes".to_owned(), argosy_expr::Value::Bytes(bytes.into()));
+    Ok(condition.evaluate_bool(&scope, &mut Context::new(Timestamp::now(), RandomState::new().hash_one(())))?)
+}
+
+/// `Content-Type`, as Go spells the keys of a response's headers.
+fn title_case(name: &HeaderName) -> String {
+    let mut title = String::new();
+    for letter in name.as_str().chars() {
+        title.push(if title.is_empty() || title.ends_with('-') { letter.to_ascii_uppercase() } else { letter });
+    }
+    title
+}

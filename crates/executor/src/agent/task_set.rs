@@ -1,0 +1,113 @@
+//! Watches one WorkflowTaskSet, starts each of its tasks once, and cancels those that leave it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use argosy_core::keys::label;
+use argosy_core::{API_VERSION, CustomResource, NodeResult, Phase, WorkflowTaskSet};
+use futures::{FutureExt, StreamExt};
+use serde_json::Value;
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::JoinHandle;
+
+use super::AgentError;
+use super::results::{Answer, Publisher};
+use super::runner::{Runner, Workflow, ended};
+use crate::rest::{Backoff, Call, Change, RestError, escape, text};
+
+/// Serves the workflow's task set until it is completed or deleted. When `stopped` ends, writes what is left and returns.
+pub(super) async fn serve(
+    client: &kube::Client,
+    runner: &Arc<Runner>,
+    workflow: Workflow,
+    stopped: impl Future<Output = ()>,
+) -> Result<(), AgentError> {
+    let collection =
+        format!("/apis/{API_VERSION}/namespaces/{}/{}", escape(&workflow.namespace), WorkflowTaskSet::PLURAL);
+    let publisher = Publisher::new(client, format!("{collection}/{}/status", escape(&workflow.name)));
+    publisher.check_rights().await.map_err(AgentError::Publish)?;
+    let (answers, unwritten) = mpsc::unbounded_channel();
+    let mut publishing = std::pin::pin!(publisher.run(unwritten));
+    let tasks =
+        Tasks { runner: runner.clone(), workflow: workflow.into(), answers, uid: None, started: HashMap::new() };
+    tokio::select! {
+        outcome = tasks.follow(client, &collection) => return outcome.map_err(AgentError::Watch),
+        outcome = &mut publishing => return outcome.map_err(AgentError::Publish),
+        () = stopped => {}
+    }
+    publishing.await.map_err(AgentError::Publish)
+}
+
+struct Tasks {
+    runner: Arc<Runner>,
+    workflow: Arc<Workflow>,
+    answers: UnboundedSender<Answer>,
+    /// Of the task set. Another one of the same name belongs to another attempt.
+    uid: Option<String>,
+    started: HashMap<String, Task>,
+}
+
+/// Dropping it cancels the work.
+struct Task(JoinHandle<()>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Tasks {
+    async fn follow(mut self, client: &kube::Client, collection: &str) -> Result<(), RestError> {
+        let mut backoff = Backoff::default();
+        loop {
+            // With no version, a watch begins with the present state.
+            let call = Call::get(collection).query("fieldSelector", &format!("metadata.name={}", self.workflow.name));
+            match call.watch(client, "").await {
+                Ok(mut changes) => {
+                    while let Some(Ok(change)) = changes.next().await {
+                        backoff = Backoff::default();
+                        match change {
+                            Change::Applied(set) if self.is_open(&set) => self.reconcile(&set),
+                            _ => return Ok(()),
+                        }
+                    }
+                }
+                Err(error) if error.is_transient() => tracing::warn!(%error, "cannot watch the task set yet"),
+                Err(error) => return Err(error),
+            }
+            backoff.pause().await;
+        }
+    }
+
+    fn is_open(&mut self, set: &Value) -> bool {
+        let uid = text(set, "/metadata/uid");
+        self.uid.get_or_insert_with(|| uid.to_owned()) == uid && set["metadata"]["labels"][label::COMPLETED] != "true"
+    }
+
+    fn reconcile(&mut self, set: &Value) {
+        let tasks = &set["spec"]["tasks"];
+        self.started.retain(|id, _| tasks.get(id).is_some());
+        for (id, template) in tasks.as_object().into_iter().flatten() {
+            // An agent before this one may have answered.
+            let phase = serde_json::from_value(set["status"]["nodes"][id]["phase"].clone());
+            if !self.started.contains_key(id) && !phase.is_ok_and(Phase::is_final) {
+                self.started.insert(id.clone(), self.start(id.clone(), template.clone()));
+            }
+        }
+    }
+
+    fn start(&self, id: String, template: Value) -> Task {
+        let (runner, workflow, answers) = (self.runner.clone(), self.workflow.clone(), self.answers.clone());
+        Task(tokio::spawn(async move {
+            let report = |result: NodeResult| {
+                tracing::info!(node = id, phase = %result.phase, "result");
+                // Nobody listens once the task set is closed.
+                let _ = answers.send((id.clone(), result));
+            };
+            let run = std::panic::AssertUnwindSafe(runner.run(&workflow, &template, report));
+            if run.catch_unwind().await.is_err() {
+                report(ended(Phase::Error, "the agent panicked while running this task"));
+            }
+        }))
+    }
+}

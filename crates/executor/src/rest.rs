@@ -1,0 +1,208 @@
+//! Untyped calls to the API server, and which of their failures are worth another try.
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use http::Method;
+use kube::core::WatchEvent;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// The server ends a watch after this many seconds, well before a silent connection would time out.
+const WATCH_SECONDS: &str = "240";
+/// With the pauses of [`Backoff`], these tries span about 25 seconds.
+const TRIES: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RestError {
+    /// In kubectl's words, which retry expressions match on.
+    #[error("Error from server ({reason}): {message}")]
+    Refused { code: u16, reason: String, message: String },
+    #[error("cannot connect to the API server: {0}")]
+    Unreachable(String),
+    /// The server may or may not have acted.
+    #[error("no answer from the API server: {0}")]
+    Unanswered(String),
+    #[error("cannot call the API server: {0}")]
+    Malformed(String),
+}
+
+impl RestError {
+    pub(crate) fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.is_postponed() || matches!(self, Self::Unanswered(_) | Self::Refused { code: 500.., .. })
+    }
+
+    /// Whether the failure is transient, and the server is known to have changed nothing.
+    fn is_postponed(&self) -> bool {
+        match self {
+            Self::Unreachable(_) | Self::Refused { code: 429 | 503, .. } => true,
+            Self::Refused { code: 403, message, .. } => message.contains("exceeded quota"),
+            Self::Refused { code: 409, message, .. } => message.contains("on resourcequotas"),
+            Self::Refused { code: 500, message, .. } => message.contains("failed calling webhook"),
+            _ => false,
+        }
+    }
+}
+
+impl From<kube::Error> for RestError {
+    fn from(error: kube::Error) -> Self {
+        let refused = |cause: &(dyn Error + 'static)| {
+            cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
+        match error {
+            kube::Error::Api(status) => {
+                Self::Refused { code: status.code, reason: status.reason, message: status.message }
+            }
+            _ if causes(&error).any(refused) => Self::Unreachable(root_cause(&error)),
+            kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => {
+                Self::Unanswered(root_cause(&error))
+            }
+            _ => Self::Malformed(error.to_string()),
+        }
+    }
+}
+
+/// One request.
+pub(crate) struct Call {
+    method: Method,
+    uri: String,
+    media_type: &'static str,
+    body: Vec<u8>,
+}
+
+impl Call {
+    /// Every part of `path` that comes from a user must have been through [`escape`].
+    pub(crate) fn new(method: Method, path: impl Into<String>) -> Self {
+        Self { method, uri: path.into(), media_type: JSON, body: Vec::new() }
+    }
+
+    pub(crate) fn get(path: impl Into<String>) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    /// Adds a query parameter, unless its value is empty.
+    pub(crate) fn query(mut self, key: &str, value: &str) -> Self {
+        if !value.is_empty() {
+            let separator = if self.uri.contains('?') { '&' } else { '?' };
+            self.uri = format!("{}{separator}{key}={}", self.uri, escape(value));
+        }
+        self
+    }
+
+    pub(crate) fn body(self, media_type: &'static str, body: &Value) -> Self {
+        Self { media_type, body: body.to_string().into_bytes(), ..self }
+    }
+
+    pub(crate) async fn send_once(&self, client: &kube::Client) -> Result<Value, RestError> {
+        let answer = tokio::time::timeout(CALL_TIMEOUT, client.request_text(self.request()?)).await;
+        let text = answer.map_err(|_| RestError::Unanswered("timed out".into()))??;
+        serde_json::from_str(&text).map_err(|error| RestError::Malformed(format!("its answer is not JSON: {error}")))
+    }
+
+    /// Tries again after a transient failure, unless that could create or append something twice.
+    pub(crate) async fn send(&self, client: &kube::Client) -> Result<Value, RestError> {
+        let repeatable = self.method != Method::POST && self.media_type != JSON_PATCH;
+        let mut backoff = Backoff::default();
+        for _ in 1..TRIES {
+            match self.send_once(client).await {
+                Err(error) if error.is_postponed() || (repeatable && error.is_transient()) => {
+                    tracing::warn!(%error, "trying again");
+                    backoff.pause().await;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.send_once(client).await
+    }
+
+    /// Watches a collection for changes after `version`.
+    pub(crate) async fn watch(
+        self,
+        client: &kube::Client,
+        version: &str,
+    ) -> Result<BoxStream<'static, Result<Change, RestError>>, RestError> {
+        let call = self.query("watch", "true").query("resourceVersion", version).query("timeoutSeconds", WATCH_SECONDS);
+        let events = client.request_events::<Value>(call.request()?).await?;
+        let changes = events.filter_map(|event| async {
+            match event {
+                Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Ok(Change::Applied(object))),
+                Ok(WatchEvent::Deleted(object)) => Some(Ok(Change::Deleted(object))),
+                Ok(WatchEvent::Bookmark(_)) => None,
+                Ok(WatchEvent::Error(status)) => Some(Err(kube::Error::Api(status).into())),
+                Err(error) => Some(Err(error.into())),
+            }
+        });
+        Ok(changes.boxed())
+    }
+
+    fn request(&self) -> Result<http::Request<Vec<u8>>, RestError> {
+        http::Request::builder()
+            .method(&self.method)
+            .uri(&self.uri)
+            .header(http::header::ACCEPT, JSON)
+            .header(http::header::CONTENT_TYPE, self.media_type)
+            .body(self.body.clone())
+            .map_err(|error| RestError::Malformed(error.to_string()))
+    }
+}
+
+pub(crate) enum Change {
+    Applied(Value),
+    Deleted(Value),
+}
+
+/// Pauses that double from a tenth of a second to five seconds.
+#[derive(Default)]
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    pub(crate) async fn pause(&mut self) {
+        self.0 = (self.0 * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
+        tokio::time::sleep(self.0).await;
+    }
+}
+
+/// Makes text safe as one segment of a path, or as a value in a query.
+pub(crate) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// The string at a JSON pointer, or the empty one.
+pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The items of a JSON array, or none.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The innermost error's message. HTTP libraries wrap it in layers that say little.
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
