@@ -1,6 +1,6 @@
 //! How one template calls another: steps, DAG tasks and hooks.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Arguments, Dict, IntOrString, List, Parameter, Template, Text};
@@ -69,12 +69,6 @@ impl Step {
 }
 
 /// Steps that run together.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct StepGroup(pub Vec<Step>);
-
-impl<'de> Deserialize<'de> for StepGroup {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        List::deserialize(deserializer).map(|steps| Self(steps.into_vec()))
-    }
-}

@@ -11,8 +11,8 @@ use serde_json::Value;
 /// A JSON object that passes through untouched.
 pub type Object = serde_json::Map<String, Value>;
 
-/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`. On the wire a
-/// field has its name in camel case, or the one after `as`.
+/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`. On the wire
+/// a field has its name in camel case, or the one after `as`.
 macro_rules! wire {
     ($(
         $(#[$meta:meta])*
@@ -60,6 +60,13 @@ pub(crate) fn key(names: &[&str]) -> String {
         key.extend(letters);
     }
     key
+}
+
+/// Reads `null` as Go does, for a field whose type has no room for it.
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// A field's rule for being left out of the JSON.
@@ -136,7 +143,7 @@ impl Field for Text {
 }
 
 /// A list that reads as empty when it is missing, and is then not written.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct List<T>(Option<Vec<T>>);
 
@@ -198,6 +205,13 @@ impl<'a, T> IntoIterator for &'a List<T> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let items = Option::<Vec<Option<T>>>::deserialize(deserializer)?;
+        Ok(Self(items.map(|items| items.into_iter().map(Option::unwrap_or_default).collect())))
     }
 }
 
@@ -265,11 +279,31 @@ impl<V: Serialize> Serialize for Dict<V> {
     }
 }
 
-impl<'de, V: Deserialize<'de>> Deserialize<'de> for Dict<V> {
+impl<'de, V: Deserialize<'de> + Default> Deserialize<'de> for Dict<V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = Option::<BTreeMap<String, V>>::deserialize(deserializer)?;
-        let given_empty = entries.as_ref().is_some_and(BTreeMap::is_empty);
-        Ok(Self { entries: entries.unwrap_or_default(), given_empty })
+        deserializer.deserialize_any(DictVisitor(Self::default()))
+    }
+}
+
+struct DictVisitor<V>(Dict<V>);
+
+impl<'de, V: Deserialize<'de> + Default> de::Visitor<'de> for DictVisitor<V> {
+    type Value = Dict<V>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Dict<V>, E> {
+        Ok(self.0)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut given: A) -> Result<Dict<V>, A::Error> {
+        let mut entries = self.0.entries;
+        while let Some((key, value)) = given.next_entry::<String, Option<V>>()? {
+            entries.insert(key, value.unwrap_or_default());
+        }
+        Ok(Dict { given_empty: entries.is_empty(), entries })
     }
 }
 

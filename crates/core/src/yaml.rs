@@ -1,7 +1,12 @@
 //! Reads YAML, and so JSON, as kubectl does: by YAML 1.1, where `yes` is true and `0644` is octal.
 
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
+
+use crate::Object;
 
 /// The longest text. What its aliases expand to has the same limit.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -37,16 +42,17 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::TooLarge(text.len()));
     }
-    let mut documents: Vec<Value> =
+    let documents: Vec<Json> =
         serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| Error::Invalid(error.to_string()))?;
-    documents.iter_mut().for_each(make_whole_numbers_integers);
-    Ok(documents)
+    Ok(documents.into_iter().map(|Json(value)| value).collect())
 }
 
 fn options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
+        // Keys are then typed as values are.
+        no_schema: true,
         // A quoted line could hold a secret.
         with_snippet: false,
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_NODES },
@@ -65,17 +71,77 @@ fn options() -> serde_saphyr::Options {
     }
 }
 
-/// kubectl sends `2.0` and `1e3` as `2` and `1000`, so they are valid where an integer is wanted.
-fn make_whole_numbers_integers(value: &mut Value) {
-    const EXACT_UP_TO: f64 = (1_u64 << 53) as f64;
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() <= EXACT_UP_TO) {
-                *value = (whole as i64).into();
-            }
+/// A YAML node as the JSON that kubectl makes of it.
+struct Json(Value);
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(JsonVisitor).map(Self)
+    }
+}
+
+struct JsonVisitor;
+
+impl<'de> Visitor<'de> for JsonVisitor {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_i128<E>(self, number: i128) -> Result<Value, E> {
+        Ok((number as f64).into())
+    }
+
+    fn visit_u128<E>(self, number: u128) -> Result<Value, E> {
+        Ok((number as f64).into())
+    }
+
+    /// kubectl sends `2.0` and `1e3` as `2` and `1000`, so they are valid where an integer is wanted.
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        const EXACT_UP_TO: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+        Ok(if number.fract() == 0.0 && number.abs() <= EXACT_UP_TO { (number as i64).into() } else { number.into() })
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).map(|item| item.map(|Json(value)| value)).collect()
+    }
+
+    /// A key is read as any value is and then written as text, so `on` and `y` become `"true"`.
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut fields = Object::new();
+        while let Some(Json(key)) = entries.next_key()? {
+            let key = match key {
+                Value::String(text) => text,
+                Value::Bool(_) | Value::Number(_) => key.to_string(),
+                _ => return Err(de::Error::custom("a key must be a string (quote any value that starts with `{{`)")),
+            };
+            fields.insert(key, entries.next_value::<Json>()?.0);
         }
-        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
-        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
-        _ => {}
+        Ok(fields.into())
     }
 }

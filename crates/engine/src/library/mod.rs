@@ -1,6 +1,8 @@
 //! The WorkflowTemplates that a spec refers to, and which of their templates it reaches.
 
 mod reach;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -3,6 +3,8 @@
 mod order;
 mod patch;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use argosy_core::Object;
 use serde_json::Value;

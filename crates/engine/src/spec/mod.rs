@@ -1,7 +1,10 @@
 //! Puts together the spec and the templates that run, from what the user wrote and the defaults beneath it.
 
 mod restrictions;
+#[cfg(test)]
+mod tests;
 
+use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
 use argosy_core::config::Config;
@@ -109,10 +112,16 @@ fn laid_over<T: Serialize + DeserializeOwned>(over: &T, base: &T, shape: Shape) 
 fn keep_one_source_per_argument(spec: &mut WorkflowSpec, layers: [&WorkflowSpec; 2]) {
     let Some(arguments) = &mut spec.arguments else { return };
     let layers = || layers.iter().filter_map(|layer| layer.arguments.as_ref());
+    // Argo's validator lets the workflow repeat a name here.
+    if !arguments.parameters.is_empty() {
+        let mut seen = HashSet::new();
+        arguments.parameters.edit().retain(|parameter| seen.insert(parameter.name.to_string()));
+    }
+    let given = layers().rev().flat_map(|layer| &layer.parameters).filter(|parameter| has_value(parameter));
+    let winners: HashMap<&str, &Parameter> = given.map(|parameter| (parameter.name.as_str(), parameter)).collect();
     for parameter in arguments.parameters.iter_mut() {
-        let mut given = layers().filter_map(|layer| layer.parameter(&parameter.name));
-        if let Some(winner) = given.find(|candidate| has_value(candidate)) {
-            *parameter = winner.clone();
+        if let Some(winner) = winners.get(parameter.name.as_str()) {
+            *parameter = (*winner).clone();
         }
     }
     for artifact in arguments.artifacts.iter_mut() {

@@ -111,7 +111,13 @@ fn check_unassembled(
         metadata.annotations.extend(defaults.metadata.annotations.clone().into_map());
     }
     match assemble(own, key.and_then(|key| library.get(&key)).map(AsRef::as_ref), config) {
-        Ok(spec) => Validator::new(&metadata, &Reach::new(&spec, library), purpose).check(problems),
+        Ok(mut spec) => {
+            // The defaults may name templates that only whole workflows have.
+            if purpose == Purpose::Library {
+                (spec.entrypoint, spec.on_exit) = (own.entrypoint.clone(), own.on_exit.clone());
+            }
+            Validator::new(&metadata, &Reach::new(&spec, library), purpose).check(problems);
+        }
         Err(message) => problems.add("spec.workflowTemplateRef", message.trim_start_matches("invalid spec: ")),
     }
 }

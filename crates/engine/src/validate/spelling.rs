@@ -12,9 +12,9 @@ use crate::spec::ARTIFACT_STORES;
 
 /// The keys of a Kubernetes container, and those that Argo adds to one.
 const CONTAINER_KEYS: &str = "args command dependencies env envFrom image imagePullPolicy lifecycle livenessProbe \
-    mirrorVolumeMounts name ports readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext \
-    source startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts \
-    workingDir";
+    mirrorVolumeMounts name ports readinessProbe resizePolicy resources restartPolicy restartPolicyRules \
+    securityContext source startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty \
+    volumeDevices volumeMounts workingDir";
 
 pub(super) fn check_spec(spec: &WorkflowSpec, problems: &mut Problems) {
     let path = format_args!("spec");

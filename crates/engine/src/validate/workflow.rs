@@ -11,7 +11,7 @@ use super::names::Naming;
 use super::problems::{Path, Problems};
 use super::variables::Globals;
 use super::{arguments, spelling};
-use crate::library::{Call, LibraryKey, Reach, Reached, Target};
+use crate::library::{Call, LibraryKey, Reach, Reached, Target, has_tag};
 use crate::merge::is_unset;
 
 const POD_GC_STRATEGIES: [&str; 4] = ["OnPodCompletion", "OnPodSuccess", "OnWorkflowCompletion", "OnWorkflowSuccess"];
@@ -120,7 +120,9 @@ impl<'a> Validator<'a> {
     }
 
     fn check_root(&self, path: Path<'_>, name: &str, given: Option<&Arguments>, problems: &mut Problems) {
-        if !name.is_empty()
+        if has_tag(name) {
+            problems.add(path, format_args!("template name '{name}' undefined: a tag cannot choose it"));
+        } else if !name.is_empty()
             && let Some(template) = self.resolve(path, Reach::OWN, Call::local(name), problems)
             && self.purpose == Purpose::Run
         {
