@@ -4,6 +4,7 @@
 mod driver;
 mod handle;
 mod images;
+mod locks;
 mod memo;
 mod metrics;
 mod notices;
@@ -15,6 +16,7 @@ mod routes;
 mod services;
 mod shared;
 mod stored;
+mod user_metrics;
 
 use std::time::Duration;
 
@@ -32,6 +34,7 @@ pub async fn run(environment: Environment, options: Options) {
     let shutdown = &shared.environment.shutdown;
     let mut background = routes::watch(&shared);
     background.spawn(shared.clone().follow_config());
+    background.spawn(shared.locks.clone().serve(locks::InMemory::default()));
     background.spawn(notices::send_queued(shared.clone()));
 
     shutdown.cancelled().await;

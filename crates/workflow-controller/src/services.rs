@@ -1,11 +1,11 @@
-//! Where a run meets what spans workflows: locks, users' metrics and task sets.
+//! Where a run meets what spans workflows: task sets.
 //!
 //! A workflow's task makes these calls in order, so none may block.
 
 use std::sync::Arc;
 
 use argosy_core::{Template, Workflow};
-use argosy_engine::{Claim, Event, LockState, Sample, WorkflowContext};
+use argosy_engine::WorkflowContext;
 
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;
@@ -25,14 +25,6 @@ pub(crate) fn restoring(_shared: &Arc<Shared>, _run: &RunHandle, _workflow: &Wor
 
 /// The workflow needs nothing more. This also comes for one that never had a run in this process.
 pub(crate) fn ended(_shared: &Arc<Shared>, _workflow: &Arc<WorkflowId>, _ending: Ending) {}
-
-pub(crate) fn acquire(_shared: &Arc<Shared>, run: &RunHandle, claim: Claim) {
-    run.send(Event::Lock { holder: claim.holder, state: LockState::Granted });
-}
-
-pub(crate) fn release(_shared: &Arc<Shared>, _run: &RunHandle, _holder: String) {}
-
-pub(crate) fn record(_shared: &Arc<Shared>, _run: &RunHandle, _sample: Sample) {}
 
 pub(crate) fn start_task(
     _shared: &Arc<Shared>,

@@ -13,10 +13,12 @@ use tracing::Instrument;
 use crate::Options;
 use crate::driver::Sweeps;
 use crate::images::Images;
+use crate::locks::Locks;
 use crate::notices::Notices;
 use crate::pods::Pods;
 use crate::requests::Requests;
 use crate::routes::Routes;
+use crate::user_metrics::UserMetrics;
 
 pub(crate) struct Shared {
     pub(crate) environment: Environment,
@@ -32,6 +34,8 @@ pub(crate) struct Shared {
     /// Cleanup that outlives the run which asked for it.
     pub(crate) chores: TaskTracker,
     pub(crate) routes: Routes,
+    pub(crate) locks: Locks,
+    pub(crate) user_metrics: UserMetrics,
     pub(crate) pods: Pods,
     pub(crate) images: Images,
     pub(crate) requests: Requests,
@@ -44,6 +48,8 @@ impl Shared {
         let settings = options.settings(&environment.config.borrow(), &environment.namespace);
         Arc::new(Self {
             client: environment.client.clone(),
+            locks: Locks::new(&environment),
+            user_metrics: UserMetrics::register(environment.config.clone()),
             environment,
             options,
             settings: Mutex::new(Arc::new(settings)),

@@ -54,6 +54,8 @@ impl Driver {
         }
         self.stage = Stage::Ended(ending);
         self.tally = Tally::default();
+        self.locks.leave();
+        self.shared.user_metrics.workflow_left(&self.id.uid);
         services::ended(&self.shared, &self.id, ending);
         if ending == Ending::Finished {
             self.delete_results();

@@ -73,9 +73,13 @@ impl Driver {
                 shared.notices.push(id, *notice, pod.map(|pod| pod.metadata.uid.to_string()));
             }
             Effect::Waiting { node, reason } => tracing::info!(node, reason, "waiting"),
-            Effect::Acquire(claim) => services::acquire(shared, run, claim),
-            Effect::Release { holder } => services::release(shared, run, holder),
-            Effect::Metric(sample) => services::record(shared, run, *sample),
+            Effect::Acquire(claim) => self.locks.acquire(claim),
+            Effect::Release { holder } => self.locks.release(&holder),
+            Effect::Metric(sample) => {
+                if let Err(error) = shared.user_metrics.record(&id.uid, *sample) {
+                    run.send(Event::MetricRefused(error.to_string()));
+                }
+            }
             Effect::StartTask { workflow, node_id, template } => {
                 services::start_task(shared, run, workflow, node_id, *template);
             }

@@ -24,6 +24,7 @@ use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
 use self::versions::Versions;
 use crate::handle::{Kind, Message, RunHandle, Sender, WorkflowId};
+use crate::locks::Member;
 use crate::metrics::{self, Progress, Tally};
 use crate::patch::{Shape, WriteError};
 use crate::services::Ending;
@@ -44,6 +45,7 @@ struct Driver {
     versions: Versions,
     children: Children,
     tally: Tally,
+    locks: Member,
     /// How many runs have been restored.
     runs: u64,
     /// What the write in flight would store.
@@ -89,6 +91,7 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
     let span = tracing::error_span!(parent: None, "workflow", namespace = id.namespace, workflow = id.name);
     let driver = Driver {
         shared: shared.clone(),
+        locks: shared.locks.join(&id.uid),
         id: Arc::new(id),
         sender,
         stage: Stage::Unseen(Instant::now() + STRAY_GRACE),

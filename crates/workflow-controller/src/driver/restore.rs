@@ -46,6 +46,7 @@ impl Driver {
                 let likely_over = news.is_some() || matches!(self.stage, Stage::Unseen(_));
                 if let Err(error) = self.look_up(likely_over).await {
                     tracing::error!(%error, "cannot read the workflow; trying again shortly");
+                    self.locks.excuse();
                     self.stage = Stage::Stale(Instant::now() + RETRY_DELAY);
                 }
             }
@@ -97,7 +98,10 @@ impl Driver {
         };
         match decoded {
             Ok((workflow, shape)) => self.begin_run(workflow, shape),
-            Err(error @ DecodeError::Invalid(_)) => self.stage = Stage::Failing(Phase::Failed, error.to_string()),
+            Err(error @ DecodeError::Invalid(_)) => {
+                self.locks.excuse();
+                self.stage = Stage::Failing(Phase::Failed, error.to_string());
+            }
             Err(error @ DecodeError::Unsupported(_)) => {
                 tracing::error!("{error}");
                 self.shared.notices.warn(&self.id, "WorkflowUnreadable", error.to_string());
@@ -113,6 +117,8 @@ impl Driver {
         self.runs += 1;
         let handle = RunHandle::new(self.id.clone(), self.runs, self.sender.clone());
         self.tally.restored(&workflow);
+        let listener = handle.clone();
+        self.locks.restore(&workflow, move |event| listener.send(event));
         services::restoring(&self.shared, &handle, &workflow);
         let pool = self.shared.pool(&self.id.namespace);
         let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
