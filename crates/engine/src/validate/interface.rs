@@ -126,5 +126,6 @@ fn climbs_out(file: &str) -> bool {
             name => cleaned.push(name),
         }
     }
-    !directory.is_empty() && !(cleaned.starts_with(directory) && cleaned.len() > directory.len())
+    let stays_inside = cleaned.starts_with(directory) && cleaned.len() > directory.len();
+    !directory.is_empty() && !stays_inside
 }
