@@ -123,6 +123,8 @@ def compare(label: str, argo: Object, ours: Object) -> tuple[list[Difference], b
     argo, ours = stable(argo), stable(ours)
     if "refused" in argo or "refused" in ours:
         return [Difference("the API server refused it", label, "", argo.get("refused"), ours.get("refused"))], True
+    if argo.get("timedOut") or ours.get("timedOut"):
+        return [Difference("it ran out of time", label, "", argo.get("timedOut"), ours.get("timedOut"))], True
     whole = not parted_by_chance(argo, ours)
     pairs = [("node", nodes(argo, whole), nodes(ours, whole))]
     if whole:

@@ -68,6 +68,8 @@ class Side:
     def run(self, job: Job, timeout: float) -> Object:
         """The workflow as it ended, or as it was when time ran out, and each of its pods as it was created."""
         with self.names[job.name]:
+            # Another file's workflow may have had the name.
+            until(f"the deletion of {job.name}", lambda: not self.namespace.find("Workflow", job.name))
             try:
                 for item in job.library:
                     self.namespace.apply(item)
@@ -75,18 +77,17 @@ class Side:
             except ApiError as refusal:
                 return {"refused": str(refusal)}
             try:
-                workflow = until(job.name, lambda: self.advance(job.name), timeout, interval=1)
+                workflow, timed_out = until(job.name, lambda: self.advance(job.name), timeout, interval=1), False
             except TimeoutError:
-                workflow = self.namespace.get("Workflow", job.name)
+                workflow, timed_out = self.namespace.get("Workflow", job.name), True
             self.namespace.delete("Workflow", job.name, propagationPolicy="Foreground")
-            until(f"the deletion of {job.name}", lambda: not self.namespace.find("Workflow", job.name))
         pods: Object = {}
         for pod in list(self.pods):
             if any(owner["uid"] == uid for owner in pod["metadata"].get("ownerReferences", [])):
                 pods.setdefault(pod["metadata"]["name"], pod)
         for item in (workflow, *pods.values()):
             item["metadata"].pop("managedFields", None)
-        return {"workflow": workflow, "pods": pods}
+        return {"workflow": workflow, "pods": pods, "timedOut": timed_out}
 
     def advance(self, name: str) -> Object | None:
         """The workflow if it can go no further. One that waits for a person is resumed."""

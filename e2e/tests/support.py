@@ -198,7 +198,7 @@ class Client:
         self.execute(name, node, "touch /tmp/released")
 
     def command(self, *arguments: str) -> list[str]:
-        return ["argo", "--namespace", self.namespace.name, *arguments]
+        return ["argo", "--namespace", self.namespace.name, f"--instanceid={self.instance}", *arguments]
 
     def cli(self, *arguments: str, send: Object | None = None, exit_code: int = 0) -> str:
         """Runs the stock argo CLI."""
