@@ -16,6 +16,7 @@ mod routes;
 mod services;
 mod shared;
 mod stored;
+mod task_sets;
 mod user_metrics;
 
 use std::time::Duration;
@@ -35,6 +36,7 @@ pub async fn run(environment: Environment, options: Options) {
     let mut background = routes::watch(&shared);
     background.spawn(shared.clone().follow_config());
     background.spawn(shared.locks.clone().serve(locks::InMemory::default()));
+    background.spawn(task_sets::watch(shared.clone()));
     background.spawn(notices::send_queued(shared.clone()));
 
     shutdown.cancelled().await;

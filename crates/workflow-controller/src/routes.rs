@@ -46,12 +46,12 @@ impl Routes {
 /// Starts the watches, which end when the set is dropped.
 pub(crate) fn watch(shared: &Arc<Shared>) -> JoinSet<()> {
     let instance = shared.environment.instance_selector();
-    let (completed, workflow) = (label::COMPLETED, label::WORKFLOW);
+    let (completed, workflow, part) = (label::COMPLETED, label::WORKFLOW, label::COMPONENT);
     let mut watches = JoinSet::new();
     for (kind, resource, selector) in [
         (Kind::Workflow, Resource::of::<Workflow>(), format!("{completed}!=true,{instance}")),
-        // Artifact GC pods begin when their workflow has ended, and are no strays.
-        (Kind::Pod, Resource::PODS, format!("{completed}=false,{}!=artifact-gc,{instance}", label::COMPONENT)),
+        // Artifact GC pods begin when their workflow has ended, and are no strays. Agents have their own watch.
+        (Kind::Pod, Resource::PODS, format!("{completed}=false,{part}!=artifact-gc,{part}!=agent,{instance}")),
         (Kind::TaskResult, Resource::of::<WorkflowTaskResult>(), format!("{workflow},{instance}")),
     ] {
         let watch = Watch::new(resource, &shared.environment.managed_namespace).labels(selector);

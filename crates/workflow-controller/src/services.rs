@@ -9,6 +9,7 @@ use argosy_engine::WorkflowContext;
 
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;
+use crate::task_sets;
 
 /// Why a workflow has no run any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,18 +22,25 @@ pub(crate) enum Ending {
 }
 
 /// A run is about to be restored from this workflow. Handles to its earlier runs are dead.
-pub(crate) fn restoring(_shared: &Arc<Shared>, _run: &RunHandle, _workflow: &Workflow) {}
-
-/// The workflow needs nothing more. This also comes for one that never had a run in this process.
-pub(crate) fn ended(_shared: &Arc<Shared>, _workflow: &Arc<WorkflowId>, _ending: Ending) {}
-
-pub(crate) fn start_task(
-    _shared: &Arc<Shared>,
-    _run: &RunHandle,
-    _workflow: Arc<WorkflowContext>,
-    _node_id: String,
-    _template: Template,
-) {
+pub(crate) fn restoring(shared: &Arc<Shared>, run: &RunHandle, workflow: &Workflow) {
+    task_sets::restoring(shared, run, workflow);
 }
 
-pub(crate) fn forget_task(_shared: &Arc<Shared>, _run: &RunHandle, _node_id: String) {}
+/// The workflow needs nothing more. This also comes for one that never had a run in this process.
+pub(crate) fn ended(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, ending: Ending) {
+    task_sets::ended(shared, workflow, ending);
+}
+
+pub(crate) fn start_task(
+    shared: &Arc<Shared>,
+    run: &RunHandle,
+    workflow: Arc<WorkflowContext>,
+    node_id: String,
+    template: Template,
+) {
+    task_sets::start(shared, run, workflow, node_id, template);
+}
+
+pub(crate) fn forget_task(shared: &Arc<Shared>, run: &RunHandle, node_id: String) {
+    task_sets::forget(shared, run, vec![node_id]);
+}

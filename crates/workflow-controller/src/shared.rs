@@ -18,6 +18,7 @@ use crate::notices::Notices;
 use crate::pods::Pods;
 use crate::requests::Requests;
 use crate::routes::Routes;
+use crate::task_sets::TaskSets;
 use crate::user_metrics::UserMetrics;
 
 pub(crate) struct Shared {
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) requests: Requests,
     pub(crate) notices: Notices,
     pub(crate) sweeps: Sweeps,
+    pub(crate) task_sets: TaskSets,
 }
 
 impl Shared {
@@ -63,6 +65,7 @@ impl Shared {
             requests: Requests::default(),
             notices: Notices::default(),
             sweeps: Sweeps::default(),
+            task_sets: TaskSets::default(),
         })
     }
 

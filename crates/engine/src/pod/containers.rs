@@ -9,7 +9,7 @@ use super::{BuildError, Layout, Plan, invalid, variables, volumes};
 use crate::merge::{self, Shape};
 
 /// The user that the supervisor's image runs as.
-const EXECUTOR_USER: u32 = 8737;
+pub(super) const EXECUTOR_USER: u32 = 8737;
 
 /// The containers that do the template's work, laid over the `mainContainer` setting.
 pub(super) fn main_containers(plan: &Plan) -> Result<Vec<Container>, BuildError> {
@@ -157,7 +157,7 @@ fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result<Container,
     Ok(own)
 }
 
-fn least_privilege(read_only_root: bool) -> Value {
+pub(super) fn least_privilege(read_only_root: bool) -> Value {
     let mut context = json!({
         "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]},

@@ -1,5 +1,6 @@
 //! Turns a template into the pod that runs it.
 
+pub mod agent;
 mod containers;
 mod metadata;
 mod offload;

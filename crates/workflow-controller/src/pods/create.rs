@@ -94,7 +94,7 @@ pub(crate) async fn supply(shared: &Shared, namespace: &str, need: Need, facts: 
 }
 
 /// As Argo's `TokenNameForServiceAccount`.
-fn token_secret(account: &Value) -> String {
+pub(crate) fn token_secret(account: &Value) -> String {
     let metadata = &account["metadata"];
     account["secrets"][0]["name"]
         .as_str()

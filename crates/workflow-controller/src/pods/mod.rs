@@ -12,7 +12,7 @@ use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::{ApiError, Backoff, Call, Lane, RateLimiter, Resource};
 use serde_json::{Value, json};
 
-pub(crate) use self::create::create;
+pub(crate) use self::create::{create, token_secret};
 pub(crate) use self::stop::stop;
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;

@@ -21,17 +21,17 @@ const WORKFLOWS: Resource = Resource::of::<Workflow>();
 /// By namespace and selector. An absence counts as an error, which is not kept.
 pub(super) type Baselines = Memo<(String, String), Arc<Value>, ()>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Candidates {
     items: List<Candidate>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Candidate {
     metadata: Metadata,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     name: Text,

@@ -1,0 +1,223 @@
+//! Hands HTTP and plugin templates to a workflow's agent through its task set, and brings the answers back.
+//!
+//! A workflow that has tasks, a task set or an agent gets a clerk. Its [`state`] decides each next step from what is
+//! wanted and what was [`seen`], and [`steps`] carries that out. Everything can be derived again after a restart.
+
+mod seen;
+mod state;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use argosy_core::keys::label;
+use argosy_core::{NodeKind, Template, Workflow, WorkflowTaskSet};
+use argosy_engine::pod::agent;
+use argosy_engine::{Event, WorkflowContext};
+use argosy_runtime::{Backoff, Change, Header, Resource, Watch, lock};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
+
+use self::state::State;
+use self::steps::Setback;
+use crate::handle::{RunHandle, WorkflowId};
+use crate::services::Ending;
+use crate::shared::Shared;
+
+const TASK_SETS: Resource = Resource::of::<WorkflowTaskSet>();
+/// How often to read an agent's pod that tasks wait for. No watch tells of a pod that came and went during its gap.
+const RECHECK: Duration = Duration::from_secs(30);
+
+/// The clerks, by namespace and name: a task set has its workflow's name, whatever the UID.
+#[derive(Default)]
+pub(crate) struct TaskSets(Mutex<HashMap<(String, String), UnboundedSender<Message>>>);
+
+enum Message {
+    Start(RunHandle, Arc<WorkflowContext>, String, Box<Template>),
+    Forget(RunHandle, Vec<String>),
+    Ended(String, Ending),
+    Set(Change),
+    Pod(Change),
+}
+
+pub(crate) fn start(shared: &Arc<Shared>, run: &RunHandle, workflow: Arc<WorkflowContext>, id: String, task: Template) {
+    let WorkflowId { namespace, name, .. } = &**run.workflow();
+    post(shared, namespace, name, Message::Start(run.clone(), workflow, id, task.into()));
+}
+
+pub(crate) fn forget(shared: &Arc<Shared>, run: &RunHandle, ids: Vec<String>) {
+    let WorkflowId { namespace, name, .. } = &**run.workflow();
+    post(shared, namespace, name, Message::Forget(run.clone(), ids));
+}
+
+/// Forgets the tasks whose end was stored just before a run was dropped.
+pub(crate) fn restoring(shared: &Arc<Shared>, run: &RunHandle, workflow: &Workflow) {
+    let nodes = workflow.status.iter().flat_map(|status| status.nodes.iter());
+    let ended =
+        nodes.filter(|(_, node)| matches!(node.kind, NodeKind::Http | NodeKind::Plugin) && node.phase.is_final());
+    let ids: Vec<String> = ended.map(|(id, _)| id.clone()).collect();
+    if !ids.is_empty() {
+        forget(shared, run, ids);
+    }
+}
+
+pub(crate) fn ended(shared: &Arc<Shared>, workflow: &WorkflowId, ending: Ending) {
+    post(shared, &workflow.namespace, &workflow.name, Message::Ended(workflow.uid.clone(), ending));
+}
+
+/// Watches open task sets and agents' pods, and never returns.
+pub(crate) async fn watch(shared: Arc<Shared>) {
+    let (namespace, instance) = (&shared.environment.managed_namespace, shared.environment.instance_selector());
+    let sets = Watch::new(TASK_SETS, namespace).labels(format!("{}!=true,{instance}", label::COMPLETED));
+    let pods =
+        Watch::new(Resource::PODS, namespace).labels(format!("{}={},{instance}", label::COMPONENT, agent::COMPONENT));
+    let route = |change: Change, wrap: fn(Change) -> Message, name_of: fn(&Header) -> Option<&str>| {
+        let header = match &change {
+            Change::Applied(object) => &object.header,
+            Change::Left(header) => header,
+            Change::Listed => return,
+        };
+        if let Some(name) = name_of(header).map(str::to_owned) {
+            post(&shared, &header.namespace.clone(), &name, wrap(change));
+        }
+    };
+    tokio::join!(
+        sets.run(shared.client.clone(), |change| route(change, Message::Set, |set| Some(&set.name))),
+        pods.run(shared.client.clone(), |change| route(change, Message::Pod, |pod| agent::workflow_of(&pod.name))),
+    );
+}
+
+fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
+    let key = (namespace.to_owned(), name.to_owned());
+    let mut clerks = lock(&shared.task_sets.0);
+    if clerks.get(&key).is_none_or(UnboundedSender::is_closed) {
+        if matches!(message, Message::Ended(..) | Message::Set(Change::Left(_)) | Message::Pod(Change::Left(_))) {
+            return;
+        }
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let clerk = Clerk { shared: shared.clone(), key: key.clone(), inbox, run: None, state: State::default() };
+        tokio::spawn(clerk.work().instrument(tracing::info_span!(parent: None, "tasks", namespace, workflow = name)));
+        clerks.insert(key.clone(), sender);
+    }
+    // A clerk closes its inbox only under the same lock.
+    let _ = clerks.get(&key).map(|clerk| clerk.send(message));
+}
+
+struct Clerk {
+    shared: Arc<Shared>,
+    key: (String, String),
+    inbox: UnboundedReceiver<Message>,
+    run: Option<RunHandle>,
+    state: State,
+}
+
+impl Clerk {
+    async fn work(mut self) {
+        let (mut backoff, mut resume) = (Backoff::default(), Instant::now());
+        while !self.shared.environment.shutdown.is_cancelled() {
+            // What has piled up during the last step shares the next one.
+            while let Ok(message) = self.inbox.try_recv() {
+                self.take(message);
+            }
+            if self.run.as_ref().is_some_and(|run| run.dropped().is_cancelled()) {
+                self.run = None;
+                self.state.lose_run();
+            }
+            let is_due = Instant::now() >= resume;
+            let step = if is_due { self.state.next_step() } else { None };
+            if is_due && step.is_none() {
+                self.state.obstacle = None;
+            }
+            self.tell();
+            if let Some(step) = step {
+                let (namespace, name) = &self.key;
+                match steps::carry_out(&self.shared, namespace, name, &mut self.state, step).await {
+                    Ok(()) => (backoff, self.state.obstacle) = (Backoff::default(), None),
+                    Err(setback) => {
+                        self.suffer(setback, backoff.is_fresh());
+                        resume = Instant::now() + backoff.next_delay();
+                    }
+                }
+            } else if self.retire() {
+                return;
+            } else {
+                self.wait((!is_due).then_some(resume)).await;
+            }
+        }
+    }
+
+    async fn wait(&mut self, resume: Option<Instant>) {
+        match timeout_at(resume.unwrap_or_else(|| Instant::now() + RECHECK), self.inbox.recv()).await {
+            Ok(message) => message.into_iter().for_each(|message| self.take(message)),
+            Err(_) if resume.is_none() => self.state.doubt_agent(),
+            Err(_) => {}
+        }
+    }
+
+    fn take(&mut self, message: Message) {
+        match message {
+            Message::Start(run, workflow, id, template) => {
+                self.follow(run);
+                self.state.start(workflow, id, &template);
+            }
+            Message::Forget(run, ids) => {
+                self.follow(run);
+                ids.into_iter().for_each(|id| self.state.forget(id));
+            }
+            Message::Ended(uid, ending) => {
+                if self.run.take_if(|run| run.workflow().uid == uid).is_some() {
+                    self.state.lose_run();
+                }
+                if ending != Ending::Untouched {
+                    self.state.ended = Some(uid);
+                }
+            }
+            Message::Set(change) => seen::note(&mut self.state.set, change),
+            Message::Pod(change) => seen::note(&mut self.state.pod, change),
+        }
+    }
+
+    /// A restored run starts its open tasks again, and is told their answers again.
+    fn follow(&mut self, run: RunHandle) {
+        let is_same = |own: &RunHandle| own.number() == run.number() && Arc::ptr_eq(own.workflow(), run.workflow());
+        if !self.run.as_ref().is_some_and(is_same) {
+            self.state.begin_run(&run.workflow().uid);
+            self.run = Some(run);
+        }
+    }
+
+    fn tell(&mut self) {
+        let Some(run) = &self.run else { return };
+        for (node_id, result) in self.state.news() {
+            run.send(Event::Task { node_id, result });
+        }
+    }
+
+    fn suffer(&mut self, setback: Setback, is_news: bool) {
+        match setback {
+            Setback::Delay(reason) => {
+                if is_news {
+                    tracing::info!(reason, "tasks are waiting");
+                }
+                self.state.obstacle = Some(reason);
+            }
+            Setback::Refusal(reason) => {
+                tracing::warn!(reason, "cannot serve the task set");
+                self.state.fail_open_tasks(&reason);
+            }
+        }
+    }
+
+    fn retire(&mut self) -> bool {
+        let mut clerks = lock(&self.shared.task_sets.0);
+        let idle = self.run.is_none() && self.state.set.is_none() && self.state.pod.is_none() && self.inbox.is_empty();
+        if idle {
+            clerks.remove(&self.key);
+        }
+        idle
+    }
+}
