@@ -21,12 +21,3 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: default
----
-# The agent's pod mounts this token in the agent's container alone, so that plugins do not get it.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: default.service-account-token
-  annotations:
-    kubernetes.io/service-account.name: default
-type: kubernetes.io/service-account-token
