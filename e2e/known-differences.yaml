@@ -6,3 +6,19 @@
 
 - kinds: [pod labels.argosy.io/* is only in Argosy, pod annotations.argosy.io/* is only in Argosy]
   reason: Pods carry their workflow's bucket, pool and attempt.
+
+- kinds: ["pod spec.*ontainers[*].env[ARGOSY_STAMP] is only in Argosy"]
+  reason: The task result copies the pod's bucket, pool and attempt.
+
+- kinds:
+    - "pod spec.*ontainers[*].env[ARGO_DEADLINE] is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_INCLUDE_SCRIPT_OUTPUT] is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_PROGRESS_*_TICK_DURATION] is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_POD_NAME] is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_POD_UID] is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_ARTIFACT_PLUGIN_NAMES] is only in Argo"
+    - "pod spec.initContainers[init].env[ARGO_WORKFLOW_UID] is only in Argo"
+    - "pod spec.initContainers[init].env[ARGO_PROGRESS_FILE] is only in Argo"
+    - "pod spec.containers[wait].env[ARGO_PROGRESS_FILE] is only in Argo"
+    - "pod spec.containers[supervisor].env[ARGO_PROGRESS_FILE] is only in Argo"
+  reason: Pods leave out the variables that nothing reads, or that hold the default (docs/pods.md).

@@ -29,7 +29,7 @@ NODE_IDENTITY = ("id", "displayName", "templateName", "templateRef", "templateSc
 NODE_OUTCOME = ("type", "phase", "message", "inputs", "outputs", "progress", "memoizationStatus")
 # Named by Argo or Kubernetes, not by the workflow, so that the name is part of the kind of difference.
 WELL_KNOWN = re.compile(
-    r"init|wait|main|supervisor|ARGO_\w+|GODEBUG|(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
+    r"init|wait|main|supervisor|ARGO(SY)?_\w+|GODEBUG|(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
 )
 
 
@@ -54,8 +54,8 @@ def by_name(path: str, value: object) -> Object | None:
     """A list of containers, variables, volumes or parameters as a map, so that one more is one difference."""
     key = "mountPath" if path.endswith("volumeMounts") else "name"
     if isinstance(value, list) and all(isinstance(item, dict) and key in item for item in value):
-        named = {item[key]: item for item in value}
-        return named if len(named) == len(value) else None
+        # Of two variables with one name, which Argo's own containers have, the last counts.
+        return {item[key]: item for item in value}
     return None
 
 

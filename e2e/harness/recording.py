@@ -114,12 +114,6 @@ def side(name: str, controller: Controller, library: list[Object], initless: boo
     namespace.establish()
     with ExitStack() as stack:
         stack.callback(namespace.delete, "Namespace", name)
-        namespace.kubectl("apply", "-k", files.DEPLOY / "base/agent-role")
-        # Argo's agent mounts its token from this Secret.
-        account = {"kubernetes.io/service-account.name": "default"}
-        token = {"name": "default.service-account-token", "annotations": account}
-        kind = "kubernetes.io/service-account-token"
-        namespace.apply({"apiVersion": "v1", "kind": "Secret", "metadata": token, "type": kind})
         settings = {"initlessPod": {"enabled": initless}, "metricsConfig": {"port": free_port()}}
         namespace.apply(config_map("workflow-controller-configmap", settings))
         for item in files.documents(files.E2E / "fixtures.yaml") + library:

@@ -40,7 +40,7 @@ def test_parameters_and_results_pass_between_steps_unchanged(argo, layout):
     }
     passed = {"text": "{{steps.produce.outputs.parameters.text}}", "result": "{{steps.produce.outputs.result}}"}
     arguments = {"args": ["sh", "{{inputs.parameters.text}}", "{{inputs.parameters.result}}"]}
-    consume = shell("consume", 'printf "[%s]" "$@"', container=arguments, inputs=inputs("text", "result"))
+    consume = shell("consume", 'printf "[%s][%s]\\n" "$@"', container=arguments, inputs=inputs("text", "result"))
     run = argo.run(
         workflow(
             "values",
