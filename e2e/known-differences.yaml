@@ -22,3 +22,9 @@
     - "pod spec.containers[wait].env[ARGO_PROGRESS_FILE] is only in Argo"
     - "pod spec.containers[supervisor].env[ARGO_PROGRESS_FILE] is only in Argo"
   reason: Pods leave out the variables that nothing reads, or that hold the default (docs/pods.md).
+
+- kinds:
+    - "pod annotations.workflows.argoproj.io/trace-id is only in Argo"
+    - "pod annotations.workflows.argoproj.io/span-id is only in Argo"
+    - "pod spec.*ontainers[*].env[TRACEPARENT] is only in Argo"
+  reason: Argosy does not emit traces.

@@ -20,6 +20,8 @@ VOLATILE = [
     (f"{ARGO_EXECUTOR_IMAGE}|{SUPERVISOR_IMAGE}", "<executor image>"),
     (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uid>"),
     (r"\b2\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z| \+0000 UTC)?", "<time>"),
+    (r"\b[0-9a-f]{32}\b|\b[0-9a-f]{16}\b(?<!\d{16})", "<trace>"),
+    (r"\b\d+\.\d{6}\b", "<seconds>"),
     (r"\b10\.\d+\.\d+\.\d+\b", "<ip>"),
     (r"(?<=-)(?!\d{5})[bcdfghjklmnpqrstvwxz2456789]{5}\b(?!-)|(?<=kube-api-access-)\w{5}", "<random>"),
 ]
@@ -29,7 +31,7 @@ NODE_IDENTITY = ("id", "displayName", "templateName", "templateRef", "templateSc
 NODE_OUTCOME = ("type", "phase", "message", "inputs", "outputs", "progress", "memoizationStatus")
 # Named by Argo or Kubernetes, not by the workflow, so that the name is part of the kind of difference.
 WELL_KNOWN = re.compile(
-    r"init|wait|main|supervisor|ARGO(SY)?_\w+|GODEBUG|(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
+    r"init|wait|main|supervisor|ARGO(SY)?_\w+|GODEBUG|TRACEPARENT|(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
 )
 
 
