@@ -116,10 +116,7 @@ impl Queue {
 
 impl Replica {
     pub(super) fn tell_waiters(&mut self, now: Duration) {
-        if self.notices.changed.is_empty() {
-            // The interval then runs from the first change, and a short wait costs one message.
-            self.notices.next_refresh = now + REFRESH_INTERVAL;
-        } else if now >= self.notices.next_refresh {
+        if !self.notices.changed.is_empty() && now >= self.notices.next_refresh {
             self.notices.next_refresh = now + REFRESH_INTERVAL;
             self.refresh();
         }
