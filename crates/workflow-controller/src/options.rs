@@ -3,12 +3,14 @@
 use argosy_core::compression::DEFAULT_LEVEL;
 use argosy_core::config::Config;
 use argosy_core::names::PodNames;
+use argosy_core::{Wire, WorkflowSpec};
 use argosy_engine::Settings;
 use argosy_runtime::{CommonFlags, FlagError, env_text};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
 const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
+const OVERRIDES: &str = "WORKFLOW_USER_OVERRIDE_ALLOWLIST";
 const DEFAULT_MAX_WORKFLOW_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Args)]
@@ -35,6 +37,7 @@ pub struct Flags {
 pub struct Options {
     /// Without the ConfigMap's part.
     settings: Settings,
+    allowed_overrides: Vec<String>,
     /// `MAX_WORKFLOW_SIZE`.
     pub max_workflow_size: usize,
     pub(crate) compression_level: u32,
@@ -69,6 +72,7 @@ impl Options {
         let level = env_text("WORKFLOW_COMPRESSION_LEVEL").and_then(|text| text.parse().ok());
         Ok(Self {
             settings,
+            allowed_overrides: spec_fields(&env_text(OVERRIDES).unwrap_or_default())?,
             max_workflow_size: size.filter(|size| *size > 0).unwrap_or(DEFAULT_MAX_WORKFLOW_SIZE),
             compression_level: level.filter(|level| (1..=9).contains(level)).unwrap_or(DEFAULT_LEVEL),
             removes_claim_protection: !is("ARGO_REMOVE_PVC_PROTECTION_FINALIZER", "false"),
@@ -76,23 +80,32 @@ impl Options {
         })
     }
 
-    /// Joins the ConfigMap's settings to ours. A flag overrides the ConfigMap.
+    /// Joins the ConfigMap's settings to ours.
     pub(crate) fn settings(&self, config: &Config, namespace: &str) -> Settings {
-        let choose = |flag: &str, key: &str, default: &str| {
-            let configured = config.executor.as_ref().and_then(|executor| executor.get(key)?.as_str());
-            [flag, configured.unwrap_or_default()]
-                .into_iter()
-                .find(|text| !text.is_empty())
-                .unwrap_or(default)
-                .to_owned()
-        };
-        Settings {
-            config: config.clone(),
-            namespace: namespace.to_owned(),
-            executor_image: choose(&self.settings.executor_image, "image", DEFAULT_EXECUTOR_IMAGE),
-            executor_image_pull_policy: choose(&self.settings.executor_image_pull_policy, "imagePullPolicy", ""),
-            ..self.settings.clone()
+        let mut settings =
+            Settings { config: config.clone(), namespace: namespace.to_owned(), ..self.settings.clone() };
+        let configured_image = config.executor.as_ref().and_then(|executor| executor.get("image")?.as_str());
+        if settings.executor_image.is_empty() {
+            let image = configured_image.filter(|image| !image.is_empty());
+            settings.executor_image = image.unwrap_or(DEFAULT_EXECUTOR_IMAGE).to_owned();
         }
+        if let Some(restrictions) = &mut settings.config.workflow_restrictions {
+            restrictions.allowed_overrides = self.allowed_overrides.clone().into();
+        }
+        settings
+    }
+}
+
+/// Reads a list of fields of a workflow's spec. A misspelt one would silently stay forbidden.
+fn spec_fields(list: &str) -> Result<Vec<String>, FlagError> {
+    let known = WorkflowSpec::known_keys();
+    let fields: Vec<String> =
+        list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+    match fields.iter().find(|name| !known.contains(name)) {
+        Some(name) => {
+            Err(FlagError { name: OVERRIDES, problem: format!("{name:?} is not a field of a workflow's spec") })
+        }
+        None => Ok(fields),
     }
 }
 
@@ -100,4 +113,15 @@ fn variable<T>(name: &'static str, expected: &str, parse: fn(&str) -> Option<T>)
     env_text(name)
         .map(|text| parse(&text).ok_or_else(|| FlagError { name, problem: format!("{text:?} is not {expected}") }))
         .transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overrides_must_be_fields_of_the_spec() {
+        assert_eq!(spec_fields("podSpecPatch, podGC,").unwrap(), ["podSpecPatch", "podGC"]);
+        assert!(spec_fields("volumes,PodGC").unwrap_err().to_string().contains("\"PodGC\" is not a field"));
+    }
 }

@@ -107,8 +107,12 @@ pub(crate) fn token_secret(account: &Value) -> String {
 
 async fn submit(shared: &Shared, namespace: &str, name: &str, built: Built) -> Result<Creation, ApiError> {
     let Built { pod, config_map } = built;
-    if let Some(config_map) = config_map {
-        put_config_map(shared, namespace, &config_map).await?;
+    if let Some(config_map) = config_map
+        && !put_config_map(shared, namespace, &config_map).await?
+    {
+        return Ok(Creation::Failed(format!(
+            "waiting for ConfigMap {name}, which is not this workflow's, to be deleted"
+        )));
     }
     let call = Call::create(Resource::PODS, namespace, &pod).metadata_only().lane(Lane::Creation);
     drop(pod);
@@ -125,25 +129,24 @@ async fn submit(shared: &Shared, namespace: &str, name: &str, built: Built) -> R
     Ok(pod.map_or_else(|error| Creation::Failed(format!("cannot decode pod {name}: {error}")), Creation::Exists))
 }
 
-/// One that exists may be an earlier attempt's, with other contents.
-async fn put_config_map(shared: &Shared, namespace: &str, wanted: &Value) -> Result<(), ApiError> {
+/// Returns false if another owns the name, such as a deleted workflow whose objects are yet to be collected.
+async fn put_config_map(shared: &Shared, namespace: &str, wanted: &Value) -> Result<bool, ApiError> {
     let (client, name) = (&shared.client, wanted["metadata"]["name"].as_str().unwrap_or_default());
     let create = Call::create(Resource::CONFIG_MAPS, namespace, wanted).metadata_only().lane(Lane::Creation);
-    let taken = match client.send(&create).await {
-        Err(error) if error.is_already_exists() => error,
-        reply => return reply.map(drop),
-    };
-    let found = client.send(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?;
-    let found: Value = serde_json::from_slice(&found).unwrap_or_default();
-    let owner = |config_map: &Value| config_map["metadata"]["ownerReferences"][0]["name"].clone();
-    if owner(&found) != owner(wanted) {
-        return Err(taken);
+    match client.send(&create).await {
+        Err(error) if error.is_already_exists() => {}
+        reply => return reply.map(|_| true),
     }
-    if found["data"] != wanted["data"] || found["metadata"]["ownerReferences"] != wanted["metadata"]["ownerReferences"]
-    {
+    let found: Value = client.read(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?.unwrap_or_default();
+    let owner = "/metadata/ownerReferences/0/uid";
+    if found.pointer(owner) != wanted.pointer(owner) {
+        return Ok(false);
+    }
+    // An earlier attempt's may have other contents.
+    if found["data"] != wanted["data"] {
         client.send(&Call::update(Resource::CONFIG_MAPS, namespace, name, wanted).metadata_only()).await?;
     }
-    Ok(())
+    Ok(true)
 }
 
 fn failure(error: ApiError) -> Creation {

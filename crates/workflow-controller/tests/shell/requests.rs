@@ -1,0 +1,83 @@
+//! Templates, parameters, memoization and claims.
+
+use argosy_core::keys::label;
+use serde_json::{Value, json};
+
+use crate::api::{Api, Fault};
+use crate::harness::{Controller, work, workflow};
+
+fn memoized(name: &str, key: &str) -> Value {
+    let mut template = work();
+    template["memoize"] = json!({"key": key, "cache": {"configMap": {"name": "cache"}}});
+    workflow(name, &[template])
+}
+
+#[tokio::test]
+async fn a_template_is_seen_the_moment_it_changes() {
+    let api = Api::start().await;
+    let _controller = Controller::start(&api);
+    api.create("workflowtemplates", workflow("shared", &[work()]));
+    for name in ["first", "second"] {
+        let mut template = work();
+        template["container"]["image"] = json!(name);
+        api.merge("workflowtemplates", "shared", &json!({"spec": {"templates": [template]}}));
+        api.create(
+            "workflows",
+            json!({"metadata": {"name": name}, "spec": {"workflowTemplateRef": {"name": "shared"}}}),
+        );
+        let pod = api.pod(name).await;
+        assert!(pod["spec"]["containers"].as_array().unwrap().iter().any(|container| container["image"] == name));
+    }
+}
+
+#[tokio::test]
+async fn a_config_map_without_the_label_gives_no_parameter() {
+    let api = Api::start().await;
+    api.create("configmaps", json!({"metadata": {"name": "private"}, "data": {"key": "value"}}));
+    let mut template = work();
+    let source = json!({"configMapKeyRef": {"name": "private", "key": "key"}});
+    template["inputs"] = json!({"parameters": [{"name": "p", "valueFrom": source}]});
+    api.create("workflows", workflow("wf", &[template]));
+    let _controller = Controller::start(&api);
+    assert!(api.outcome("wf").await["message"].as_str().unwrap().contains("needs to have the label"));
+}
+
+#[tokio::test]
+async fn cache_entries_survive_concurrent_writers_and_spare_a_pod() {
+    let api = Api::start().await;
+    let _controller = Controller::start(&api);
+    api.spoil("PUT configmaps/cache", Fault::Refuse(409, "Conflict"));
+    for name in ["a", "b"] {
+        api.create("workflows", memoized(name, name));
+    }
+    api.pods(2).await.iter().for_each(|pod| api.finish(pod, 0));
+    let cache =
+        api.object("configmaps", "cache", |it| it["data"]["a"].is_string() && it["data"]["b"].is_string()).await;
+    assert_eq!(cache["metadata"]["labels"][label::CONFIG_MAP_TYPE], "Cache");
+
+    api.create("workflows", memoized("again", "a"));
+    assert_eq!(api.outcome("again").await["nodes"]["again"]["memoizationStatus"]["hit"], true);
+    assert_eq!(api.count("POST pods"), 2);
+}
+
+#[tokio::test]
+async fn a_config_map_that_is_no_cache_is_not_used_as_one() {
+    let api = Api::start().await;
+    api.create("configmaps", json!({"metadata": {"name": "cache"}}));
+    api.create("workflows", memoized("wf", "key"));
+    let _controller = Controller::start(&api);
+    assert!(api.outcome("wf").await["message"].as_str().unwrap().contains("refusing to use it"));
+}
+
+#[tokio::test]
+async fn a_claim_outlasts_a_quota_and_ends_with_its_workflow() {
+    let api = Api::start().await;
+    api.spoil("POST persistentvolumeclaims", Fault::Refuse(403, "exceeded quota: storage"));
+    let mut claiming = workflow("wf", &[work()]);
+    claiming["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {}}]);
+    api.create("workflows", claiming);
+    let _controller = Controller::start(&api);
+    api.object("persistentvolumeclaims", "wf-data", |_| true).await;
+    api.finish(&api.pod("wf").await, 0);
+    api.gone("persistentvolumeclaims", "wf-data").await;
+}
