@@ -18,6 +18,16 @@ pub(crate) struct WorkflowId {
     pub(crate) uid: String,
 }
 
+/// Why a workflow has no run any more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// Its final status is stored. `argo retry` may bring it back.
+    Finished,
+    Deleted,
+    /// It belongs to another installation, or has a status that we cannot read.
+    Untouched,
+}
+
 /// Messages are boxed, since even an idle mailbox has room for 32.
 pub(crate) type Sender = UnboundedSender<Box<Message>>;
 

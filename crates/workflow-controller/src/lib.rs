@@ -13,7 +13,6 @@ mod patch;
 mod pods;
 mod requests;
 mod routes;
-mod services;
 mod shared;
 mod stored;
 mod task_sets;

@@ -11,14 +11,14 @@ metadata:
 rules:
   - apiGroups: [argoproj.io]
     resources: [workflows]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
   # To own pods and claims with blockOwnerDeletion, where the API server enforces that.
   - apiGroups: [argoproj.io]
     resources: [workflows/finalizers]
     verbs: [update]
   - apiGroups: [argoproj.io]
     resources: [workflowtemplates, clusterworkflowtemplates]
-    verbs: [get, list, watch]
+    verbs: [get]
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
     verbs: [list, watch, deletecollection]
@@ -41,7 +41,7 @@ rules:
     verbs: [get, list, watch, create]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, create, update, delete]
@@ -53,7 +53,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -76,10 +76,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
-  # Memoization caches.
+  # The settings are read, and memoization caches written.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, update, patch]
+    verbs: [get, list, watch, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

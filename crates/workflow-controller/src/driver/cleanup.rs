@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::{Driver, Stage};
-use crate::handle::WorkflowId;
+use crate::handle::{Ending, WorkflowId};
 use crate::metrics::Tally;
 use crate::pods;
-use crate::services::{self, Ending};
+use crate::task_sets;
 
 const RESULTS: Resource = Resource::of::<WorkflowTaskResult>();
 
@@ -56,7 +56,7 @@ impl Driver {
         self.tally = Tally::default();
         self.locks.leave();
         self.shared.user_metrics.workflow_left(&self.id.uid);
-        services::ended(&self.shared, &self.id, ending);
+        task_sets::ended(&self.shared, &self.id, ending);
         if ending == Ending::Finished {
             self.delete_results();
         }

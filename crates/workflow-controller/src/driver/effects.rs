@@ -8,12 +8,11 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{Driver, Stage};
-use crate::handle::{Message, RunHandle, WorkflowId};
+use crate::handle::{Ending, Message, RunHandle, WorkflowId};
 use crate::metrics::{self, Progress};
 use crate::patch::{Draft, WriteError};
-use crate::services::{self, Ending};
 use crate::shared::Shared;
-use crate::{pods, requests};
+use crate::{pods, requests, task_sets};
 
 impl Driver {
     /// Gives the run its turn, and drops it if someone else has changed the workflow.
@@ -81,9 +80,9 @@ impl Driver {
                 }
             }
             Effect::StartTask { workflow, node_id, template } => {
-                services::start_task(shared, run, workflow, node_id, *template);
+                task_sets::start(shared, run, workflow, node_id, *template);
             }
-            Effect::ForgetTask { node_id } => services::forget_task(shared, run, node_id),
+            Effect::ForgetTask { node_id } => task_sets::forget(shared, run, vec![node_id]),
             Effect::Finished(phase) => self.finish(phase),
         }
     }

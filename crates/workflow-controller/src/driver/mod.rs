@@ -23,11 +23,10 @@ use tracing::Instrument;
 use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
 use self::versions::Versions;
-use crate::handle::{Kind, Message, RunHandle, Sender, WorkflowId};
+use crate::handle::{Ending, Kind, Message, RunHandle, Sender, WorkflowId};
 use crate::locks::Member;
 use crate::metrics::{self, Progress, Tally};
 use crate::patch::{Shape, WriteError};
-use crate::services::Ending;
 use crate::shared::Shared;
 
 /// How long a pod or result waits for the watch to bring its workflow, before we ask the API server.

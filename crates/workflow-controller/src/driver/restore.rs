@@ -12,11 +12,11 @@ use tokio::time::Instant;
 
 use super::versions::News;
 use super::{Active, Driver, RETRY_DELAY, Stage, guard};
-use crate::handle::RunHandle;
+use crate::handle::{Ending, RunHandle};
 use crate::metrics::Progress;
 use crate::patch::{self, Shape};
-use crate::services::{self, Ending};
 use crate::stored::{self, DecodeError, Labelled};
+use crate::task_sets;
 
 /// How many of one workflow's pods may be on their way to the API server.
 const CREATIONS_IN_FLIGHT: usize = 8;
@@ -119,7 +119,7 @@ impl Driver {
         self.tally.restored(&workflow);
         let listener = handle.clone();
         self.locks.restore(&workflow, move |event| listener.send(event));
-        services::restoring(&self.shared, &handle, &workflow);
+        task_sets::restoring(&self.shared, &handle, &workflow);
         let pool = self.shared.pool(&self.id.namespace);
         let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
         self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {

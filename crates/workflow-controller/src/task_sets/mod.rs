@@ -24,8 +24,7 @@ use tracing::Instrument;
 
 use self::state::State;
 use self::steps::Setback;
-use crate::handle::{RunHandle, WorkflowId};
-use crate::services::Ending;
+use crate::handle::{Ending, RunHandle, WorkflowId};
 use crate::shared::Shared;
 
 const TASK_SETS: Resource = Resource::of::<WorkflowTaskSet>();
