@@ -48,7 +48,7 @@ impl Bucket {
             self.spent += 1.0;
             return Ok(());
         }
-        Err(Duration::from_secs_f64((lacking / rate.per_second).min(LONGEST_SLEEP).max(0.001)))
+        Err(Duration::from_secs_f64((lacking / rate.per_second).clamp(0.001, LONGEST_SLEEP)))
     }
 }
 

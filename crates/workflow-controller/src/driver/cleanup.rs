@@ -20,7 +20,10 @@ const RESULTS: Resource = Resource::of::<WorkflowTaskResult>();
 /// Deletions of task results that are under way. They select by the workflow's name, so a workflow that is retried or
 /// created again must wait for them, or it could lose its own results.
 #[derive(Default)]
-pub(crate) struct Sweeps(Mutex<HashMap<(String, String), Weak<RwLock<()>>>>);
+pub(crate) struct Sweeps(Mutex<HashMap<(String, String), Sweep>>);
+
+/// Each deletion holds it for reading.
+type Sweep = Weak<RwLock<()>>;
 
 impl Sweeps {
     pub(super) async fn wait_for(&self, id: &WorkflowId) {
