@@ -103,7 +103,7 @@ fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
         clerks.insert(key.clone(), sender);
     }
     // A clerk closes its inbox only under the same lock.
-    let _ = clerks.get(&key).map(|clerk| clerk.send(message));
+    let _ = clerks.get(&key).map(|clerk| clerk.send(message).is_ok());
 }
 
 struct Clerk {
