@@ -1,72 +1,233 @@
 //! One workflow's state machine.
+//!
+//! Each piece of unfinished work is a frame ([`frames`]): the [`workflow`], a [`step`], its [`hooks`], a [`call`] of a
+//! template, and the [`activity`] that the call becomes. Frames find their nodes by name, so restoring a run is no
+//! more than running it again from the top: work that has ended is passed over, and work that has begun is picked up.
 
+mod activity;
+mod artifacts;
+mod asks;
+mod body;
+mod call;
+mod containers;
+mod dag;
+mod evaluator;
+mod evidence;
+mod frames;
+mod hooks;
+mod inputs;
+mod items;
+mod limits;
+mod locks;
+mod memo;
+mod nodes;
+mod outputs;
+mod pod_request;
+mod pod_work;
+mod pods;
+mod provision;
+mod resources;
+mod restore;
+mod retry;
+mod siblings;
+mod start;
+mod step;
+mod steps;
+mod store;
+mod telemetry;
+mod templates;
+mod time;
+mod variables;
+mod verdict;
+mod waits;
+mod workflow;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use argosy_core::{Workflow, WorkflowTaskResult};
+use argosy_core::NodeResult;
+use argosy_core::names::{self, PodNames};
 use jiff::Timestamp;
 
-use crate::observed::Pod;
-use crate::pod::{self, BuildError, Built, Facts, Plan};
-use crate::{Effect, Event, Settings};
+use self::evaluator::Evaluator;
+use self::frames::{Frame, FrameId, Frames};
+pub use self::pod_request::PodRequest;
+use self::pods::Presence;
+pub use self::restore::Stored;
+use self::variables::{Locals, Variables};
+use crate::{Effect, Event, WorkflowContext};
 
-/// What the API server has of a workflow.
-#[derive(Debug, Default)]
-pub struct Stored {
-    /// With its nodes uncompressed.
-    pub workflow: Workflow,
-    /// Its pods that are not labelled completed, and any that the shell has created but not yet seen in a watch.
-    pub pods: Vec<Arc<Pod>>,
-    pub results: Vec<Arc<WorkflowTaskResult>>,
-    /// The pool that its namespace names. It counts only when an attempt begins.
-    pub pool: String,
-}
-
-/// A pod that is yet to be built.
-#[derive(Debug)]
-pub struct PodRequest(Box<Plan>);
-
-impl PodRequest {
-    pub fn name(&self) -> &str {
-        &self.0.pod_name
-    }
-
-    pub fn build(&self, facts: &Facts) -> Result<Built, BuildError> {
-        pod::build(&self.0, facts)
-    }
-}
+/// The most turns in one advance, so that one large workflow keeps no other waiting for long.
+const MAX_TURNS: usize = 10_000;
 
 /// One workflow's state. It is only a cache: dropping it and restoring it gives the same result.
-pub struct Run(Vec<Event>);
+#[derive(Default)]
+pub struct Run {
+    context: Arc<WorkflowContext>,
+    pod_names: PodNames,
+    /// The ID that clients expect the exit handler to have.
+    exit_id: String,
+    /// The label that names the template or cron which the workflow came from.
+    lineage: Option<(&'static str, String)>,
+    /// Durations of an earlier run, by the part of a node's name that follows the workflow's.
+    estimates: HashMap<String, i64>,
+    is_new_attempt: bool,
+    seed: u64,
+
+    now: Timestamp,
+    deadline: Option<Timestamp>,
+    is_past_deadline: bool,
+    exceeded_limit: Option<String>,
+    nodes_at_limit: usize,
+
+    nodes: nodes::Nodes,
+    store: store::Store,
+    globals: variables::Globals,
+    templates: templates::Templates,
+    parsed: evaluator::Parsed,
+
+    frames: Frames,
+    bodies: body::Bodies,
+    pod_gate: limits::Gate,
+    opened_gates: Vec<limits::GateId>,
+    /// A restored run first picks up all the work that has begun, and only then decides on new work.
+    is_replaying: bool,
+    has_called_entrypoint: bool,
+    held_back: Vec<FrameId>,
+    evidence: evidence::Evidence,
+    /// Whether the workflow's frame waits for all the others to end.
+    is_last_to_go: bool,
+    has_finished: bool,
+
+    pods: pods::Pods,
+    answers: HashMap<String, NodeResult>,
+    locks: locks::Locks,
+    asks: asks::Asks,
+    effects: Vec<Effect>,
+}
 
 impl Run {
-    pub fn restore(_stored: Stored, _settings: Arc<Settings>) -> Self {
-        Self(Vec::new())
-    }
-
     pub fn observe(&mut self, event: Event) {
-        self.0.push(event);
+        let waiter = match event {
+            Event::Reply(id, reply) => self.asks.answer(id, reply),
+            Event::Lock { holder, state } => self.locks.answer(&holder, state),
+            Event::Pod(pod) => {
+                self.track_pod(pod);
+                None
+            }
+            Event::PodLeft { name } => return self.track_presence(&name, Presence::Doubted),
+            Event::PodMissing { name } => return self.track_presence(&name, Presence::Missing),
+            Event::PodCreation { name, outcome } => return self.track_creation(&name, outcome),
+            Event::TaskResult(result) => return self.track_result(result),
+            Event::Task { node_id, result } => return self.track_answer(node_id, result),
+            Event::MetricRefused(_) if self.is_finishing() => return,
+            Event::MetricRefused(error) => return self.report_metrics_error(&error),
+            Event::Written => return self.acknowledge_write(),
+        };
+        waiter.into_iter().for_each(|waiter| self.frames.wake(waiter));
     }
 
     /// Acts on what was observed and on the time. One call does a bounded amount of work.
-    pub fn advance(&mut self, _now: Timestamp) -> Vec<Effect> {
-        Vec::new()
+    pub fn advance(&mut self, now: Timestamp) -> Vec<Effect> {
+        self.set_time(now);
+        let mut turns = 0;
+        while turns < MAX_TURNS && (self.take_turn() || self.find_more_work()) {
+            turns += 1;
+        }
+        // Only between decisions is the status whole.
+        if self.frames.is_idle() {
+            self.write_if_due();
+        }
+        if self.frames.live() == 0 && self.is_stored() && !std::mem::replace(&mut self.has_finished, true) {
+            self.effects.push(Effect::Finished(self.store.status().phase));
+        }
+        std::mem::take(&mut self.effects)
     }
 
     /// When to call [`Run::advance`] if nothing is observed before. A moment in the past means there is more to do.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        None
+        let has_more = !self.frames.is_idle() || !self.opened_gates.is_empty() || self.can_end_replay();
+        let deadline = self.deadline.filter(|_| !self.is_past_deadline && !self.is_finishing());
+        [has_more.then_some(self.now), self.frames.next_alarm(), self.store.due(), deadline].into_iter().flatten().min()
     }
 
     /// Has the next advance write what is unstored, without waiting to batch it.
-    pub fn flush(&mut self) {}
+    pub fn flush(&mut self) {
+        self.store.urge();
+    }
 
     /// Whether everything is stored.
     pub fn is_stored(&self) -> bool {
-        true
+        !self.has_changes() && !self.store.is_writing()
     }
 
     /// All the nodes as a JSON object. Called right after an advance, it agrees with the write which that gave.
     pub fn nodes_json(&self) -> String {
-        String::new()
+        self.nodes.to_json()
+    }
+
+    fn set_time(&mut self, now: Timestamp) {
+        self.now = now.max(self.now);
+        self.globals.duration =
+            self.store.status().started_at.get().map_or(0.0, |start| self.now.duration_since(start).as_secs_f64());
+        if !self.is_past_deadline && self.deadline.is_some_and(|deadline| deadline <= self.now) {
+            self.is_past_deadline = true;
+            self.frames.wake_all();
+        }
+        self.frames.ring_alarms(self.now);
+    }
+
+    fn take_turn(&mut self) -> bool {
+        let Some((id, frame, reports)) = self.frames.next_turn() else { return false };
+        let next = match frame {
+            Frame::Workflow(stage) => self.turn_workflow(stage, &reports),
+            Frame::Step(run) => self.turn_step(id, run, &reports),
+            Frame::Hooked(hooked) => self.turn_hooked(id, hooked, &reports),
+            Frame::Call(call) => self.turn_call(id, call),
+            Frame::Activity(activity) => self.turn_activity(activity, &reports),
+        };
+        if next.is_none() {
+            self.asks.forget(id);
+        }
+        self.frames.end_turn(id, next);
+        if self.is_last_to_go && self.frames.live() == 1 && id != Frames::ROOT {
+            self.frames.wake(Frames::ROOT);
+        }
+        true
+    }
+
+    fn can_end_replay(&self) -> bool {
+        self.is_replaying && self.has_called_entrypoint && self.asks.are_answered()
+    }
+
+    /// With no frame ready, lets in what has waited for that.
+    fn find_more_work(&mut self) -> bool {
+        if !self.can_end_replay() {
+            return self.admit_next();
+        }
+        self.is_replaying = false;
+        for waiter in std::mem::take(&mut self.held_back).into_iter().rev() {
+            self.frames.wake(waiter);
+        }
+        true
+    }
+
+    /// Random numbers depend on the attempt and on what they are for, so they come out the same after a restore.
+    fn seed_for(&self, subject: &str) -> u64 {
+        self.seed ^ u64::from(names::hash(subject)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    fn seeded_evaluator<'a>(&'a self, locals: Option<&'a Locals>, subject: &str, now: Timestamp) -> Evaluator<'a> {
+        Evaluator::new(Variables::new(&self.globals, locals), &self.parsed, now, self.seed_for(subject))
+    }
+
+    fn evaluator<'a>(&'a self, locals: Option<&'a Locals>) -> Evaluator<'a> {
+        let seed = !self.seed_for(locals.map_or("", |locals| &locals.node_name));
+        Evaluator::new(Variables::new(&self.globals, locals), &self.parsed, self.now, seed)
+    }
+
+    /// For the spec's own fields, which are worked out again on every restore and must not change.
+    fn start_evaluator(&self) -> Evaluator<'_> {
+        self.seeded_evaluator(None, "", self.context.created)
     }
 }

@@ -1,0 +1,130 @@
+//! What the steps or tasks of one running template share.
+
+use std::sync::Arc;
+
+use argosy_core::{NodeKind, Phase};
+use serde_json::Value;
+
+use super::Run;
+use super::call::Place;
+use super::evaluator::Evaluator;
+use super::frames::FrameId;
+use super::limits::Gate;
+use super::nodes::NodeKey;
+use super::siblings::{Siblings, StepRecord};
+use super::templates::Compiled;
+use super::variables::Locals;
+
+pub(super) const FAIL_FAST: &str = "template has failed or errored children and failFast enabled";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BodyId(usize);
+
+/// One running steps or DAG template, as its steps see it.
+pub(super) struct Body {
+    pub id: BodyId,
+    /// The boundary of its steps' nodes.
+    pub node: NodeKey,
+    pub locals: Locals,
+    pub on_exit: bool,
+    pub depth: usize,
+    pub volumes: Option<Arc<Vec<Value>>>,
+    pub avoided_hosts: Vec<String>,
+}
+
+/// The part of a [`Body`] that changes.
+#[derive(Default)]
+pub(super) struct BodyState {
+    pub records: Vec<StepRecord>,
+    /// The template's `parallelism`.
+    pub gate: Gate,
+    /// Whether a step has failed under `failFast`, so that no other may start.
+    pub has_tripped: bool,
+    pub daemons: Vec<FrameId>,
+}
+
+#[derive(Default)]
+pub(super) struct Bodies(Vec<Option<Box<BodyState>>>);
+
+impl Bodies {
+    pub(super) fn open(&mut self, compiled: &Compiled) -> BodyId {
+        let records = std::iter::repeat_with(StepRecord::default).take(compiled.step_count()).collect();
+        let gate = Gate::new(compiled.template.parallelism.filter(|&limit| limit > 0));
+        self.0.push(Some(Box::new(BodyState { records, gate, ..BodyState::default() })));
+        BodyId(self.0.len() - 1)
+    }
+
+    /// `None` once the template has ended, which its daemons outlive.
+    pub(super) fn get(&self, id: BodyId) -> Option<&BodyState> {
+        self.0[id.0].as_deref()
+    }
+
+    pub(super) fn get_mut(&mut self, id: BodyId) -> Option<&mut BodyState> {
+        self.0[id.0].as_deref_mut()
+    }
+
+    pub(super) fn records(&self, id: BodyId) -> &[StepRecord] {
+        self.get(id).map_or(&[], |state| &state.records)
+    }
+
+    pub(super) fn has_tripped(&self, id: BodyId) -> bool {
+        self.get(id).is_some_and(|state| state.has_tripped)
+    }
+}
+
+impl Body {
+    pub(super) fn compiled(&self) -> &Compiled {
+        &self.locals.compiled
+    }
+
+    /// The place of a node in this template.
+    pub(super) fn place(self: &Arc<Self>, container: NodeKey, parents: Vec<NodeKey>) -> Place {
+        Place {
+            body: Some(self.clone()),
+            container: Some(container),
+            parents,
+            on_exit: self.on_exit,
+            volumes: self.volumes.clone(),
+            ..Place::default()
+        }
+    }
+}
+
+impl Run {
+    /// An evaluator that also sees the steps that have settled. `subject` seeds its random numbers.
+    pub(super) fn body_evaluator<'a>(&'a self, body: &'a Body, subject: &str) -> Evaluator<'a> {
+        let mut evaluator = self.seeded_evaluator(Some(&body.locals), subject, self.now);
+        evaluator.variables.siblings = self.siblings(body);
+        evaluator
+    }
+
+    pub(super) fn siblings<'a>(&'a self, body: &'a Body) -> Option<Siblings<'a>> {
+        let records = &self.bodies.get(body.id)?.records;
+        Some(Siblings { nodes: &self.nodes, compiled: body.compiled(), records, own: None })
+    }
+
+    /// Ends the template, and with it its daemons.
+    pub(super) fn close_body(&mut self, body: &Body) {
+        for daemon in self.bodies.0[body.id.0].take().map(|state| state.daemons).unwrap_or_default() {
+            self.frames.wake(daemon);
+        }
+    }
+
+    /// Notes how a step ended, once its retries are used up.
+    pub(super) fn trip_if_failed(&mut self, body: &Body, node: NodeKey) {
+        if body.compiled().template.fail_fast == Some(true)
+            && self.nodes[node].phase.is_unsuccessful()
+            && let Some(state) = self.bodies.get_mut(body.id)
+        {
+            state.has_tripped = true;
+            for waiter in state.gate.take_waiters() {
+                self.frames.wake(waiter);
+            }
+        }
+    }
+
+    /// Whether the node stands for a call that could not even be made.
+    pub(super) fn is_fault(&self, node: NodeKey) -> bool {
+        self.nodes[node].kind == NodeKind::Skipped && self.nodes[node].phase == Phase::Error
+    }
+}

@@ -1,0 +1,160 @@
+//! The frontier of a run: a frame for each piece of unfinished work, and the order in which they take their turns.
+//!
+//! A frame sleeps until something that it waits for wakes it, so finished work costs nothing. Turns go depth first,
+//! like Argo's walk: a frame that has just been started or woken goes before those that were ready already.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::activity::Activity;
+use super::call::Call;
+use super::hooks::Hooked;
+use super::nodes::NodeKey;
+use super::step::StepRun;
+use super::workflow::Stage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct FrameId(usize);
+
+pub(super) enum Frame {
+    Workflow(Stage),
+    /// A step or task, with its loop.
+    Step(Box<StepRun>),
+    /// The hooks around another frame.
+    Hooked(Box<Hooked>),
+    /// A call of a template that has not begun.
+    Call(Box<Call>),
+    /// A call that has its node.
+    Activity(Box<Activity>),
+}
+
+/// Where a frame reports: its parent, and the number by which the parent knows it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Parent {
+    pub frame: FrameId,
+    pub index: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum News {
+    /// The work has a node, and is past every limit on its start.
+    Started,
+    /// What follows the work may go on. A daemon settles when it is ready, and again when it ends.
+    Settled(Option<NodeKey>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Report {
+    pub index: usize,
+    pub news: News,
+}
+
+struct Slot {
+    /// Empty during the frame's turn.
+    frame: Option<Frame>,
+    reports: Vec<Report>,
+    alarm: Option<Timestamp>,
+    is_ready: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Frames {
+    /// IDs are never reused, so a late wake or report finds nobody.
+    slots: Vec<Option<Box<Slot>>>,
+    ready: Vec<FrameId>,
+    alarms: BTreeSet<(Timestamp, FrameId)>,
+    live: usize,
+}
+
+impl Frames {
+    /// The frame of the workflow itself, which is started first.
+    pub(super) const ROOT: FrameId = FrameId(0);
+
+    pub(super) fn start(&mut self, frame: Frame) -> FrameId {
+        let id = FrameId(self.slots.len());
+        self.ready.push(id);
+        self.slots.push(Some(Box::new(Slot { frame: Some(frame), reports: Vec::new(), alarm: None, is_ready: true })));
+        self.live += 1;
+        id
+    }
+
+    pub(super) fn live(&self) -> usize {
+        self.live
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.ready.is_empty()
+    }
+
+    pub(super) fn wake(&mut self, id: FrameId) {
+        if let Some(slot) = &mut self.slots[id.0]
+            && !std::mem::replace(&mut slot.is_ready, true)
+        {
+            self.ready.push(id);
+        }
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        (0..self.slots.len()).rev().for_each(|index| self.wake(FrameId(index)));
+    }
+
+    /// Wakes the frame at `moment` at the latest. Each turn clears the alarm.
+    pub(super) fn wake_at(&mut self, id: FrameId, moment: Timestamp) {
+        if let Some(slot) = &mut self.slots[id.0]
+            && slot.alarm.is_none_or(|alarm| moment < alarm)
+        {
+            if let Some(later) = slot.alarm.replace(moment) {
+                self.alarms.remove(&(later, id));
+            }
+            self.alarms.insert((moment, id));
+        }
+    }
+
+    pub(super) fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms.first().map(|&(moment, _)| moment)
+    }
+
+    pub(super) fn ring_alarms(&mut self, now: Timestamp) {
+        while self.next_alarm().is_some_and(|alarm| alarm <= now) {
+            if let Some((_, id)) = self.alarms.pop_first() {
+                self.wake(id);
+            }
+        }
+    }
+
+    pub(super) fn report(&mut self, parent: Parent, news: News) {
+        if let Some(slot) = &mut self.slots[parent.frame.0] {
+            slot.reports.push(Report { index: parent.index, news });
+            self.wake(parent.frame);
+        }
+    }
+
+    /// Begins the next turn, which [`Frames::end_turn`] must end.
+    pub(super) fn next_turn(&mut self) -> Option<(FrameId, Frame, Vec<Report>)> {
+        loop {
+            let id = self.ready.pop()?;
+            let Some(slot) = &mut self.slots[id.0] else { continue };
+            slot.is_ready = false;
+            if let Some(alarm) = slot.alarm.take() {
+                self.alarms.remove(&(alarm, id));
+            }
+            if let Some(frame) = slot.frame.take() {
+                return Some((id, frame, std::mem::take(&mut slot.reports)));
+            }
+        }
+    }
+
+    /// Keeps what the frame has become, or forgets it if it is done.
+    pub(super) fn end_turn(&mut self, id: FrameId, next: Option<Frame>) {
+        match (&mut self.slots[id.0], next) {
+            (Some(slot), Some(frame)) => slot.frame = Some(frame),
+            (slot, _) => {
+                if let Some(alarm) = slot.take().and_then(|slot| slot.alarm) {
+                    self.alarms.remove(&(alarm, id));
+                }
+                self.live -= 1;
+            }
+        }
+    }
+}

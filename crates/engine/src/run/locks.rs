@@ -1,0 +1,222 @@
+//! The locks that a run holds or waits for. A grant is stored before its work starts, and a release comes after the
+//! status that ends the work.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::task::Poll;
+
+use argosy_core::{
+    MutexHolding, MutexStatus, NodeSynchronization, Phase, SemaphoreHolding, SemaphoreStatus, Synchronization,
+    SynchronizationStatus, Text,
+};
+
+use super::Run;
+use super::activity::Job;
+use super::frames::FrameId;
+use crate::{Claim, Effect, LockName, LockState};
+
+#[derive(Default)]
+pub(super) struct Locks {
+    /// By holder.
+    held: BTreeMap<String, BTreeSet<LockName>>,
+    /// By holder: its frame, and the last answer.
+    asked: HashMap<String, (FrameId, Option<LockState>)>,
+}
+
+impl Locks {
+    pub(super) fn restore(held: BTreeMap<String, BTreeSet<LockName>>) -> Self {
+        Self { held, ..Self::default() }
+    }
+
+    pub(super) fn holders(&self) -> Vec<String> {
+        self.held.keys().cloned().collect()
+    }
+
+    /// Records the answer, and returns the frame that asked.
+    pub(super) fn answer(&mut self, holder: &str, state: LockState) -> Option<FrameId> {
+        let (frame, last) = self.asked.get_mut(holder).filter(|(_, last)| *last != Some(LockState::Granted))?;
+        *last = Some(state);
+        Some(*frame)
+    }
+
+    pub(super) fn to_status(&self) -> Option<SynchronizationStatus> {
+        let mut holding: BTreeMap<&LockName, Vec<String>> = BTreeMap::new();
+        for (holder, locks) in &self.held {
+            locks.iter().for_each(|lock| holding.entry(lock).or_default().push(holder.clone()));
+        }
+        let mut waiting: BTreeMap<&LockName, Vec<String>> = BTreeMap::new();
+        for (_, state) in self.asked.values() {
+            if let Some(LockState::Waiting { lock, holders, .. }) = state {
+                let shown = waiting.entry(lock).or_default();
+                if *holders > *shown {
+                    shown.clone_from(holders);
+                }
+            }
+        }
+        let ((held_semaphores, held_mutexes), (awaited_semaphores, awaited_mutexes)) =
+            (entries(holding), entries(waiting));
+        let semaphore = SemaphoreStatus {
+            holding: held_semaphores.into(),
+            waiting: awaited_semaphores.into(),
+            ..Default::default()
+        };
+        let mutex = MutexStatus { holding: held_mutexes.into(), waiting: awaited_mutexes.into(), ..Default::default() };
+        let status = SynchronizationStatus {
+            semaphore: Some(semaphore).filter(|status| *status != SemaphoreStatus::default()),
+            mutex: Some(mutex).filter(|status| *status != MutexStatus::default()),
+            ..Default::default()
+        };
+        Some(status).filter(|status| *status != SynchronizationStatus::default())
+    }
+}
+
+/// The parallelism limits have no entry: a workflow holds them while it runs.
+fn entries(locks: BTreeMap<&LockName, Vec<String>>) -> (Vec<SemaphoreHolding>, Vec<MutexHolding>) {
+    let (mut semaphores, mut mutexes) = (Vec::new(), Vec::new());
+    for (lock, holders) in locks {
+        let name = Text::from(lock.to_string());
+        match lock {
+            LockName::Semaphore { .. } => {
+                semaphores.push(SemaphoreHolding { semaphore: name, holders: holders.into(), ..Default::default() })
+            }
+            LockName::Mutex { .. } => {
+                let holder = holders.into_iter().next().unwrap_or_default().into();
+                mutexes.push(MutexHolding { mutex: name, holder, ..Default::default() });
+            }
+            LockName::Parallelism | LockName::NamespaceParallelism { .. } => {}
+        }
+    }
+    (semaphores, mutexes)
+}
+
+/// Where a claim stands.
+pub(super) enum Standing {
+    Held,
+    Asked,
+    Waiting { lock: String, message: String },
+}
+
+impl Run {
+    pub(super) fn lock_names(&self, wanted: &Synchronization) -> Result<Vec<LockName>, String> {
+        let namespace = |given: &Text| given.get().unwrap_or(&self.context.namespace).to_owned();
+        let mutexes = wanted.mutexes.iter().map(|mutex| {
+            let name = mutex.name.get().ok_or("a mutex has no name")?.to_owned();
+            Ok(LockName::Mutex { namespace: namespace(&mutex.namespace), name })
+        });
+        let semaphores = wanted.semaphores.iter().map(|semaphore| {
+            let limit = semaphore.config_map_key_ref.as_ref().ok_or("a semaphore has no configMapKeyRef")?;
+            Ok(LockName::Semaphore {
+                namespace: namespace(&semaphore.namespace),
+                config_map: limit.name.to_string(),
+                key: limit.key.to_string(),
+            })
+        });
+        mutexes.chain(semaphores).collect()
+    }
+
+    pub(super) fn workflow_holder(&self) -> String {
+        format!("{}/{}", self.context.namespace, self.context.name)
+    }
+
+    fn node_holder(&self, job: &Job) -> String {
+        format!("{}/{}", self.workflow_holder(), self.nodes[job.node].id)
+    }
+
+    /// Asks for the locks unless this holder has asked before.
+    pub(super) fn claim(
+        &mut self,
+        frame: FrameId,
+        holder: String,
+        mut locks: Vec<LockName>,
+    ) -> Result<Standing, String> {
+        if self.locks.held.contains_key(&holder) {
+            return Ok(Standing::Held);
+        }
+        match self.locks.asked.get(&holder).map(|(_, state)| state.clone()) {
+            Some(Some(LockState::Granted)) => {
+                self.locks.asked.remove(&holder);
+                self.locks.held.insert(holder, locks.into_iter().collect());
+                self.store.note_fact();
+                Ok(Standing::Held)
+            }
+            Some(Some(LockState::Waiting { lock, message, .. })) => {
+                Ok(Standing::Waiting { lock: lock.to_string(), message })
+            }
+            Some(Some(LockState::Refused(message))) => Err(message),
+            Some(None) => Ok(Standing::Asked),
+            None => {
+                locks.sort();
+                locks.dedup();
+                self.locks.asked.insert(holder.clone(), (frame, None));
+                let context = &self.context;
+                let priority = context.spec.priority.unwrap_or(0);
+                self.effects.push(Effect::Acquire(Claim {
+                    holder,
+                    locks,
+                    priority,
+                    created: context.created,
+                    uid: context.uid.clone(),
+                    bucket: context.bucket,
+                }));
+                Ok(Standing::Asked)
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self, holder: String) {
+        if self.locks.held.remove(&holder).is_some() | self.locks.asked.remove(&holder).is_some() {
+            self.store.edit();
+            self.store.urge();
+            self.after_write(Effect::Release { holder });
+        }
+    }
+
+    pub(super) fn lock_node(&mut self, job: &Job) -> Result<Poll<()>, String> {
+        let Some(wanted) = &job.locals.compiled.template.synchronization else { return Ok(Poll::Ready(())) };
+        let locks = self.lock_names(&self.evaluator(Some(&job.locals)).part(wanted)?)?;
+        if locks.is_empty() {
+            return Ok(Poll::Ready(()));
+        }
+        // A suspended workflow takes no new lock.
+        if !self.locks.held.contains_key(&self.node_holder(job)) && self.holds_back(job.frame) {
+            return Ok(Poll::Pending);
+        }
+        match self.claim(job.frame, self.node_holder(job), locks)? {
+            Standing::Held => {
+                if self.nodes[job.node].synchronization_status.is_some() {
+                    let node = self.nodes.edit(job.node);
+                    (node.synchronization_status, node.message) = (None, Text::default());
+                }
+                return Ok(Poll::Ready(()));
+            }
+            Standing::Waiting { lock, message } if self.nodes[job.node].message != message.as_str() => {
+                if self.nodes[job.node].synchronization_status.is_none() {
+                    self.effects.push(Effect::Waiting { node: job.locals.node_name.clone(), reason: message.clone() });
+                }
+                self.end_node(job.node, Phase::Pending, &message);
+                let waiting = NodeSynchronization { waiting: lock.into(), ..Default::default() };
+                self.nodes.edit(job.node).synchronization_status = Some(Box::new(waiting));
+            }
+            Standing::Waiting { .. } | Standing::Asked => {}
+        }
+        Ok(Poll::Pending)
+    }
+
+    pub(super) fn unlock_node(&mut self, job: &Job) {
+        if job.locals.compiled.template.synchronization.is_some() {
+            self.release(self.node_holder(job));
+        }
+    }
+
+    /// Frees the locks of nodes that someone else has ended or removed, as `argo resume` does.
+    pub(super) fn release_orphaned_locks(&mut self) {
+        let prefix = self.workflow_holder() + "/";
+        for holder in self.locks.holders() {
+            if holder
+                .strip_prefix(&prefix)
+                .is_some_and(|id| self.nodes.with_id(id).is_none_or(|node| self.is_over(node)))
+            {
+                self.release(holder);
+            }
+        }
+    }
+}

@@ -1,0 +1,413 @@
+//! The nodes of a run. They change only through this type, which therefore knows what to write.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Index;
+
+use argosy_core::{NodeKind, NodeStatus, Phase, Time, names};
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+
+use super::frames::FrameId;
+
+/// A node's place in [`Nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NodeKey(usize);
+
+/// Work done out of work known, which a status shows as `N/M`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    pub done: i64,
+    pub total: i64,
+}
+
+impl Progress {
+    const UNIT: Self = Self { done: 0, total: 1 };
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (done, total) = text.split_once('/')?;
+        // 32 bits each, so that no sum overflows.
+        let (done, total) = (done.parse::<u32>().ok()?, total.parse::<u32>().ok()?);
+        (total > 0 && done <= total).then_some(Self { done: done.into(), total: total.into() })
+    }
+
+    pub(super) fn text(self) -> String {
+        format!("{}/{}", self.done, self.total)
+    }
+
+    fn add(&mut self, change: Self) {
+        self.done += change.done;
+        self.total += change.total;
+    }
+}
+
+struct Node {
+    status: NodeStatus,
+    /// The node whose progress and resource durations include this one's.
+    container: Option<NodeKey>,
+    /// For a node that does work, its own. For any other, the sum of what it contains.
+    progress: Progress,
+    /// The frame to wake when the phase changes.
+    watcher: Option<FrameId>,
+    stored_phase: Phase,
+    stored_size: usize,
+    changed: bool,
+}
+
+/// A node as it goes into a write.
+pub(super) struct Change {
+    pub key: NodeKey,
+    pub json: Box<RawValue>,
+    pub phase_before: Phase,
+}
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    nodes: Vec<Node>,
+    by_name: HashMap<Box<str>, NodeKey>,
+    by_id: HashMap<Box<str>, NodeKey>,
+    changed: Vec<NodeKey>,
+    size: usize,
+    progress: Progress,
+    resources: BTreeMap<String, i64>,
+    running_pods: usize,
+}
+
+/// What a restored node is taken to weigh, until it is written again.
+const TYPICAL_SIZE: usize = 600;
+
+fn does_work(kind: NodeKind) -> bool {
+    matches!(kind, NodeKind::Pod | NodeKind::Container | NodeKind::Http | NodeKind::Plugin | NodeKind::Suspend)
+}
+
+fn is_running_pod(status: &NodeStatus) -> bool {
+    status.kind == NodeKind::Pod && status.phase == Phase::Running
+}
+
+impl Index<NodeKey> for Nodes {
+    type Output = NodeStatus;
+
+    fn index(&self, key: NodeKey) -> &NodeStatus {
+        &self.nodes[key.0].status
+    }
+}
+
+impl Nodes {
+    pub(super) fn restore(stored: BTreeMap<String, NodeStatus>) -> Self {
+        let mut nodes = Self::default();
+        for (id, mut status) in stored {
+            status.id = id.into();
+            let size = serde_json::to_vec(&status).map_or(TYPICAL_SIZE, |json| json.len()) + status.id.len();
+            let key = nodes.push(status, None);
+            let node = &mut nodes.nodes[key.0];
+            (node.stored_phase, node.stored_size) = (node.status.phase, size);
+            nodes.size += size;
+        }
+        nodes.find_containers();
+        for key in nodes.keys() {
+            nodes.drop_dangling_children(key);
+            if nodes[key].kind != NodeKind::Pod {
+                nodes.nodes[key.0].status.resources_duration.clear();
+            }
+        }
+        let repaired = nodes.changed.len();
+        for key in nodes.keys() {
+            if does_work(nodes[key].kind) {
+                nodes.set_progress(key, Progress::parse(&nodes[key].progress).unwrap_or(Progress::UNIT));
+            }
+            if nodes[key].kind == NodeKind::Pod {
+                let used = nodes[key].resources_duration.clone().into_map();
+                nodes.count_resources(key, &used);
+            }
+        }
+        // The sums were only worked out again, so they need no write.
+        for key in nodes.changed.split_off(repaired) {
+            nodes.nodes[key.0].changed = false;
+        }
+        nodes
+    }
+
+    /// A status does not say what contains what. A group contains those of its children that are named after it, and
+    /// any other node belongs to its boundary. A container's name is always the shorter, so there is no cycle.
+    fn find_containers(&mut self) {
+        for key in self.keys() {
+            let boundary = self.with_id(&self[key].boundary_id);
+            self.nodes[key.0].container = boundary.filter(|&boundary| self[boundary].name.len() < self[key].name.len());
+        }
+        for group in self.keys() {
+            if !matches!(self[group].kind, NodeKind::Retry | NodeKind::StepGroup | NodeKind::TaskGroup) {
+                continue;
+            }
+            for child in self.children(group).collect::<Vec<_>>() {
+                let suffix = self[child].name.strip_prefix(self[group].name.as_str());
+                let is_step = self[group].kind == NodeKind::StepGroup;
+                if suffix.is_some_and(|suffix| suffix.starts_with(if is_step { '.' } else { '(' })) {
+                    self.nodes[child.0].container = Some(group);
+                }
+            }
+        }
+    }
+
+    /// `argo resubmit --memoized` leaves these, and Argo lists a DAG task before it has a node.
+    fn drop_dangling_children(&mut self, key: NodeKey) {
+        if self.children(key).count() != self[key].children.len() {
+            let children = self.children(key).map(|child| self[child].id.to_string()).collect();
+            self.edit(key).children = children;
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = NodeKey> + use<> {
+        (0..self.nodes.len()).map(NodeKey)
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<NodeKey> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The node of this name, unless it is a skipped one that a client has reopened, which must be decided again.
+    pub(super) fn decided(&self, name: &str) -> Option<NodeKey> {
+        self.named(name).filter(|&key| self[key].kind != NodeKind::Skipped || self[key].phase.is_final())
+    }
+
+    pub(super) fn with_id(&self, id: &str) -> Option<NodeKey> {
+        self.by_id.get(id).copied()
+    }
+
+    pub(super) fn children(&self, key: NodeKey) -> impl DoubleEndedIterator<Item = NodeKey> {
+        self[key].children.iter().filter_map(|id| self.with_id(id))
+    }
+
+    /// An ID for a new node, and whether it is the one that Argo would give. Hashes collide in large workflows.
+    pub(super) fn free_id(&self, workflow: &str, name: &str, is_reserved: impl Fn(&str) -> bool) -> (String, bool) {
+        let mut id = names::node_id(workflow, name);
+        let mut collisions = 0;
+        while self.by_id.contains_key(id.as_str()) || is_reserved(&id) {
+            collisions += 1;
+            id = names::node_id(workflow, &format!("{name}#{collisions}"));
+        }
+        (id, collisions == 0)
+    }
+
+    fn push(&mut self, status: NodeStatus, container: Option<NodeKey>) -> NodeKey {
+        let key = NodeKey(self.nodes.len());
+        self.by_name.insert(status.name.as_str().into(), key);
+        self.by_id.insert(status.id.as_str().into(), key);
+        self.running_pods += usize::from(is_running_pod(&status));
+        let (progress, stored_phase) = (Progress::default(), Phase::Unset);
+        self.nodes.push(Node {
+            status,
+            container,
+            progress,
+            watcher: None,
+            stored_phase,
+            stored_size: 0,
+            changed: false,
+        });
+        key
+    }
+
+    /// Adds a node that runs after `parents`, or puts it in the place of a reopened one.
+    pub(super) fn add(&mut self, mut status: NodeStatus, container: Option<NodeKey>, parents: &[NodeKey]) -> NodeKey {
+        let works = does_work(status.kind);
+        let key = if let Some(key) = self.named(&status.name) {
+            let old = self.edit(key);
+            status.id = std::mem::take(&mut old.id);
+            status.children = std::mem::take(&mut old.children);
+            *old = status;
+            key
+        } else {
+            let id = status.id.to_string();
+            let key = self.push(status, container);
+            self.edit(key);
+            for &parent in parents {
+                if self[parent].children.last() != Some(&id) {
+                    self.edit(parent).children.push(id.clone());
+                }
+            }
+            key
+        };
+        if works {
+            self.set_progress(key, Progress::UNIT);
+        }
+        key
+    }
+
+    /// For every change but that of the phase.
+    pub(super) fn edit(&mut self, key: NodeKey) -> &mut NodeStatus {
+        let node = &mut self.nodes[key.0];
+        if !std::mem::replace(&mut node.changed, true) {
+            self.changed.push(key);
+        }
+        &mut node.status
+    }
+
+    pub(super) fn set_message(&mut self, key: NodeKey, message: &str) {
+        if self[key].message != message {
+            self.edit(key).message = message.into();
+        }
+    }
+
+    /// Changes the phase as of `moment`, and returns the frame that wants to know.
+    pub(super) fn set_phase(&mut self, key: NodeKey, phase: Phase, moment: Timestamp) -> Option<FrameId> {
+        if self[key].phase == phase {
+            return None;
+        }
+        self.running_pods -= usize::from(is_running_pod(&self[key]));
+        let status = self.edit(key);
+        status.phase = phase;
+        status.finished_at = if phase.is_final() { Time::from(moment).max(status.started_at) } else { Time::default() };
+        self.running_pods += usize::from(is_running_pod(&self[key]));
+        if phase == Phase::Succeeded && does_work(self[key].kind) {
+            let total = self.nodes[key.0].progress.total;
+            self.set_progress(key, Progress { done: total, total });
+        }
+        self.nodes[key.0].watcher
+    }
+
+    pub(super) fn watch(&mut self, key: NodeKey, watcher: FrameId) {
+        self.nodes[key.0].watcher = Some(watcher);
+    }
+
+    /// Sets the progress of a node that does work.
+    pub(super) fn set_progress(&mut self, key: NodeKey, progress: Progress) {
+        let before = std::mem::replace(&mut self.nodes[key.0].progress, progress);
+        if before == progress {
+            return;
+        }
+        self.edit(key);
+        let change = Progress { done: progress.done - before.done, total: progress.total - before.total };
+        self.progress.add(change);
+        let mut inner = key;
+        while let Some(outer) = self.nodes[inner.0].container {
+            if !does_work(self.edit(outer).kind) {
+                self.nodes[outer.0].progress.add(change);
+            }
+            inner = outer;
+        }
+    }
+
+    /// Records what a pod used, once.
+    pub(super) fn set_resources(&mut self, key: NodeKey, used: BTreeMap<String, i64>) {
+        if self[key].resources_duration.is_empty() && !used.is_empty() {
+            self.count_resources(key, &used);
+            self.edit(key).resources_duration = used.into();
+        }
+    }
+
+    fn count_resources(&mut self, key: NodeKey, used: &BTreeMap<String, i64>) {
+        add_resources(&mut self.resources, used);
+        let mut inner = key;
+        while let Some(outer) = self.nodes[inner.0].container {
+            add_resources(&mut self.edit(outer).resources_duration, used);
+            inner = outer;
+        }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    pub(super) fn resources(&self) -> &BTreeMap<String, i64> {
+        &self.resources
+    }
+
+    pub(super) fn has_running_pod(&self) -> bool {
+        self.running_pods > 0
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// About how many bytes the stored nodes take.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The nodes that have changed since the last call.
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = Vec::with_capacity(self.changed.len());
+        for key in self.changed.drain(..) {
+            let node = &mut self.nodes[key.0];
+            node.changed = false;
+            if node.progress.total > 0 {
+                node.status.progress = node.progress.text().into();
+            }
+            let json = super::store::to_raw(&node.status);
+            let size = json.get().len() + node.status.id.len();
+            self.size = self.size + size - std::mem::replace(&mut node.stored_size, size);
+            changes.push(Change {
+                key,
+                json,
+                phase_before: std::mem::replace(&mut node.stored_phase, node.status.phase),
+            });
+        }
+        changes
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        let by_id: BTreeMap<&str, &NodeStatus> =
+            self.nodes.iter().map(|node| (&*node.status.id, &node.status)).collect();
+        Box::<str>::from(super::store::to_raw(&by_id)).into()
+    }
+
+    /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.
+    pub(super) fn outbound(&self, key: NodeKey, found: &mut Vec<NodeKey>) {
+        let node = &self[key];
+        // Only longer names are followed, so that a status with a cycle cannot trap us.
+        let is_inside = |&inner: &NodeKey| self[inner].name.len() > node.name.len();
+        let before = found.len();
+        match node.kind {
+            NodeKind::Retry => found.extend(self.children(key).rfind(|&child| self[child].is_attempt())),
+            NodeKind::Pod if !node.children.is_empty() => self.last_containers(key, found),
+            NodeKind::TaskGroup => {
+                for item in self.children(key).filter(is_inside).filter(|&item| !self[item].is_hook()) {
+                    self.outbound(item, found);
+                }
+            }
+            NodeKind::Steps | NodeKind::Dag => {
+                for last in node.outbound_nodes.iter().filter_map(|id| self.with_id(id)).filter(is_inside) {
+                    self.outbound(last, found);
+                }
+            }
+            _ => {}
+        }
+        if found.len() == before {
+            found.push(key);
+        }
+    }
+
+    /// The members of a container set that no other member waits for.
+    fn last_containers(&self, pod: NodeKey, found: &mut Vec<NodeKey>) {
+        let members = self.containers(pod);
+        found.extend(members.iter().filter(|&&member| !self.children(member).any(|child| members.contains(&child))));
+    }
+
+    /// The members of a container set.
+    pub(super) fn containers(&self, pod: NodeKey) -> Vec<NodeKey> {
+        let mut members = Vec::new();
+        let mut unvisited = vec![pod];
+        while let Some(parent) = unvisited.pop() {
+            for child in self.children(parent) {
+                let is_member = self[child].kind == NodeKind::Container && self[child].boundary_id == self[pod].id;
+                if is_member && !members.contains(&child) {
+                    members.push(child);
+                    unvisited.push(child);
+                }
+            }
+        }
+        members
+    }
+}
+
+fn add_resources(sum: &mut BTreeMap<String, i64>, used: &BTreeMap<String, i64>) {
+    for (name, &seconds) in used {
+        match sum.get_mut(name) {
+            Some(total) => *total = total.saturating_add(seconds),
+            None => drop(sum.insert(name.clone(), seconds)),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A pod that a run has asked for. Filling in its template is left to the shell's time, not the run's.
+
+use std::sync::Arc;
+
+use argosy_core::Template;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Run;
+use super::activity::Job;
+use super::evaluator::{Evaluator, Parsed};
+use super::retry::Attempt;
+use super::variables::{Globals, Locals, Variables};
+use crate::WorkflowContext;
+use crate::pod::{self, BuildError, Built, Facts, Plan};
+
+/// A pod that is yet to be built.
+#[derive(Debug)]
+pub struct PodRequest(Box<Order>);
+
+#[derive(Debug)]
+struct Order {
+    workflow: Arc<WorkflowContext>,
+    globals: Globals,
+    locals: Locals,
+    boundary: Option<Arc<Template>>,
+    node_id: String,
+    now: Timestamp,
+    seed: u64,
+    workflow_deadline: Option<Timestamp>,
+    retry_deadline: Option<Timestamp>,
+    timeout: Option<Timestamp>,
+    captures_result: bool,
+    on_exit: bool,
+    volumes: Option<Arc<Vec<Value>>>,
+    claims: Vec<Value>,
+    avoided_hosts: Vec<String>,
+}
+
+impl PodRequest {
+    pub fn name(&self) -> &str {
+        self.0.locals.pod_name.as_deref().unwrap_or_default()
+    }
+
+    pub fn node_id(&self) -> &str {
+        &self.0.node_id
+    }
+
+    pub fn node_name(&self) -> &str {
+        &self.0.locals.node_name
+    }
+
+    pub fn workflow(&self) -> &WorkflowContext {
+        &self.0.workflow
+    }
+
+    pub fn build(&self, facts: &Facts) -> Result<Built, BuildError> {
+        pod::build(&self.plan().map_err(BuildError::Invalid)?, facts)
+    }
+
+    /// Puts the variables into everything that the pod is made from.
+    pub fn plan(&self) -> Result<Plan, String> {
+        let order = &*self.0;
+        let parsed = Parsed::default();
+        let mut evaluator =
+            Evaluator::new(Variables::new(&order.globals, Some(&order.locals)), &parsed, order.now, order.seed);
+        let mut workflow = order.workflow.clone();
+        // Fields such as `podMetadata` may name the pod or its inputs.
+        if super::store::to_raw(&workflow.spec).get().contains("{{") {
+            Arc::make_mut(&mut workflow).spec = evaluator.part(&order.workflow.spec)?;
+        }
+        let mut volumes = match &order.volumes {
+            Some(volumes) => evaluator.part(&**volumes)?,
+            None => workflow.spec.volumes.to_vec(),
+        };
+        volumes.extend(order.claims.iter().cloned());
+        Ok(Plan {
+            template: filled_template(&order.locals, &mut evaluator)?,
+            boundary: order.boundary.clone(),
+            node_name: order.locals.node_name.clone(),
+            node_id: order.node_id.clone(),
+            pod_name: self.name().to_owned(),
+            now: order.now,
+            workflow_deadline: order.workflow_deadline,
+            retry_deadline: order.retry_deadline,
+            timeout: order.timeout,
+            captures_result: order.captures_result,
+            on_exit: order.on_exit,
+            volumes,
+            pod_spec_patch: workflow.spec.pod_spec_patch.to_string(),
+            avoided_hosts: order.avoided_hosts.clone(),
+            workflow,
+        })
+    }
+}
+
+/// The template with its inputs' values, and its tags filled in.
+pub(super) fn filled_template(locals: &Locals, evaluator: &mut Evaluator<'_>) -> Result<Template, String> {
+    let template = evaluator.part(&Template { inputs: None, ..Template::clone(&locals.compiled.template) })?;
+    Ok(Template { inputs: locals.inputs.as_deref().cloned(), ..template })
+}
+
+impl Run {
+    pub(super) fn pod_request(&self, job: &Job, pod_name: String) -> Result<PodRequest, String> {
+        Ok(PodRequest(Box::new(Order {
+            workflow: self.context.clone(),
+            globals: self.globals.clone(),
+            locals: Locals { pod_name: Some(pod_name), ..job.locals.clone() },
+            boundary: job.place.body.as_ref().map(|body| body.compiled().template.clone()),
+            node_id: self.nodes[job.node].id.to_string(),
+            now: self.now,
+            seed: self.seed_for(&job.locals.node_name).rotate_left(1),
+            workflow_deadline: self.deadline.filter(|_| !job.place.on_exit),
+            retry_deadline: job.place.attempt.as_deref().and_then(|attempt: &Attempt| attempt.deadline),
+            timeout: self.timeout(job, &job.locals.compiled.template.timeout)?,
+            captures_result: job.place.captures_result,
+            on_exit: job.place.on_exit,
+            volumes: job.place.volumes.clone(),
+            claims: self.store.status().persistent_volume_claims.to_vec(),
+            avoided_hosts: job.avoided_hosts().to_vec(),
+        })))
+    }
+}

@@ -1,0 +1,205 @@
+//! What a run knows of its pods and task results, and what becomes of a pod that no node needs any more.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use argosy_core::keys::{annotation, label};
+use argosy_core::{Dict, WorkflowTaskResult};
+
+use super::Run;
+use super::frames::FrameId;
+use crate::observed::{Pod, PodPhase};
+use crate::{Creation, Effect};
+
+#[derive(Default)]
+pub(super) struct Tracked {
+    /// The newest view of a pod of this attempt.
+    pub pod: Option<Arc<Pod>>,
+    pub frame: Option<FrameId>,
+    pub presence: Presence,
+    pub creation: Option<Creation>,
+    /// A pod of this name that is gone or done with, whose late events mean nothing.
+    pub replaced: Option<String>,
+    is_stopped: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Presence {
+    #[default]
+    Assumed,
+    /// It has left the watch.
+    Doubted,
+    /// The API server is being asked.
+    Checking,
+    Missing,
+}
+
+#[derive(Default)]
+pub(super) struct Pods {
+    /// By pod name.
+    pub tracked: HashMap<String, Tracked>,
+    /// By node ID.
+    pub results: HashMap<String, Arc<WorkflowTaskResult>>,
+    /// The frames that wait for a task result or an agent's answer, by node ID.
+    pub waiting: HashMap<String, FrameId>,
+}
+
+/// Whose a pod is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    ThisAttempt,
+    EarlierAttempt,
+    Stranger,
+}
+
+fn is_older(version: &str, than: &str) -> bool {
+    version.parse::<u64>().ok().zip(than.parse::<u64>().ok()).is_some_and(|(version, than)| version < than)
+}
+
+impl Run {
+    /// Argo's pods and results have no attempt, and count as this one's unless it has only just begun.
+    fn is_this_attempt(&self, labels: &Dict<String>) -> bool {
+        labels.text(label::ATTEMPT).map_or(!self.is_new_attempt, |attempt| attempt == self.context.attempt)
+    }
+
+    pub(super) fn origin(&self, pod: &Pod) -> Origin {
+        if pod.workflow_uid() != Some(&self.context.uid) {
+            Origin::Stranger
+        } else if self.is_this_attempt(&pod.metadata.labels)
+            && pod.metadata.labels.text(label::COMPLETED) != Some("true")
+        {
+            Origin::ThisAttempt
+        } else {
+            Origin::EarlierAttempt
+        }
+    }
+
+    /// Keeps the pod, and says whether it is one of this attempt's nodes'.
+    pub(super) fn track_pod(&mut self, pod: Arc<Pod>) -> bool {
+        if pod.metadata.labels.contains_key(label::COMPONENT) {
+            return false;
+        }
+        let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
+        let origin = self.origin(&pod);
+        let checked = self.pods.tracked.get(name).filter(|tracked| tracked.presence == Presence::Checking);
+        let is_same = checked.and_then(|tracked| tracked.pod.as_ref()).is_some_and(|known| known.metadata.uid == uid);
+        // Someone else has taken the pod out of the watch, or taken its name. We will hear no more of ours.
+        if checked.is_some() && origin != Origin::ThisAttempt && !(is_same && pod.has_ended()) {
+            self.track_presence(name, Presence::Missing);
+            return false;
+        }
+        match origin {
+            Origin::ThisAttempt => {}
+            _ if is_same => {}
+            Origin::EarlierAttempt if pod.metadata.labels.text(label::COMPLETED) != Some("true") => {
+                let effect = if pod.has_ended() {
+                    retirement(&pod)
+                } else {
+                    Effect::DeletePod { name: name.into(), uid: uid.into() }
+                };
+                self.effects.push(effect);
+                return false;
+            }
+            Origin::EarlierAttempt | Origin::Stranger => return false,
+        }
+        let tracked = match self.pods.tracked.get_mut(name) {
+            Some(tracked) => tracked,
+            None => self.pods.tracked.entry(name.to_owned()).or_default(),
+        };
+        let is_stale = tracked
+            .pod
+            .as_ref()
+            .is_some_and(|known| is_older(&pod.metadata.resource_version, &known.metadata.resource_version));
+        if tracked.replaced.as_deref() == Some(uid) {
+            return false;
+        }
+        if tracked.presence == Presence::Checking {
+            // This may be a late event and not the reply. If so, the reply is still to come.
+            tracked.presence = Presence::Assumed;
+        }
+        if !is_stale {
+            tracked.pod = Some(pod.clone());
+        }
+        match tracked.frame {
+            Some(frame) => self.frames.wake(frame),
+            None => self.dispose_of(&pod.metadata.name),
+        }
+        true
+    }
+
+    pub(super) fn track_presence(&mut self, name: &str, presence: Presence) {
+        let Some(tracked) = self.pods.tracked.get_mut(name).filter(|tracked| tracked.presence != Presence::Missing)
+        else {
+            return;
+        };
+        tracked.presence = presence;
+        if let Some(frame) = tracked.frame {
+            self.frames.wake(frame);
+        }
+    }
+
+    pub(super) fn track_creation(&mut self, name: &str, outcome: Creation) {
+        if let Creation::Exists(pod) = &outcome
+            && self.origin(pod) == Origin::ThisAttempt
+        {
+            self.track_pod(pod.clone());
+        }
+        if let Some(Tracked { frame: Some(frame), creation, .. }) = self.pods.tracked.get_mut(name) {
+            *creation = Some(outcome);
+            self.frames.wake(*frame);
+        }
+    }
+
+    pub(super) fn track_result(&mut self, result: Arc<WorkflowTaskResult>) {
+        let (metadata, id) = (&result.metadata, result.metadata.name.as_str());
+        let is_stale = self
+            .pods
+            .results
+            .get(id)
+            .is_some_and(|known| is_older(&metadata.resource_version, &known.metadata.resource_version));
+        let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && self.is_this_attempt(&metadata.labels);
+        if is_stale || !is_ours || self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
+            return;
+        }
+        if let Some(&frame) = self.pods.waiting.get(id) {
+            self.frames.wake(frame);
+        }
+        self.pods.results.insert(id.to_owned(), result);
+    }
+
+    /// Retires or stops a pod that has no frame, if its node has ended.
+    pub(super) fn dispose_of(&mut self, name: &str) {
+        let Some(pod) = self.pods.tracked.get(name).and_then(|tracked| tracked.pod.clone()) else {
+            self.pods.tracked.remove(name);
+            return;
+        };
+        let node = pod.metadata.annotations.text(annotation::NODE_NAME).and_then(|name| self.nodes.named(name));
+        if !self.is_finishing() && node.is_none_or(|node| !self.is_over(node)) {
+            return;
+        }
+        if pod.has_ended() {
+            self.pods.tracked.remove(name);
+            self.after_write(retirement(&pod));
+        } else {
+            self.stop_pod(&pod);
+        }
+    }
+
+    /// Signals a pod, or deletes one that has not begun to run, once the status says why.
+    pub(super) fn stop_pod(&mut self, pod: &Pod) {
+        let name = pod.metadata.name.to_string();
+        if self.pods.tracked.get_mut(&name).is_none_or(|tracked| std::mem::replace(&mut tracked.is_stopped, true)) {
+            return;
+        }
+        self.store.urge();
+        self.after_write(match pod.status.phase {
+            PodPhase::Pending => Effect::DeletePod { name, uid: pod.metadata.uid.to_string() },
+            _ => Effect::StopPod { name },
+        });
+    }
+}
+
+fn retirement(pod: &Pod) -> Effect {
+    let node_id = pod.metadata.annotations.text(annotation::NODE_ID).unwrap_or_default().to_owned();
+    Effect::RetirePod { name: pod.metadata.name.to_string(), uid: pod.metadata.uid.to_string(), node_id }
+}

@@ -1,0 +1,191 @@
+//! The `steps.*` and `tasks.*` variables: what the steps of one template can read of each other.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+
+use argosy_core::{NodeKind, NodeStatus, Outputs, Phase};
+use argosy_expr::{Value, go_json};
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use super::items::compact;
+use super::nodes::{NodeKey, Nodes};
+use super::templates::Compiled;
+use super::variables::{list_outputs, output_variable};
+
+const FIELDS: [&str; 9] = [
+    "id",
+    "ip",
+    "status",
+    "exitCode",
+    "startedAt",
+    "finishedAt",
+    "hostNodeName",
+    "outputs.result",
+    "outputs.parameters",
+];
+
+/// What is known of a step that has settled.
+#[derive(Default)]
+pub(super) struct StepRecord {
+    /// The step's own node. For a loop among steps, which has none, its group's.
+    pub node: Option<NodeKey>,
+    pub unusual: Option<Box<Unusual>>,
+}
+
+/// What only a loop, or a step that did not succeed, needs.
+#[derive(Default)]
+pub(super) struct Unusual {
+    /// In order.
+    pub items: Option<Vec<NodeKey>>,
+    /// The outputs that the step's template declares, which stand in for those that it did not give.
+    pub declared: Outputs,
+    /// A later loop may read an aggregate once for each of its items.
+    aggregates: RefCell<HashMap<String, Option<Value>>>,
+}
+
+impl Unusual {
+    pub(super) fn new(items: Option<Vec<NodeKey>>, declared: Outputs) -> Self {
+        Self { items, declared, aggregates: RefCell::default() }
+    }
+}
+
+impl StepRecord {
+    pub(super) fn items(&self) -> Option<&[NodeKey]> {
+        self.unusual.as_ref()?.items.as_deref()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Siblings<'a> {
+    pub nodes: &'a Nodes,
+    pub compiled: &'a Compiled,
+    pub records: &'a [StepRecord],
+    /// In a hook: its step's name, and the node that it watches, which is an item's in a loop.
+    pub own: Option<(&'a str, NodeKey)>,
+}
+
+impl Siblings<'_> {
+    pub(super) fn get(&self, root: &str, rest: &str, with_artifacts: bool) -> Option<Value> {
+        if root != self.compiled.sibling_root() {
+            return None;
+        }
+        let (step, field) = rest.split_once('.')?;
+        if let Some((_, node)) = self.own.filter(|&(own, _)| own == step) {
+            // While a step is retried, it is still running.
+            let node = if field == "status" { &self.nodes[node] } else { self.last_attempt(node) };
+            return node_variable(node, field, with_artifacts);
+        }
+        let record = &self.records[self.compiled.step_index(step)?];
+        let node = self.last_attempt(record.node?);
+        let (Some(unusual), Some(output)) = (&record.unusual, field.strip_prefix("outputs.")) else {
+            return node_variable(node, field, with_artifacts);
+        };
+        let given = match &unusual.items {
+            Some(items) => {
+                let mut aggregates = unusual.aggregates.borrow_mut();
+                aggregates.entry(output.to_owned()).or_insert_with(|| self.aggregate(node, items, output)).clone()
+            }
+            None => node_variable(node, field, with_artifacts),
+        };
+        given.or_else(|| stand_in(unusual, output))
+    }
+
+    pub(super) fn list(&self, root: &str, rest: &str, names: &mut Vec<String>) {
+        if root != self.compiled.sibling_root() {
+            return;
+        }
+        let indices = match rest.split('.').next().filter(|step| !step.is_empty()) {
+            Some(step) => self.compiled.step_index(step).map_or(0..0, |index| index..index + 1),
+            None => 0..self.records.len(),
+        };
+        for index in indices {
+            let (step, record) = (&self.compiled.step(index).name, &self.records[index]);
+            let own = self.own.filter(|&(own, _)| *step == own).map(|(_, node)| node);
+            let Some(node) = own.or(record.node) else { continue };
+            let owner = format!("{root}.{step}");
+            names.extend(FIELDS.map(|field| format!("{owner}.{field}")));
+            let declared = record.unusual.as_ref().map(|unusual| &unusual.declared);
+            for outputs in self.last_attempt(node).outputs.as_deref().into_iter().chain(declared) {
+                list_outputs(&owner, outputs, names);
+            }
+        }
+    }
+
+    fn last_attempt(&self, key: NodeKey) -> &NodeStatus {
+        let is_retry = self.nodes[key].kind == NodeKind::Retry;
+        let attempt = is_retry.then(|| self.nodes.children(key).rfind(|&child| self.nodes[child].is_attempt()));
+        &self.nodes[attempt.flatten().unwrap_or(key)]
+    }
+
+    /// One output of every item that succeeded, as a JSON list.
+    fn aggregate(&self, group: &NodeStatus, items: &[NodeKey], output: &str) -> Option<Value> {
+        let items = items.iter().map(|&item| &self.nodes[item]);
+        // `argo resubmit --memoized` turns items that succeeded into skipped ones with outputs.
+        let ran = |item: &NodeStatus| item.kind != NodeKind::Skipped || item.outputs.is_some();
+        if group.kind != NodeKind::TaskGroup && !items.clone().any(ran) {
+            return None;
+        }
+        let outputs = items.filter(|item| !item.phase.is_unsuccessful()).filter_map(|item| item.outputs.as_deref());
+        let json = match output {
+            "result" => {
+                let results: Vec<String> =
+                    outputs.filter_map(|outputs| outputs.result.as_deref()).map(as_json).collect();
+                format!("[{}]", results.join(","))
+            }
+            "parameters" => go_json(&outputs.filter(|outputs| !outputs.parameters.is_empty()).map(by_name).collect()),
+            _ => {
+                let name = output.strip_prefix("parameters.")?;
+                let values: Vec<&str> =
+                    outputs.filter_map(|outputs| outputs.parameter(name)?.value.as_deref()).collect();
+                if values.is_empty() {
+                    return None;
+                }
+                // As in Argo, the values are nested as JSON only if all of them are lists or objects.
+                let parse = |text: &&str| {
+                    serde_json::from_str(text).ok().filter(|json: &Json| json.is_array() || json.is_object())
+                };
+                go_json(&values.iter().map(parse).collect::<Option<Json>>().unwrap_or_else(|| values.into()))
+            }
+        };
+        Some(json.into())
+    }
+}
+
+fn as_json(result: &str) -> String {
+    serde_json::from_str::<&RawValue>(result).map_or_else(|_| go_json(&result.into()), |json| compact(json.get(), true))
+}
+
+fn by_name(outputs: &Outputs) -> Json {
+    let values: BTreeMap<&str, &str> = outputs
+        .parameters
+        .iter()
+        .map(|output| (output.name.as_str(), output.value.as_deref().unwrap_or_default()))
+        .collect();
+    values.into_iter().collect()
+}
+
+/// An output that was not given is its declared default, or else is known to be absent. It is never waited for.
+fn stand_in(unusual: &Unusual, output: &str) -> Option<Value> {
+    match output {
+        "result" => Some(Value::Nil),
+        "parameters" => unusual.items.as_ref().map(|_| Value::Nil),
+        _ => {
+            let declared = unusual.declared.parameter(output.strip_prefix("parameters.")?)?;
+            Some(declared.value_from.as_ref().and_then(|from| from.default.as_deref()).map_or(Value::Nil, Value::from))
+        }
+    }
+}
+
+fn node_variable(node: &NodeStatus, field: &str, with_artifacts: bool) -> Option<Value> {
+    match field {
+        "id" => node.id.get().map(Value::from),
+        "ip" => node.pod_ip.get().map(Value::from),
+        "hostNodeName" => node.host_node_name.get().map(Value::from),
+        "status" => (node.phase != Phase::Unset).then(|| node.phase.as_str().into()),
+        "startedAt" => node.started_at.get().map(|moment| moment.to_string().into()),
+        "finishedAt" => node.finished_at.get().map(|moment| moment.to_string().into()),
+        "exitCode" => node.outputs.as_ref()?.exit_code.as_deref().map(Value::from),
+        _ => output_variable(node.outputs.as_ref()?, field.strip_prefix("outputs.")?, with_artifacts),
+    }
+}

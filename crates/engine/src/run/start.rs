@@ -1,0 +1,269 @@
+//! From a stored workflow to the spec that runs: references, defaults, validation and the global variables.
+
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use argosy_core::keys::{annotation, label};
+use argosy_core::{Dict, ObjectMeta, Phase, WorkflowSpec};
+use argosy_expr::Value;
+
+use super::Run;
+use super::activity::Ending;
+use super::frames::Frames;
+use super::variables::{Table, parameters_json};
+use crate::library::LibraryKey;
+use crate::{spec, validate};
+
+/// The letters of `workflow.creationTimestamp.<letter>`.
+const TIME_LETTERS: &str = "BbmAadHIMSYypZz";
+
+/// The workflow as the user gave it, until its spec is settled.
+pub(super) struct Source {
+    pub metadata: ObjectMeta,
+    pub spec: WorkflowSpec,
+    pub stored_spec: Option<Box<WorkflowSpec>>,
+    /// Whether `spec` has become the one that runs.
+    pub is_assembled: bool,
+    pub is_validated: bool,
+}
+
+fn error(message: String) -> Ending {
+    Ending::new(Phase::Error, message)
+}
+
+/// A spec that is wrong fails the workflow. One that the controller's rules forbid is an error.
+fn refusal(message: String) -> Ending {
+    Ending::new(if message.starts_with("invalid spec: ") { Phase::Failed } else { Phase::Error }, message)
+}
+
+impl Run {
+    /// Fails with the ending of the workflow.
+    pub(super) fn load(&mut self, source: &mut Source) -> Poll<Result<(), Ending>> {
+        if !source.is_assembled {
+            ready!(self.assemble(source))?;
+            source.is_assembled = true;
+        }
+        if self.is_new_attempt && !source.is_validated {
+            ready!(self.validate(source))?;
+            source.is_validated = true;
+        }
+        let failed = |error| Ending::new(Phase::Failed, format!("failed to set global parameters: {error}"));
+        let mut fixed = self.fixed_variables(source);
+        self.globals.fixed = Arc::new(fixed.clone());
+        ready!(self.add_parameters(&source.spec, &mut fixed)).map_err(failed)?;
+        self.globals.fixed = Arc::new(fixed);
+        self.templates.set_local(std::mem::take(&mut source.spec.templates).into_vec());
+        if self.is_new_attempt {
+            self.apply_workflow_metadata(source).map_err(error)?;
+        }
+        let lineage = [label::WORKFLOW_TEMPLATE, label::CLUSTER_WORKFLOW_TEMPLATE, label::CRON_WORKFLOW];
+        self.lineage = lineage.into_iter().find_map(|key| Some((key, source.metadata.labels.text(key)?.to_owned())));
+        let spec = self.start_evaluator().part(&source.spec).map_err(error)?;
+        Arc::make_mut(&mut self.context).spec = spec;
+        Poll::Ready(Ok(()))
+    }
+
+    fn assemble(&mut self, source: &mut Source) -> Poll<Result<(), Ending>> {
+        let settings = self.context.settings.clone();
+        let config = &settings.config;
+        let Some(reference) = source.spec.workflow_template_ref.clone() else {
+            if self.is_new_attempt && (config.workflow_defaults.is_some() || config.workflow_restrictions.is_some()) {
+                let assembled = spec::assemble(&source.spec, None, config).map_err(refusal)?;
+                if assembled != source.spec {
+                    self.store.replace_spec(assembled.clone());
+                    source.spec = assembled;
+                }
+                self.apply_default_metadata(&mut source.metadata);
+            }
+            return Poll::Ready(Ok(()));
+        };
+        let key = LibraryKey { cluster: reference.cluster_scope == Some(true), name: reference.name.to_string() };
+        let is_secure = config
+            .workflow_restrictions
+            .as_ref()
+            .is_some_and(|restrictions| restrictions.template_referencing == "Secure");
+        let mut assembled = match &source.stored_spec {
+            Some(stored) if !is_secure => WorkflowSpec::clone(stored),
+            _ => {
+                let plural = if key.cluster { "clusterworkflowtemplates" } else { "workflowtemplates" };
+                let missing = || error(format!("{plural}.argoproj.io \"{}\" not found", key.name));
+                let referenced = ready!(self.fetch_library(Frames::ROOT, &key)).map_err(error)?.ok_or_else(missing)?;
+                spec::assemble(&source.spec, Some(&referenced), config).map_err(refusal)?
+            }
+        };
+        // Clients steer a running workflow through its own spec.
+        let steer = |spec: &mut WorkflowSpec| {
+            (spec.suspend, spec.shutdown) = (source.spec.suspend, source.spec.shutdown.clone());
+            spec.active_deadline_seconds = source.spec.active_deadline_seconds.or(spec.active_deadline_seconds);
+        };
+        if let Some(stored) = &source.stored_spec {
+            let mut steered = WorkflowSpec::clone(stored);
+            [&mut steered, &mut assembled].into_iter().for_each(steer);
+            if steered != assembled {
+                let message = "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
+                return Poll::Ready(Err(error(message.into())));
+            }
+        }
+        if source.stored_spec.as_deref() != Some(&assembled) {
+            self.store.keep_template_spec(&assembled);
+        }
+        source.spec = assembled;
+        if self.is_new_attempt {
+            self.apply_default_metadata(&mut source.metadata);
+            let label = if key.cluster { label::CLUSTER_WORKFLOW_TEMPLATE } else { label::WORKFLOW_TEMPLATE };
+            // A name may be longer than a label's value.
+            if is_label_value(&key.name) {
+                self.add_label(&mut source.metadata, label, &key.name);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn add_label(&mut self, metadata: &mut ObjectMeta, key: &str, value: &str) {
+        metadata.labels.insert(key.to_owned(), value.to_owned());
+        self.store.set_label(key, value);
+    }
+
+    fn apply_default_metadata(&mut self, metadata: &mut ObjectMeta) {
+        let Some(defaults) = &self.context.clone().settings.config.workflow_defaults else { return };
+        for (key, value) in defaults.metadata.labels.iter() {
+            if !metadata.labels.contains_key(key) {
+                self.add_label(metadata, key, value);
+            }
+        }
+        for (key, value) in defaults.metadata.annotations.iter() {
+            if !metadata.annotations.contains_key(key) {
+                metadata.annotations.insert(key.clone(), value.clone());
+                self.store.set_annotation(key, value);
+            }
+        }
+    }
+
+    fn validate(&mut self, source: &Source) -> Poll<Result<(), Ending>> {
+        let invalid = |message: String| Ending::new(Phase::Failed, format!("invalid spec: {message}"));
+        loop {
+            let missing = self.templates.library.missing(&source.spec);
+            if missing.is_empty() {
+                break;
+            }
+            let fetches: Vec<_> = missing.iter().map(|key| self.fetch_library(Frames::ROOT, key)).collect();
+            for fetch in fetches {
+                ready!(fetch).map_err(invalid)?;
+            }
+        }
+        let mut problems = validate::validate(&source.metadata, &source.spec, &self.templates.library);
+        problems.extend(validate::unsupported(&source.spec, &self.templates.library));
+        let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
+        Poll::Ready(if problems.is_empty() { Ok(()) } else { Err(invalid(problems.join("; "))) })
+    }
+
+    fn fixed_variables(&self, source: &Source) -> Table {
+        let (context, spec, metadata) = (&self.context, &source.spec, &source.metadata);
+        let mut fixed = Table::new();
+        let mut set = |name: &str, value: &str| fixed.insert(format!("workflow.{name}"), value.into());
+        set("name", &context.name);
+        set("namespace", &context.namespace);
+        set("uid", &context.uid);
+        set("mainEntrypoint", &spec.entrypoint);
+        set("serviceAccountName", &spec.service_account_name);
+        if let Some(priority) = spec.priority {
+            set("priority", &priority.to_string());
+        }
+        if let Some(scheduled) = metadata.annotations.text(annotation::SCHEDULED_TIME) {
+            set("scheduledTime", scheduled);
+        }
+        set("creationTimestamp", &context.created.to_string());
+        set("creationTimestamp.RFC3339", &context.created.to_string());
+        set("creationTimestamp.s", &context.created.as_second().to_string());
+        set("creationTimestamp.L", ".000");
+        let created = context.created.to_zoned(jiff::tz::TimeZone::UTC);
+        for letter in TIME_LETTERS.chars() {
+            set(&format!("creationTimestamp.{letter}"), &created.strftime(&format!("%{letter}")).to_string());
+        }
+        let parameters = parameters_json(spec.parameters());
+        set("parameters", &parameters);
+        set("parameters.json", &parameters);
+        for (kind, entries) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
+            add_metadata(&mut fixed, kind, entries);
+        }
+        fixed
+    }
+
+    fn add_parameters(&mut self, spec: &WorkflowSpec, fixed: &mut Table) -> Poll<Result<(), String>> {
+        let mut values = Vec::new();
+        for parameter in spec.parameters() {
+            let name = &parameter.name;
+            let value = match (&parameter.value, &parameter.value_from) {
+                (Some(value), _) => value.to_string(),
+                (None, Some(from)) if from.config_map_key_ref.is_some() => {
+                    let from = self.start_evaluator().part(from)?;
+                    ready!(self.config_map_value(Frames::ROOT, &from))
+                        .map_err(|error| format!("failed to set global parameter {name}: {error}"))?
+                }
+                _ => {
+                    return Poll::Ready(Err(format!(
+                        "either value or valueFrom must be specified in order to set global parameter {name}"
+                    )));
+                }
+            };
+            fixed.insert(format!("workflow.parameters.{name}"), value.as_str().into());
+            values.push((name, value));
+        }
+        // A parameter may name other global variables.
+        self.globals.fixed = Arc::new(fixed.clone());
+        let mut evaluator = self.start_evaluator();
+        for (name, value) in values {
+            if let Ok(std::borrow::Cow::Owned(value)) = evaluator.text(&value) {
+                fixed.insert(format!("workflow.parameters.{name}"), value.into());
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn apply_workflow_metadata(&mut self, source: &mut Source) -> Result<(), String> {
+        let Some(wanted) = &source.spec.workflow_metadata else { return Ok(()) };
+        let mut wanted = self.start_evaluator().part(wanted)?;
+        source.metadata.labels.extend(wanted.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
+        source.metadata.annotations.extend(wanted.annotations.iter().map(|(key, value)| (key.clone(), value.clone())));
+        add_metadata(Arc::make_mut(&mut self.globals.fixed), "labels", &source.metadata.labels);
+        add_metadata(Arc::make_mut(&mut self.globals.fixed), "annotations", &source.metadata.annotations);
+        for (key, from) in wanted.labels_from.iter() {
+            let failed = |error: String| {
+                format!("failed to evaluate label \"{key}\" expression \"{}\": {error}", from.expression)
+            };
+            let value = self.start_evaluator().expression(&from.expression).map_err(failed)?;
+            wanted.labels.insert(
+                key.clone(),
+                value.as_str().ok_or_else(|| failed(format!("it gave {value}, not a string")))?.to_owned(),
+            );
+        }
+        for (key, value) in wanted.labels.iter() {
+            if !is_label_value(value) {
+                let rule = "it must have at most 63 letters, digits, '-', '_' or '.', and begin and end with a letter or digit";
+                return Err(format!("invalid label value \"{value}\" for label \"{key}\": {rule}"));
+            }
+            // The labels that say whose the workflow is, and how far it has come, are the controller's.
+            if !key.starts_with("argosy.io/") && key != label::COMPLETED && key != label::PHASE {
+                self.add_label(&mut source.metadata, key, value);
+            }
+        }
+        wanted.annotations.iter().for_each(|(key, value)| self.store.set_annotation(key, value));
+        add_metadata(Arc::make_mut(&mut self.globals.fixed), "labels", &source.metadata.labels);
+        Ok(())
+    }
+}
+
+fn add_metadata(fixed: &mut Table, kind: &str, entries: &Dict<String>) {
+    let json = Value::from(super::store::to_raw(&(!entries.is_empty()).then_some(entries)).get());
+    fixed.insert(format!("workflow.{kind}"), json.clone());
+    fixed.insert(format!("workflow.{kind}.json"), json);
+    fixed.extend(entries.iter().map(|(key, value)| (format!("workflow.{kind}.{key}"), value.as_str().into())));
+}
+
+fn is_label_value(value: &str) -> bool {
+    let is_inner = |letter: char| matches!(letter, '-' | '_' | '.');
+    value.len() <= 63
+        && value.chars().all(|letter| letter.is_ascii_alphanumeric() || is_inner(letter))
+        && !value.starts_with(is_inner)
+        && !value.ends_with(is_inner)
+}

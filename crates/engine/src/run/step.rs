@@ -1,0 +1,368 @@
+//! One step or DAG task: its `when`, its loop, and the calls that it makes.
+
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use argosy_core::{NodeKind, Outputs, Phase, Step};
+use argosy_expr::{Unresolved, evaluate_when};
+
+use super::Run;
+use super::body::{Body, FAIL_FAST};
+use super::call::{Call, Place};
+use super::evaluator::Evaluator;
+use super::evidence::number_in;
+use super::frames::{Frame, FrameId, News, Parent, Report};
+use super::hooks::{Hooked, Which};
+use super::inputs::Passed;
+use super::items::{Item, Items};
+use super::limits::MAX_NODES;
+use super::nodes::NodeKey;
+use super::siblings::{StepRecord, Unusual};
+use super::templates::Target;
+
+/// A step's fields must find what they name of other steps and of the item. Other tags may be meant for the callee.
+pub(super) const STRICT: Unresolved = Unresolved::FailUnder(&["steps", "tasks", "item"]);
+
+pub(super) struct StepRun {
+    parent: Parent,
+    body: Arc<Body>,
+    /// The name of the step's node, which the names of its items extend.
+    name: String,
+    place: Place,
+    /// Whether the task's `depends` is false.
+    is_omitted: bool,
+    state: State,
+}
+
+enum State {
+    New,
+    Single,
+    Looping(Box<Loop>),
+    Settled { node: Option<NodeKey>, items: Option<Vec<NodeKey>> },
+}
+
+struct Loop {
+    /// The TaskGroup, or among steps the StepGroup.
+    group: NodeKey,
+    /// `None` when the group had ended before the run was restored, so that its nodes are all there is.
+    items: Option<Items>,
+    count: usize,
+    /// By index, for the items that had a node before or have settled.
+    nodes: Vec<Option<NodeKey>>,
+    settled: Vec<bool>,
+    /// How many items a restored run has to visit, whatever the limits say.
+    begun: usize,
+    running: usize,
+    /// The item that has yet to get past the limits. Those after it need no frame until it has.
+    starting: Option<usize>,
+}
+
+impl StepRun {
+    /// `parent.index` is the step's own.
+    pub(super) fn frame(parent: Parent, body: &Arc<Body>, name: String, place: Place, is_omitted: bool) -> Frame {
+        Frame::Step(Box::new(Self { parent, body: body.clone(), name, place, is_omitted, state: State::New }))
+    }
+
+    fn step(&self) -> &Step {
+        self.body.compiled().step(self.parent.index)
+    }
+
+    fn target(&self) -> Target {
+        Target::named(&self.body.compiled().home, &self.step().template, self.step().template_ref.as_ref())
+    }
+}
+
+/// What a step comes to for one item.
+enum Decision {
+    Call { target: Target, passed: Passed },
+    Skip(String),
+}
+
+impl Run {
+    pub(super) fn turn_step(&mut self, id: FrameId, mut run: Box<StepRun>, reports: &[Report]) -> Option<Frame> {
+        if matches!(run.state, State::New) {
+            run.state = self.begin_step(id, &run);
+        }
+        match std::mem::replace(&mut run.state, State::Single) {
+            State::Single => {
+                for report in reports {
+                    match report.news {
+                        News::Started => self.frames.report(run.parent, News::Started),
+                        News::Settled(node) => run.state = State::Settled { node, items: None },
+                    }
+                }
+            }
+            State::Looping(looping) => run.state = self.turn_loop(id, &run, looping, reports),
+            other => run.state = other,
+        }
+        if self.record_step(id, &mut run).is_ready() { None } else { Some(Frame::Step(run)) }
+    }
+
+    fn begin_step(&mut self, id: FrameId, run: &StepRun) -> State {
+        let existing = self.nodes.decided(&run.name);
+        let is_loop = run.step().is_loop();
+        let settled = |node| State::Settled { node, items: is_loop.then(Vec::new) };
+        if existing.is_none() && self.evidence.of(&run.name).is_none() {
+            if run.is_omitted {
+                let message = "omitted: depends condition not met";
+                return settled(Some(self.add_unrun_node(
+                    &run.name,
+                    &run.place,
+                    &run.target(),
+                    Phase::Omitted,
+                    message,
+                )));
+            }
+            if !is_loop && self.abandons(&run.body) {
+                return settled(None);
+            }
+        }
+        if is_loop && existing.is_none_or(|node| self.nodes[node].kind == NodeKind::TaskGroup) {
+            return self.begin_loop(run, existing).unwrap_or_else(|(phase, message)| {
+                let node = match existing {
+                    Some(group) => {
+                        self.end_node(group, Phase::Error, &message);
+                        group
+                    }
+                    None => self.add_unrun_node(&run.name, &run.place, &run.target(), phase, &message),
+                };
+                settled(Some(node))
+            });
+        }
+        let parent = Parent { frame: id, index: 0 };
+        self.start_item(run, parent, run.name.clone(), run.place.clone(), None)
+            .map_or(State::Single, |node| settled(Some(node)))
+    }
+
+    /// Fails with the phase and message of the one node that stands for a loop with no items.
+    fn begin_loop(&mut self, run: &StepRun, task_group: Option<NodeKey>) -> Result<State, (Phase, String)> {
+        let is_dag = run.body.compiled().is_dag();
+        let group = if is_dag { task_group } else { run.place.container };
+        let mut nodes = Vec::new();
+        for child in group.into_iter().flat_map(|group| self.nodes.children(group)) {
+            if let Some(index) =
+                self.nodes[child].name.strip_prefix(&run.name).and_then(number_in).filter(|&index| index < MAX_NODES)
+            {
+                nodes.resize(nodes.len().max(index + 1), None);
+                nodes[index] = Some(child);
+            }
+        }
+        let has_ended = group.is_some_and(|group| self.nodes[group].phase.is_final());
+        let items = if has_ended { None } else { Some(self.loop_items(run, group)?) };
+        let count = items.as_ref().map_or(nodes.len(), Items::len);
+        let begun = nodes.len().max(self.evidence.of(&run.name).map_or(0, |trace| trace.numbered));
+        let group = group.unwrap_or_else(|| {
+            self.add_node(&run.name, &run.place, &run.target(), NodeKind::TaskGroup, Phase::Running)
+        });
+        if !has_ended {
+            self.set_phase(group, Phase::Running);
+        }
+        self.frames.report(run.parent, News::Started);
+        Ok(State::Looping(Box::new(Loop {
+            group,
+            items,
+            count,
+            nodes,
+            settled: Vec::new(),
+            begun,
+            running: 0,
+            starting: None,
+        })))
+    }
+
+    fn loop_items(&mut self, run: &StepRun, group: Option<NodeKey>) -> Result<Items, (Phase, String)> {
+        // A list that reads the clock comes out the same after a restore, since the group's start is stored.
+        let moment = group
+            .and_then(|group| self.nodes[group].started_at.get())
+            .unwrap_or(super::time::seconds_after(jiff::Timestamp::UNIX_EPOCH, self.now.as_second()));
+        let mut evaluator = self.seeded_evaluator(Some(&run.body.locals), &run.name, moment);
+        evaluator.variables.siblings = self.siblings(&run.body);
+        let items = Items::of(run.step(), &mut evaluator);
+        // A loop that is not to run may well read the output of a step that did not.
+        let is_unwanted = items.is_err() && matches!(refusal(run.step(), &mut evaluator), Ok(Some(_)));
+        if evaluator.is_impure() {
+            self.store.note_fact();
+        }
+        match items {
+            Ok(items) if items.len() > MAX_NODES => {
+                let message =
+                    format!("{} has {} items, over the limit of {MAX_NODES} for a loop", run.step().name, items.len());
+                self.exceed_limit(&message);
+                Err((Phase::Error, message))
+            }
+            Ok(items) if items.len() > 0 => Ok(items),
+            Err(message) if !is_unwanted => Err((Phase::Error, message)),
+            _ => Err((Phase::Skipped, "Skipped, empty params".into())),
+        }
+    }
+
+    fn turn_loop(&mut self, id: FrameId, run: &StepRun, mut looping: Box<Loop>, reports: &[Report]) -> State {
+        for report in reports {
+            looping.starting.take_if(|starting| *starting == report.index);
+            if let News::Settled(node) = report.news
+                && !std::mem::replace(&mut looping.settled[report.index], true)
+            {
+                looping.nodes[report.index] = node;
+                looping.running -= 1;
+            }
+        }
+        let index = looping.settled.len();
+        let is_cut_short =
+            index >= looping.begun && (self.abandons(&run.body) || self.halt(run.body.on_exit).is_some());
+        if index < looping.count && !is_cut_short {
+            if looping.starting.is_none() || index < looping.begun {
+                // This frame's next turn comes after the item's first.
+                self.frames.wake(id);
+                self.start_next_item(id, run, &mut looping);
+            }
+            return State::Looping(looping);
+        }
+        if looping.running > 0 {
+            return State::Looping(looping);
+        }
+        let items: Vec<NodeKey> = looping.nodes.iter().take(looping.count).flatten().copied().collect();
+        let is_whole = items.len() == looping.count || looping.items.is_none();
+        if self.nodes[looping.group].kind == NodeKind::StepGroup {
+            return State::Settled { node: is_whole.then_some(looping.group), items: Some(items) };
+        }
+        if !self.nodes[looping.group].phase.is_final() {
+            match items.iter().map(|&item| self.nodes[item].phase).rfind(|phase| phase.is_unsuccessful()) {
+                Some(phase) => self.end_node(looping.group, phase, ""),
+                None if is_whole => self.end_node(looping.group, Phase::Succeeded, ""),
+                None => {
+                    let message = self.halt(run.body.on_exit).map_or(FAIL_FAST.into(), |halt| halt.message());
+                    self.end_node(looping.group, Phase::Failed, &message);
+                }
+            }
+        }
+        State::Settled { node: Some(looping.group), items: Some(items) }
+    }
+
+    fn start_next_item(&mut self, id: FrameId, run: &StepRun, looping: &mut Loop) {
+        let index = looping.settled.len();
+        looping.nodes.resize(looping.nodes.len().max(index + 1), None);
+        let item = looping.items.as_ref().and_then(|items| items.get(index));
+        // An item that has a node keeps it, even if the list has changed since.
+        let name = match (looping.nodes[index], &item) {
+            (Some(node), _) => self.nodes[node].name.to_string(),
+            (None, Some(item)) => format!("{}({index}:{})", run.name, item.label),
+            (None, None) => return looping.settled.push(true),
+        };
+        let place = run.body.place(looping.group, vec![looping.group]);
+        let place = Place { name_start: run.place.name_start, ..place };
+        let node = self.start_item(run, Parent { frame: id, index }, name, place, item);
+        looping.settled.push(node.is_some());
+        if node.is_some() {
+            looping.nodes[index] = node;
+        } else {
+            looping.running += 1;
+            looping.starting = Some(index);
+        }
+    }
+
+    /// Starts the call for one item, or for a step without a loop. Returns its node if there is nothing to wait for.
+    fn start_item(
+        &mut self,
+        run: &StepRun,
+        parent: Parent,
+        name: String,
+        mut place: Place,
+        item: Option<Item>,
+    ) -> Option<NodeKey> {
+        let step = run.step();
+        let existing = self.nodes.decided(&name);
+        let has_hooks = !step.hooks.is_empty() || !step.on_exit.is_empty();
+        if let Some(node) =
+            existing.filter(|&node| self.is_over(node) && (!has_hooks || self.nodes[node].kind == NodeKind::Skipped))
+        {
+            self.trip_if_failed(&run.body, node);
+            return Some(node);
+        }
+        let has_begun = existing.is_some() || self.evidence.of(&name).is_some();
+        let mut evaluator = self.body_evaluator(&run.body, &name);
+        evaluator.variables.item = item.as_ref();
+        let decision = decide(run, &mut evaluator, has_begun, existing.is_some_and(|node| self.has_its_inputs(node)));
+        if let Some(volumes) = place.volumes.as_mut() {
+            *volumes = evaluator.part(volumes).unwrap_or_else(|_| volumes.clone());
+        }
+        let is_fact = evaluator.is_impure();
+        let (phase, message) = match decision {
+            Ok(Decision::Call { target, passed }) => {
+                place.captures_result = run.body.compiled().reads_result(&step.name);
+                let hooks = if run.body.compiled().is_dag() { Which::Exit } else { Which::All };
+                let hooked = Hooked::of_step(&run.body, run.parent.index, hooks, &name, &place, item);
+                self.start_hooked(parent, hooked, |parent| Call::frame(parent, name, place, target, passed, is_fact));
+                return None;
+            }
+            Ok(Decision::Skip(message)) => (Phase::Skipped, message),
+            Err(message) => (Phase::Error, message),
+        };
+        let node = self.add_unrun_node(&name, &place, &run.target(), phase, &message);
+        if is_fact {
+            self.store.note_fact();
+        }
+        self.trip_if_failed(&run.body, node);
+        Some(node)
+    }
+
+    /// Once the step has settled, notes what later steps can read of it, and reports.
+    fn record_step(&mut self, id: FrameId, run: &mut StepRun) -> Poll<()> {
+        let State::Settled { node, items } = &run.state else { return Poll::Pending };
+        let node = *node;
+        let is_usual = items.is_none()
+            && node.is_none_or(|node| !self.nodes[node].phase.is_final() || self.nodes[node].phase == Phase::Succeeded);
+        let unusual = if is_usual { None } else { Some(ready!(self.declared_outputs(id, run))) };
+        let items = if let State::Settled { items, .. } = &mut run.state { items.take() } else { None };
+        if let Some(state) = self.bodies.get_mut(run.body.id) {
+            state.records[run.parent.index] =
+                StepRecord { node, unusual: unusual.map(|declared| Box::new(Unusual::new(items, declared))) };
+        }
+        self.frames.report(run.parent, News::Settled(node));
+        Poll::Ready(())
+    }
+
+    fn declared_outputs(&mut self, id: FrameId, run: &StepRun) -> Poll<Outputs> {
+        if let Some(inline) = &run.step().inline {
+            return Poll::Ready(inline.outputs.clone().unwrap_or_default());
+        }
+        let target = target_of(run, &mut self.body_evaluator(&run.body, &run.name));
+        let compiled = match target {
+            Ok(target) => ready!(self.resolve(id, &target)).ok(),
+            Err(_) => None,
+        };
+        Poll::Ready(compiled.and_then(|compiled| compiled.template.outputs.clone()).unwrap_or_default())
+    }
+}
+
+/// A call that has begun is not questioned again, and one that has stored its inputs needs no arguments.
+fn decide(run: &StepRun, evaluator: &mut Evaluator<'_>, has_begun: bool, has_inputs: bool) -> Result<Decision, String> {
+    if !has_begun && let Some(message) = refusal(run.step(), evaluator)? {
+        return Ok(Decision::Skip(message));
+    }
+    let passed =
+        if has_inputs { Passed::default() } else { Passed::new(run.step().arguments.as_ref(), evaluator, STRICT)? };
+    let target = match target_of(run, evaluator) {
+        Err(_) if has_inputs => run.target(),
+        target => target?,
+    };
+    Ok(Decision::Call { target, passed })
+}
+
+/// Why the step's `when` keeps it from running, if it does.
+fn refusal(step: &Step, evaluator: &mut Evaluator<'_>) -> Result<Option<String>, String> {
+    let Some(when) = step.when.get() else { return Ok(None) };
+    let when = evaluator.once(when, STRICT)?;
+    let holds = evaluate_when(&when).map_err(|error| error.to_string())?;
+    Ok((!holds).then(|| format!("when '{when}' evaluated false")))
+}
+
+fn target_of(run: &StepRun, evaluator: &mut Evaluator<'_>) -> Result<Target, String> {
+    let mut target = run.target();
+    let names = target.reference.iter_mut().flat_map(|reference| [&mut reference.name, &mut reference.template]);
+    for name in names.chain([&mut target.name]).filter(|name| name.contains("{{")) {
+        *name = evaluator.once(name, STRICT)?.as_ref().into();
+    }
+    // As in Argo, an inline template is part of its caller's text, and sees its variables first.
+    target.inline = run.step().inline.as_deref().map(|inline| evaluator.part(inline)).transpose()?.map(Arc::new);
+    Ok(target)
+}

@@ -1,0 +1,256 @@
+//! When the status is written, and what has to wait for a write.
+//!
+//! Most of a status can be derived again from pods and task results, so it is written in batches while the run goes on.
+//! The rest are *facts*, such as a timeout or a granted lock: no new work starts until they are stored.
+
+use std::collections::{BTreeMap, HashMap};
+use std::task::Poll;
+
+use argosy_core::{Condition, Phase, WorkflowSpec, WorkflowStatus};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::Run;
+use super::frames::FrameId;
+use crate::{Effect, Write};
+
+/// Changes are batched for this long, and for a millisecond more per node, since a write costs the API server in
+/// proportion to the whole object.
+const SHORTEST_BATCH: SignedDuration = SignedDuration::from_secs(1);
+const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(120);
+
+pub(super) fn to_raw<T: Serialize>(value: &T) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("a status has only string keys, so it always serializes")
+}
+
+/// The number of the write that some work waits for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket(u64);
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// Without its nodes.
+    status: WorkflowStatus,
+    /// The small fields as they are stored.
+    stored_fields: HashMap<&'static str, Box<RawValue>>,
+    /// The large fields that have changed.
+    large_fields: BTreeMap<&'static str, Box<RawValue>>,
+    has_new_template: bool,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    spec: Option<Box<WorkflowSpec>>,
+    changed: bool,
+
+    /// When the batch is due.
+    due: Option<Timestamp>,
+    urgent: bool,
+    sent: u64,
+    acknowledged: u64,
+    /// The write that carries the newest fact.
+    last_fact: u64,
+    waiters: Vec<(Ticket, FrameId)>,
+    /// Effects to release once the write of that number is stored, in order.
+    held: Vec<(Ticket, Effect)>,
+}
+
+impl Store {
+    pub(super) fn restore(status: WorkflowStatus, stored_fields: Vec<(&'static str, Option<Box<RawValue>>)>) -> Self {
+        let stored_fields = stored_fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        Self { status, stored_fields, ..Self::default() }
+    }
+
+    pub(super) fn status(&self) -> &WorkflowStatus {
+        &self.status
+    }
+
+    /// For every field but the stored templates and spec.
+    pub(super) fn edit(&mut self) -> &mut WorkflowStatus {
+        self.changed = true;
+        &mut self.status
+    }
+
+    pub(super) fn keep_template(&mut self, key: String, template: argosy_core::Template) {
+        self.edit().stored_templates.insert(key, template);
+        self.has_new_template = true;
+    }
+
+    pub(super) fn keep_template_spec(&mut self, spec: &WorkflowSpec) {
+        self.changed = true;
+        self.large_fields.insert("storedWorkflowTemplateSpec", to_raw(spec));
+    }
+
+    pub(super) fn replace_spec(&mut self, spec: WorkflowSpec) {
+        self.changed = true;
+        self.spec = Some(Box::new(spec));
+    }
+
+    pub(super) fn set_label(&mut self, key: &str, value: &str) {
+        self.changed = true;
+        self.labels.insert(key.to_owned(), value.to_owned());
+    }
+
+    pub(super) fn set_annotation(&mut self, key: &str, value: &str) {
+        self.changed = true;
+        self.annotations.insert(key.to_owned(), value.to_owned());
+    }
+
+    pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub(super) fn set_condition(&mut self, kind: &str, holds: bool, message: &str) {
+        let status = if holds { "True" } else { "False" };
+        if self.condition(kind).is_some_and(|old| old.status == status && old.message == message) {
+            return;
+        }
+        let new =
+            Condition { kind: kind.into(), status: status.into(), message: message.into(), ..Condition::default() };
+        let conditions = self.edit().conditions.edit();
+        match conditions.iter_mut().find(|condition| condition.kind == kind) {
+            Some(old) => *old = new,
+            None => conditions.push(new),
+        }
+    }
+
+    /// Notes that the status now holds something which a restored run could not derive again.
+    pub(super) fn note_fact(&mut self) {
+        self.changed = true;
+        self.last_fact = self.sent + 1;
+    }
+
+    /// Has the changes so far written at once, because a user or other work waits for them.
+    pub(super) fn urge(&mut self) {
+        self.urgent = true;
+    }
+
+    /// Ready once every fact that was known at the first call with this `ticket` is stored.
+    pub(super) fn await_facts(&mut self, waiter: FrameId, ticket: &mut Option<Ticket>) -> Poll<()> {
+        let is_new = ticket.is_none();
+        let ticket = *ticket.get_or_insert(Ticket(self.last_fact));
+        if ticket.0 <= self.acknowledged {
+            return Poll::Ready(());
+        }
+        if is_new {
+            self.urgent |= ticket.0 > self.sent;
+            self.waiters.push((ticket, waiter));
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn is_writing(&self) -> bool {
+        self.sent > self.acknowledged
+    }
+
+    pub(super) fn due(&self) -> Option<Timestamp> {
+        self.due.filter(|_| !self.is_writing())
+    }
+}
+
+/// The status's small fields as JSON, or `None` for those that are left out.
+pub(super) fn small_fields(status: &WorkflowStatus) -> Vec<(&'static str, Option<Box<RawValue>>)> {
+    vec![
+        ("phase", (status.phase != Phase::Unset).then(|| to_raw(&status.phase))),
+        ("startedAt", Some(to_raw(&status.started_at))),
+        ("finishedAt", Some(to_raw(&status.finished_at))),
+        ("estimatedDuration", status.estimated_duration.as_ref().map(to_raw)),
+        ("progress", status.progress.get().as_ref().map(to_raw)),
+        ("message", status.message.get().as_ref().map(to_raw)),
+        ("outputs", status.outputs.as_ref().map(to_raw)),
+        ("synchronization", status.synchronization.as_ref().map(to_raw)),
+        ("artifactRepositoryRef", status.artifact_repository_ref.as_ref().map(to_raw)),
+        ("conditions", (!status.conditions.is_empty()).then(|| to_raw(&status.conditions))),
+        ("resourcesDuration", (!status.resources_duration.is_empty()).then(|| to_raw(&status.resources_duration))),
+        (
+            "persistentVolumeClaims",
+            (!status.persistent_volume_claims.is_empty()).then(|| to_raw(&status.persistent_volume_claims)),
+        ),
+    ]
+}
+
+impl Run {
+    pub(super) fn has_changes(&self) -> bool {
+        self.store.changed || self.nodes.has_changes()
+    }
+
+    /// Emits the effect once the status, as it is now, is stored.
+    pub(super) fn after_write(&mut self, effect: Effect) {
+        let needed = self.store.sent + u64::from(self.has_changes());
+        if needed <= self.store.acknowledged {
+            self.effects.push(effect);
+        } else {
+            self.store.held.push((Ticket(needed), effect));
+        }
+    }
+
+    pub(super) fn acknowledge_write(&mut self) {
+        let stored = self.store.sent;
+        self.store.acknowledged = stored;
+        self.effects.extend(self.store.held.extract_if(.., |(ticket, _)| ticket.0 <= stored).map(|(_, effect)| effect));
+        let woken: Vec<_> = self.store.waiters.extract_if(.., |(ticket, _)| ticket.0 <= stored).collect();
+        for (_, waiter) in woken.into_iter().rev() {
+            self.frames.wake(waiter);
+        }
+    }
+
+    pub(super) fn write_if_due(&mut self) {
+        if !self.has_changes() {
+            (self.store.due, self.store.urgent) = (None, false);
+            return;
+        }
+        let per_node = SignedDuration::from_millis(self.nodes.len().try_into().unwrap_or(i64::MAX));
+        let batch = (SHORTEST_BATCH + per_node).min(LONGEST_BATCH);
+        let due = *self.store.due.get_or_insert(super::time::after(self.now, batch));
+        if !self.store.is_writing() && (self.store.urgent || due <= self.now) {
+            let write = self.collect_write();
+            self.effects.push(Effect::Write(Box::new(write)));
+        }
+    }
+
+    fn collect_write(&mut self) -> Write {
+        self.summarize();
+        let store = &mut self.store;
+        (store.changed, store.urgent, store.due) = (false, false, None);
+        store.sent += 1;
+        let mut write = Write {
+            labels: std::mem::take(&mut store.labels),
+            annotations: std::mem::take(&mut store.annotations),
+            spec: store.spec.take(),
+            ..Write::default()
+        };
+        for (name, value) in small_fields(&store.status) {
+            if store.stored_fields.get(name).map(|old| old.get()) != value.as_ref().map(|new| new.get()) {
+                match &value {
+                    Some(value) => store.stored_fields.insert(name, value.clone()),
+                    None => store.stored_fields.remove(name),
+                };
+                write.fields.push((name, value));
+            }
+        }
+        if std::mem::take(&mut store.has_new_template) {
+            store.large_fields.insert("storedTemplates", to_raw(&store.status.stored_templates));
+        }
+        write
+            .fields
+            .extend(std::mem::take(&mut store.large_fields).into_iter().map(|(name, value)| (name, Some(value))));
+        for change in self.nodes.take_changes() {
+            self.notify_of_node(change.key, change.phase_before);
+            write.nodes.push((self.nodes[change.key].id.to_string(), change.json));
+        }
+        write.nodes_size = self.nodes.size();
+        write
+    }
+
+    /// Brings up to date the fields that sum up the nodes and locks.
+    fn summarize(&mut self) {
+        if self.nodes.len() > 0 {
+            self.store.set_condition("PodRunning", self.nodes.has_running_pod(), "");
+        }
+        let status = &mut self.store.status;
+        status.progress = self.nodes.progress().text().into();
+        if *status.resources_duration != *self.nodes.resources() {
+            status.resources_duration = self.nodes.resources().clone().into();
+        }
+        status.synchronization = self.locks.to_status();
+    }
+}
