@@ -28,7 +28,7 @@ pub(crate) fn run(project: &Project, file: Option<PathBuf>, layout: Layout) -> R
     cluster.deploy(layout)?;
 
     let demo = Demo { cluster: &cluster };
-    demo.tool("kubectl").args(["delete", "namespace", NAMESPACE, "--ignore-not-found"]).read()?;
+    cluster.exec("kubectl").args(["delete", "namespace", NAMESPACE, "--ignore-not-found"]).read()?;
     demo.tool("kubectl").args(["create", "namespace", NAMESPACE]).read()?;
     demo.tool("kubectl").args(["wait", "--for=create", "serviceaccount/default"]).read()?;
     cluster.allow_workflows(NAMESPACE)?;
