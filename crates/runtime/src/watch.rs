@@ -117,6 +117,10 @@ impl Watch {
                     tracing::info!(kind = self.resource.plural, reason = %error, "listing again");
                     view.version.clear();
                 }
+                Err(error) if error.code() == Some(429) => {
+                    tracing::info!(kind = self.resource.plural, reason = %error, "waiting to watch");
+                    client.wait_out_pause().await;
+                }
                 Err(error) => tracing::warn!(kind = self.resource.plural, %error, "cannot watch; trying again"),
             }
             backoff.wait().await;

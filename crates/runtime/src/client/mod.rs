@@ -113,10 +113,7 @@ impl Client {
         let _busy = Counted::new(queue.busy.clone());
         let mut tries = 0;
         loop {
-            let paused_until = *lock(&self.0.paused_until);
-            if paused_until > Instant::now() {
-                sleep_until(paused_until).await;
-            }
+            self.wait_out_pause().await;
             if let Some(rate) = self.0.rate {
                 self.0.limiter.take(rate).await;
             }
@@ -225,6 +222,14 @@ impl Client {
             );
         }
         Err(ApiError::from_reply(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default()))
+    }
+
+    /// Waits for as long as the server last asked us to.
+    pub(crate) async fn wait_out_pause(&self) {
+        let until = *lock(&self.0.paused_until);
+        if until > Instant::now() {
+            sleep_until(until).await;
+        }
     }
 
     fn pause(&self, duration: Duration) {
