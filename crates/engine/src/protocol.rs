@@ -169,6 +169,10 @@ pub enum Request {
     DeleteBudget {
         name: String,
     },
+    /// A task result as the API server has it now, for a pod that is gone.
+    TaskResult {
+        node_id: String,
+    },
     /// The newest succeeded workflow with this label, to estimate durations from. Any trouble is an absence.
     Baseline {
         label: &'static str,

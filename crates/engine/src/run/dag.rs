@@ -137,7 +137,7 @@ impl Run {
         };
         let place = Place { name_start: body.locals.node_name.len() + 1, ..body.place(body.node, before) };
         let hooked = Hooked::of_step(body, index, Which::Lifecycle, &name, &place, None);
-        self.start_hooked(parent, hooked, |parent| StepRun::frame(parent, body, name, place, !is_wanted));
+        self.start_hooked(parent, hooked, |parent| StepRun::frame(parent, body, index, name, place, !is_wanted));
     }
 
     /// `None` stands for a bare task name.

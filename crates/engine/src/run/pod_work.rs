@@ -6,6 +6,7 @@ use std::task::{Poll, ready};
 use argosy_core::keys::{annotation, label};
 use argosy_core::{Phase, Text, WorkflowTaskResult};
 use jiff::Timestamp;
+use serde::Deserialize;
 
 use super::activity::{Ending, Job};
 use super::limits::{GateId, Halt};
@@ -15,7 +16,7 @@ use super::store::Ticket;
 use super::verdict::Members;
 use super::{Run, resources, time, verdict};
 use crate::observed::{Pod, PodPhase};
-use crate::{Creation, Effect};
+use crate::{Creation, Effect, Request};
 
 /// How long the task result of a pod that has ended may take to show, in seconds, and when the node says so.
 const RESULT_WAIT: i64 = 120;
@@ -72,9 +73,9 @@ impl Run {
 
     pub(super) fn turn_pod(&mut self, job: &Job, work: &mut PodWork) -> Poll<Result<Ending, String>> {
         self.hear_of_creation(job, work)?;
-        let result = self.pods.results.get(self.nodes[job.node].id.as_str()).cloned();
         let tracked = self.pods.tracked.get(&work.name);
         let (pod, presence) = tracked.map(|tracked| (tracked.pod.clone(), tracked.presence)).unwrap_or_default();
+        let result = ready!(self.task_result(job, presence));
         if let Some(pod) = &pod {
             if pod.metadata.annotations.text(annotation::NODE_NAME) != Some(&self.nodes[job.node].name) {
                 return Poll::Ready(Err(format!("pod {} belongs to another node", work.name)));
@@ -105,6 +106,20 @@ impl Run {
             }
             None => self.create_pod(job, work),
         }
+    }
+
+    /// For a pod that is gone, the result is all there is to go by, and the watch may not have brought it yet.
+    fn task_result(&mut self, job: &Job, presence: Presence) -> Poll<Option<Arc<WorkflowTaskResult>>> {
+        let known = |run: &Self| run.pods.results.get(run.nodes[job.node].id.as_str()).cloned();
+        if presence == Presence::Missing && !known(self).is_some_and(|result| is_complete(&result)) {
+            let node_id = self.nodes[job.node].id.to_string();
+            let found = ready!(self.ask(job.frame, Request::TaskResult { node_id })).ok().flatten();
+            if let Some(result) = found.and_then(|json| WorkflowTaskResult::deserialize(&*json).ok()) {
+                self.track_result(Arc::new(result));
+            }
+            self.asks.forget(job.frame);
+        }
+        Poll::Ready(known(self))
     }
 
     fn hold_slot(&mut self, work: &mut PodWork) {

@@ -26,6 +26,8 @@ pub(super) const STRICT: Unresolved = Unresolved::FailUnder(&["steps", "tasks", 
 pub(super) struct StepRun {
     parent: Parent,
     body: Arc<Body>,
+    /// Which of the template's steps this is.
+    index: usize,
     /// The name of the step's node, which the names of its items extend.
     name: String,
     place: Place,
@@ -58,13 +60,19 @@ struct Loop {
 }
 
 impl StepRun {
-    /// `parent.index` is the step's own.
-    pub(super) fn frame(parent: Parent, body: &Arc<Body>, name: String, place: Place, is_omitted: bool) -> Frame {
-        Frame::Step(Box::new(Self { parent, body: body.clone(), name, place, is_omitted, state: State::New }))
+    pub(super) fn frame(
+        parent: Parent,
+        body: &Arc<Body>,
+        index: usize,
+        name: String,
+        place: Place,
+        is_omitted: bool,
+    ) -> Frame {
+        Frame::Step(Box::new(Self { parent, body: body.clone(), index, name, place, is_omitted, state: State::New }))
     }
 
     fn step(&self) -> &Step {
-        self.body.compiled().step(self.parent.index)
+        self.body.compiled().step(self.index)
     }
 
     fn target(&self) -> Target {
@@ -290,7 +298,7 @@ impl Run {
             Ok(Decision::Call { target, passed }) => {
                 place.captures_result = run.body.compiled().reads_result(&step.name);
                 let hooks = if run.body.compiled().is_dag() { Which::Exit } else { Which::All };
-                let hooked = Hooked::of_step(&run.body, run.parent.index, hooks, &name, &place, item);
+                let hooked = Hooked::of_step(&run.body, run.index, hooks, &name, &place, item);
                 self.start_hooked(parent, hooked, |parent| Call::frame(parent, name, place, target, passed, is_fact));
                 return None;
             }
@@ -314,7 +322,7 @@ impl Run {
         let unusual = if is_usual { None } else { Some(ready!(self.declared_outputs(id, run))) };
         let items = if let State::Settled { items, .. } = &mut run.state { items.take() } else { None };
         if let Some(state) = self.bodies.get_mut(run.body.id) {
-            state.records[run.parent.index] =
+            state.records[run.index] =
                 StepRecord { node, unusual: unusual.map(|declared| Box::new(Unusual::new(items, declared))) };
         }
         self.frames.report(run.parent, News::Settled(node));

@@ -88,7 +88,7 @@ impl Run {
         for index in steps.clone().rev() {
             let place = Place { name_start: name.len() + 1, ..body.place(group, vec![group]) };
             let name = format!("{name}.{}", compiled.step(index).name);
-            self.frames.start(StepRun::frame(Parent { frame: id, index }, body, name, place, false));
+            self.frames.start(StepRun::frame(Parent { frame: id, index }, body, index, name, place, false));
         }
         run.running = steps.len();
         run.group = Some((group, steps));

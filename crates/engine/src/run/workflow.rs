@@ -124,11 +124,9 @@ impl Run {
         ]);
         match self.claim(Frames::ROOT, self.workflow_holder(), locks).map_err(refused)? {
             Standing::Held => return Poll::Ready(Ok(())),
+            Standing::Asked if self.store.status().phase == Phase::Unset => return Poll::Pending,
             Standing::Asked => {}
             Standing::Waiting { message, .. } => {
-                if let Some(halt) = self.halt(false) {
-                    return Poll::Ready(Err(Ending::new(Phase::Failed, halt.message())));
-                }
                 if self.store.status().phase != Phase::Pending {
                     self.effects.push(Effect::Waiting { node: self.context.name.clone(), reason: message.clone() });
                     // `argo retry` sets a start, which would make a restored run take itself for admitted.
@@ -137,7 +135,7 @@ impl Run {
                 self.set_workflow_phase(Phase::Pending, &message);
             }
         }
-        Poll::Pending
+        self.halt(false).map_or(Poll::Pending, |halt| Poll::Ready(Err(Ending::new(Phase::Failed, halt.message()))))
     }
 
     fn call_entrypoint(&mut self) -> Result<Stage, Ending> {

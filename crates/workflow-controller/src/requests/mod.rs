@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::keys::label;
-use argosy_core::{ClusterWorkflowTemplate, WorkflowTemplate};
+use argosy_core::{ClusterWorkflowTemplate, WorkflowTaskResult, WorkflowTemplate};
 use argosy_engine::Request;
 use argosy_runtime::{ApiError, Backoff, Call, Resource};
 use serde_json::{Value, json};
@@ -74,10 +74,19 @@ pub(crate) async fn answer(
                 Some(Arc::new(budget))
             }
             Request::DeleteBudget { name } => delete(shared, workflow, Resource::BUDGETS, &name).await?,
+            Request::TaskResult { node_id } => task_result(shared, namespace, &node_id).await?,
             Request::Baseline { label, value } => baseline::find(shared, namespace, label, &value).await,
         })
     };
     outcome.await.map_err(|error| error.to_string())
+}
+
+/// Argo's role may list task results, but not get them.
+async fn task_result(shared: &Shared, namespace: &str, name: &str) -> Result<Found, ApiError> {
+    let call = Call::list(Resource::of::<WorkflowTaskResult>(), namespace);
+    let list: Option<Value> =
+        shared.client.read(&call.query("fieldSelector", &format!("metadata.name={name}"))).await?;
+    Ok(list.and_then(|list| list["items"].get(0).cloned()).map(Arc::new))
 }
 
 /// An empty name means `default`.

@@ -1,0 +1,99 @@
+//! Parallelism, `failFast`, and the limits on a workflow's size.
+
+use crate::sim::Sim;
+
+#[test]
+fn parallelism_bounds_the_pods_of_a_workflow_and_the_steps_of_a_template() {
+    let spec = |workflow: &str, template: &str| {
+        format!(
+            "{{{workflow} templates: [{{name: main, {template} steps: [[{{name: a, template: pair, withSequence: {{count: 6}}}}]]}},
+              {{name: pair, steps: [[{{name: x, template: ok}}, {{name: z, template: ok}}]]}}]}}"
+        )
+    };
+    for (workflow, template, most) in
+        [("parallelism: 3,", "", 3), ("", "parallelism: 2,", 4), ("parallelism: 3,", "parallelism: 1,", 2)]
+    {
+        let sim = Sim::finished(&spec(workflow, template));
+        assert_eq!((sim.phase(), sim.plans.len(), sim.most_pods_at_once), ("Succeeded", 12, most));
+    }
+}
+
+#[test]
+fn work_that_waits_for_a_slot_says_so() {
+    let mut sim = Sim::new("{entrypoint: ok, parallelism: 0, templates: []}");
+    assert_eq!(sim.run_for(5).message(), "Waiting for a slot: the workflow's parallelism is 0");
+}
+
+#[test]
+fn fail_fast_starts_nothing_new_and_lets_the_running_finish() {
+    for body in [
+        "steps: [[{name: a, template: bad}, {name: b, template: slow}, {name: c, template: ok}], [{name: d, template: ok}]]",
+        "dag: {tasks: [{name: a, template: bad}, {name: b, template: slow}, {name: c, template: ok}, {name: d, template: ok, depends: c}]}",
+    ] {
+        let sim = Sim::finished(&format!(
+            "templates: [{{name: main, parallelism: 2, failFast: true, {body}}}, {{name: slow, container: {{image: i, command: [c], args: [secs=20]}}}}]"
+        ));
+        assert_eq!(
+            (sim.phase(), sim.message(), sim.plans.len()),
+            ("Failed", "template has failed or errored children and failFast enabled", 2)
+        );
+        assert!(sim.nodes().any(|node| node["displayName"] == "b" && node["phase"] == "Succeeded"));
+        assert!(sim.nodes().all(|node| node["phase"] == "Failed" || node["displayName"] == "b"), "{:#}", sim.status());
+    }
+}
+
+#[test]
+fn under_fail_fast_a_step_has_failed_only_when_its_retries_are_used_up() {
+    let run = |succeeds_at: u32| {
+        Sim::finished(&format!(
+            r#"templates:
+            - {{name: main, parallelism: 1, failFast: true, steps: [[{{name: a, template: flaky, withItems: [1, 2]}}]]}}
+            - {{name: flaky, retryStrategy: {{limit: 2}}, container: {{image: i, command: [c], args: ["exit={{{{=retries == '{succeeds_at}' ? 0 : 1}}}}"]}}}}"#
+        ))
+    };
+    let (recovers, fails) = (run(2), run(9));
+    assert_eq!((recovers.phase(), recovers.plans.len()), ("Succeeded", 6));
+    assert_eq!((fails.phase(), fails.plans.len()), ("Failed", 3));
+    fails.assert_phases(&[("wf[0].a(0:1)", "Failed"), ("wf[0].a(1:2)", "absent")]);
+}
+
+#[test]
+fn a_sequence_of_a_billion_fails_at_once_and_the_exit_handler_runs() {
+    let sim = Sim::finished(
+        "{onExit: ok, templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: 1000000000}}]]}]}",
+    );
+    assert_eq!((sim.phase(), sim.message()), ("Failed", "a has 1000000000 items, over the limit of 500000 for a loop"));
+    assert_eq!(sim.started(), ["wf.onExit"]);
+}
+
+#[test]
+fn recursion_that_branches_without_end_stops_at_the_depth_limit() {
+    let sim =
+        Sim::finished("templates: [{name: main, steps: [[{name: a, template: main}, {name: b, template: main}]]}]");
+    assert!(
+        sim.phase() == "Failed" && sim.message().starts_with("Maximum recursion depth exceeded"),
+        "{}",
+        sim.message()
+    );
+    assert!(sim.nodes().count() < 300);
+}
+
+#[test]
+fn a_value_that_doubles_with_each_call_meets_a_limit() {
+    let sim = Sim::finished(
+        r#"templates: [{name: main, inputs: {parameters: [{name: p, default: xxxxxxxx}]}, steps: [[{name: a, template: main, arguments: {parameters: [{name: p, value: "{{inputs.parameters.p}}{{inputs.parameters.p}}{{inputs.parameters.p}}{{inputs.parameters.p}}"}]}}]]}]"#,
+    );
+    assert!(
+        sim.nodes().count() < 40
+            && sim.nodes().any(|node| node["message"].as_str().is_some_and(|message| message.contains("limit")))
+    );
+}
+
+#[test]
+fn a_wide_loop_is_stored_in_few_writes() {
+    let sim = Sim::finished(
+        "{parallelism: 100, templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: 400}}]]}]}",
+    );
+    assert_eq!((sim.phase(), &sim.status()["progress"]), ("Succeeded", &"400/400".into()));
+    assert!(sim.writes < 15, "{} writes", sim.writes);
+}

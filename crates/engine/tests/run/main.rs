@@ -1,0 +1,15 @@
+//! Whole workflows on a simulated cluster and clock.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod clients;
+mod dags;
+mod hooks;
+mod limits;
+mod loops;
+mod pods;
+mod restore;
+mod retries;
+mod sharing;
+mod sim;
+mod steps;
+mod templates;

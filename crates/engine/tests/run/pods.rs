@@ -1,0 +1,85 @@
+//! Pods that are deleted, refused, stuck or turned away, and container sets.
+
+use crate::sim::Sim;
+
+fn pod(fields: &str, args: &str) -> Sim {
+    Sim::new(&format!("templates: [{{name: main, {fields} container: {{image: i, command: [c], args: [{args}]}}}}]"))
+}
+
+#[test]
+fn a_running_pod_that_is_deleted_is_an_error_that_a_retry_can_mend() {
+    let mut sim = pod("", "secs=50");
+    sim.run_for(5).delete_pod("wf");
+    assert_eq!((sim.finish().phase().to_owned(), sim.message()), ("Error".to_owned(), "pod deleted"));
+    let mut sim = pod("retryStrategy: {retryPolicy: OnError, limit: 1},", "secs=50");
+    let name = sim.run_for(5).pod_of("wf(0)");
+    sim.delete_pod(&name);
+    sim.finish().assert_phases(&[("wf(0)", "Error"), ("wf", "Succeeded")]);
+}
+
+#[test]
+fn a_pending_pod_that_is_deleted_is_made_again() {
+    let mut sim = pod("", "pending");
+    sim.run_for(5).delete_pod("wf");
+    assert_eq!(sim.run_for(5).started(), ["wf", "wf"]);
+}
+
+#[test]
+fn a_pod_that_never_starts_times_out_and_is_deleted() {
+    for field in ["pendingTimeout: 10s,", "timeout: 10s,"] {
+        let mut sim = pod(field, "pending");
+        assert_eq!(sim.run_for(9).phase(), "Running");
+        sim.finish();
+        assert_eq!((sim.phase(), sim.message(), sim.pods.len()), ("Failed", "timeout", 0));
+    }
+}
+
+#[test]
+fn a_quota_keeps_the_node_pending_with_its_reason() {
+    let mut sim = pod("", "");
+    sim.quota = Some("exceeded quota: pods".into());
+    assert_eq!(sim.run_for(100).node("wf")["message"], "exceeded quota: pods");
+    sim.quota = None;
+    assert_eq!(sim.finish().phase(), "Succeeded");
+}
+
+#[test]
+fn an_evicted_pod_is_restarted_only_if_that_is_switched_on() {
+    assert_eq!(pod("", "evict").finish().message(), "the node is short of disk");
+    let mut sim = pod("", "evict").configured("failedPodRestart: {enabled: true}");
+    sim.finish();
+    assert_eq!((sim.phase(), &sim.node("wf")["failedPodRestarts"]), ("Succeeded", &1.into()));
+}
+
+#[test]
+fn a_task_result_that_never_comes_is_waited_for_visibly_and_not_for_ever() {
+    let mut sim = pod("outputs: {parameters: [{name: x, valueFrom: {path: /x}}]},", "silent");
+    assert_eq!(sim.run_for(30).node("wf")["message"], "Waiting for the task result of the pod, which has ended");
+    assert_eq!(sim.finish().phase(), "Error");
+}
+
+#[test]
+fn resource_durations_add_up_from_pods_to_the_workflow() {
+    let sim = Sim::finished(
+        "templates: [{name: main, steps: [[{name: a, template: big, withItems: [1, 2]}]]},
+          {name: big, container: {image: i, command: [c], args: [secs=10], resources: {limits: {cpu: '2', memory: 1Gi}}}}]",
+    );
+    assert_eq!(sim.node("wf[0].a(0:1)")["resourcesDuration"], serde_json::json!({"cpu": 21, "memory": 112}));
+    assert_eq!(
+        (&sim.status()["resourcesDuration"]["cpu"], &sim.node("wf")["resourcesDuration"]["cpu"]),
+        (&42.into(), &42.into())
+    );
+}
+
+#[test]
+fn a_container_sets_members_are_nodes_and_its_last_ones_lead_on() {
+    let sim = Sim::finished(
+        "templates: [{name: main, steps: [[{name: s, template: set}], [{name: t, template: ok}]]},
+          {name: set, containerSet: {containers: [{name: b, image: i, command: [c], dependencies: [a]}, {name: a, image: i, command: [c]}]}}]",
+    );
+    assert_eq!(
+        (sim.linked("wf[0].s", "children"), sim.linked("wf[0].s.b", "children")),
+        (vec!["wf[0].s.a"], vec!["wf[1]"])
+    );
+    sim.assert_phases(&[("wf[0].s.a", "Succeeded"), ("wf", "Succeeded")]);
+}

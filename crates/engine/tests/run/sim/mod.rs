@@ -1,0 +1,226 @@
+//! A simulated cluster, shell and clock around a run.
+//!
+//! A pod does what its container's `args` say: `exit=N`, `secs=N`, `result=TEXT`, `out.NAME=TEXT`, `pending` (never
+//! starts) and `evict` (the first pod of that name is turned away). With [`Sim::faults`], a seed decides when events are
+//! late or repeated, when writes have unknown outcomes, and when the controller dies.
+
+mod kubelet;
+mod shell;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use argosy_core::{Template, Workflow, WorkflowTaskResult};
+use argosy_engine::pod::Plan;
+use argosy_engine::{Claim, Effect, Event, Notice, Run, Sample, Settings, Stored};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use self::kubelet::SimPod;
+
+pub(crate) struct Sim {
+    pub now: Timestamp,
+    pub settings: Settings,
+    /// The workflow as the API server has it.
+    pub workflow: Value,
+    /// ConfigMaps and templates, by `<kind>/<name>`.
+    pub objects: BTreeMap<String, Value>,
+    pub pods: BTreeMap<String, SimPod>,
+    results: BTreeMap<String, Arc<WorkflowTaskResult>>,
+    version: u64,
+    run: Option<Run>,
+    /// Replies go to the run that asked. Watches outlive runs.
+    replies: VecDeque<Event>,
+    watches: [VecDeque<Event>; 2],
+    random: Option<u64>,
+    pub is_finished: bool,
+
+    /// Every pod that was ever created, in order.
+    pub plans: Vec<Plan>,
+    pub most_pods_at_once: usize,
+    pub writes: usize,
+    pub notices: Vec<Notice>,
+    pub samples: Vec<Sample>,
+    pub tasks: BTreeMap<String, Template>,
+    pub task_starts: BTreeSet<String>,
+    /// Holders of the simulated locks, each of which has room for one.
+    pub holders: BTreeMap<String, Claim>,
+    waiters: Vec<Claim>,
+    /// Whether every workflow's own claim has to wait.
+    pub is_full: bool,
+    /// Why pods cannot be created just now.
+    pub quota: Option<String>,
+}
+
+impl Sim {
+    /// `spec` is the YAML of a workflow's spec. Templates `ok` and `bad`, and `do` with the input `what`, are added.
+    pub(crate) fn new(spec: &str) -> Self {
+        let mut spec = argosy_core::yaml::parse(spec).unwrap();
+        if spec.get("workflowTemplateRef").is_none() {
+            spec.as_object_mut().unwrap().entry("entrypoint").or_insert(json!("main"));
+            let pod = |args: Value| json!({"image": "busybox", "command": ["run"], "args": args});
+            spec["templates"].as_array_mut().unwrap().extend([
+                json!({"name": "ok", "container": pod(json!([]))}),
+                json!({"name": "bad", "container": pod(json!(["exit=1"]))}),
+                json!({"name": "do", "inputs": {"parameters": [{"name": "what"}]}, "container": pod(json!(["{{inputs.parameters.what}}"]))}),
+            ]);
+        }
+        let now: Timestamp = "2026-01-02T03:04:05Z".parse().unwrap();
+        let metadata = json!({"name": "wf", "namespace": "ns", "uid": "uid-1", "creationTimestamp": now});
+        Self {
+            now,
+            settings: Settings { executor_image: "executor".into(), ..Settings::default() },
+            workflow: json!({"metadata": metadata, "spec": spec}),
+            objects: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            results: BTreeMap::new(),
+            version: 0,
+            run: None,
+            replies: VecDeque::new(),
+            watches: Default::default(),
+            random: None,
+            is_finished: false,
+            plans: Vec::new(),
+            most_pods_at_once: 0,
+            writes: 0,
+            notices: Vec::new(),
+            samples: Vec::new(),
+            tasks: BTreeMap::new(),
+            task_starts: BTreeSet::new(),
+            holders: BTreeMap::new(),
+            waiters: Vec::new(),
+            is_full: false,
+            quota: None,
+        }
+    }
+
+    pub(crate) fn finished(spec: &str) -> Self {
+        let mut sim = Self::new(spec);
+        sim.finish();
+        sim
+    }
+
+    pub(crate) fn with(mut self, key: &str, yaml: &str) -> Self {
+        self.objects.insert(key.to_owned(), argosy_core::yaml::parse(yaml).unwrap());
+        self
+    }
+
+    pub(crate) fn configured(mut self, yaml: &str) -> Self {
+        self.settings.config = serde_json::from_value(argosy_core::yaml::parse(yaml).unwrap()).unwrap();
+        self
+    }
+
+    pub(crate) fn faults(mut self, seed: u64) -> Self {
+        self.random = Some(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
+        self
+    }
+
+    /// True one time in `odds`, and never without faults.
+    fn chance(&mut self, odds: u64) -> bool {
+        self.random.as_mut().is_some_and(|state| {
+            *state ^= *state << 13;
+            *state ^= *state >> 7;
+            *state ^= *state << 17;
+            (*state >> 11) % odds == 0
+        })
+    }
+
+    /// Drops the run, with whatever it had not stored.
+    pub(crate) fn crash(&mut self) {
+        self.run = None;
+        self.replies.clear();
+    }
+
+    /// Changes the workflow as a client would.
+    pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Value)) {
+        change(&mut self.workflow);
+        self.is_finished = false;
+        self.crash();
+    }
+
+    pub(crate) fn reply(&mut self, event: Event) {
+        self.replies.push_back(event);
+    }
+
+    pub(crate) fn finish(&mut self) -> &mut Self {
+        self.run_for(100_000);
+        assert!(self.is_finished, "the workflow hangs: {:#}", self.workflow["status"]);
+        self
+    }
+
+    pub(crate) fn run_for(&mut self, seconds: i64) -> &mut Self {
+        let end = self.now + SignedDuration::from_secs(seconds);
+        while !self.is_finished {
+            if self.step() {
+                continue;
+            }
+            let alarm = self.run.as_ref().and_then(Run::next_deadline);
+            let next = self.next_pod_change().into_iter().chain(alarm).min().unwrap_or(Timestamp::MAX);
+            self.now = next.clamp(self.now, end);
+            if next > end {
+                break;
+            }
+        }
+        self
+    }
+
+    /// Does one thing, unless there is nothing to do at this moment.
+    fn step(&mut self) -> bool {
+        self.move_pods();
+        if self.chance(25) {
+            self.crash();
+        }
+        let mut run = self.run.take().unwrap_or_else(|| self.restore());
+        let events = self.deliveries();
+        let has_news = !events.is_empty();
+        events.into_iter().for_each(|event| run.observe(event));
+        let effects = run.advance(self.now);
+        self.run = Some(run);
+        let is_busy = has_news || !effects.is_empty();
+        self.carry_out_all(effects);
+        is_busy || !self.replies.is_empty() || self.watches.iter().any(|watch| !watch.is_empty())
+    }
+
+    fn carry_out_all(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            // The controller may die with only some of its requests sent.
+            if self.run.is_none() || self.chance(40) {
+                return self.crash();
+            }
+            self.carry_out(effect);
+        }
+    }
+
+    fn deliveries(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        while !self.replies.is_empty() && !self.chance(3) {
+            events.extend(self.replies.pop_front());
+        }
+        for watch in 0..self.watches.len() {
+            while !self.watches[watch].is_empty() && !self.chance(2) {
+                let is_repeated = self.chance(10);
+                events.extend(if is_repeated {
+                    self.watches[watch].front().cloned()
+                } else {
+                    self.watches[watch].pop_front()
+                });
+            }
+        }
+        events
+    }
+
+    fn restore(&mut self) -> Run {
+        let workflow: Workflow = serde_json::from_value(self.workflow.clone()).unwrap();
+        let held = argosy_engine::ledger::holdings(&workflow).held;
+        self.holders.retain(|holder, claim| claim.uid != "uid-1" || held.contains_key(holder));
+        self.waiters.clear();
+        self.tasks.clear();
+        // A client deletes a pod at once here, so events of one that is gone cannot be in flight for long.
+        self.watches[0]
+            .retain(|event| !matches!(event, Event::Pod(pod) if !self.pods.contains_key(pod.metadata.name.as_str())));
+        let pods = self.pods.values().filter(|pod| !pod.is_retired).map(SimPod::observed).collect();
+        let stored = Stored { workflow, pods, results: self.results.values().cloned().collect(), pool: String::new() };
+        Run::restore(stored, Arc::new(self.settings.clone()))
+    }
+}

@@ -1,0 +1,110 @@
+//! Templates from elsewhere, defaults, and a workflow's metadata.
+
+use serde_json::json;
+
+use crate::sim::Sim;
+
+const LIBRARY: &str = "spec:
+  entrypoint: outer
+  arguments: {parameters: [{name: p, value: theirs}]}
+  templates:
+  - {name: outer, steps: [[{name: x, template: ok}], [{name: z, template: ok}]]}
+  - {name: ok, container: {image: library, command: [c], args: ['{{workflow.name}}']}}";
+
+#[test]
+fn names_inside_a_referenced_template_resolve_there_and_later_edits_change_nothing() {
+    let mut sim =
+        Sim::new("templates: [{name: main, steps: [[{name: a, templateRef: {name: lib, template: outer}}]]}]")
+            .with("WorkflowTemplate/lib", LIBRARY);
+    sim.run_for(1).objects.clear();
+    sim.crash();
+    sim.finish();
+    assert!(
+        sim.phase() == "Succeeded"
+            && sim.plans.iter().all(|plan| plan.template.container.as_ref().unwrap()["image"] == "library")
+    );
+    assert_eq!(
+        (&sim.node("wf[0].a")["templateScope"], &sim.node("wf[0].a[0].x")["templateScope"]),
+        (&json!("local/wf"), &json!("namespaced/lib"))
+    );
+    assert_eq!(
+        sim.status()["storedTemplates"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["namespaced/lib/ok", "namespaced/lib/outer"]
+    );
+}
+
+#[test]
+fn a_workflow_from_a_template_stores_its_spec_and_still_hears_of_a_stop() {
+    let mut sim = Sim::new(
+        "{workflowTemplateRef: {name: lib, clusterScope: true}, arguments: {parameters: [{name: p, value: mine}]}}",
+    )
+    .with("ClusterWorkflowTemplate/lib", LIBRARY);
+    assert_eq!(sim.run_for(1).status()["storedWorkflowTemplateSpec"]["arguments"]["parameters"][0]["value"], "mine");
+    sim.edit(|workflow| workflow["spec"]["shutdown"] = "Terminate".into());
+    assert_eq!(
+        (sim.finish().message().to_owned(), &sim.node("wf")["templateScope"]),
+        ("Stopped with strategy 'Terminate'".to_owned(), &json!("local/"))
+    );
+    assert_eq!(sim.workflow["metadata"]["labels"]["workflows.argoproj.io/cluster-workflow-template"], "lib");
+}
+
+#[test]
+fn a_missing_template_is_named() {
+    assert_eq!(
+        Sim::finished("workflowTemplateRef: {name: lib}").message(),
+        r#"workflowtemplates.argoproj.io "lib" not found"#
+    );
+}
+
+#[test]
+fn under_secure_referencing_the_template_may_not_change() {
+    let mut sim = Sim::new("workflowTemplateRef: {name: lib}")
+        .with("WorkflowTemplate/lib", LIBRARY)
+        .configured("workflowRestrictions: {templateReferencing: Secure}");
+    sim.run_for(1).crash();
+    assert_eq!(sim.run_for(1).phase(), "Running");
+    sim.objects.get_mut("WorkflowTemplate/lib").unwrap()["spec"]["serviceAccountName"] = "admin".into();
+    sim.crash();
+    assert!(sim.finish().message().starts_with("WorkflowSpec may not change during execution"));
+}
+
+#[test]
+fn an_inline_template_sees_its_callers_item() {
+    let sim = Sim::finished(
+        r#"templates: [{name: main, dag: {tasks: [{name: a, withItems: [x], inline: {container: {image: "{{item}}", command: [c]}}}]}}]"#,
+    );
+    assert_eq!(sim.plans[0].template.container.as_ref().unwrap()["image"], "x");
+}
+
+#[test]
+fn defaults_apply_to_the_workflow_and_to_each_template() {
+    let mut sim = Sim::new("{entrypoint: bad, templateDefaults: {retryStrategy: {limit: 1}}, templates: []}")
+        .configured("workflowDefaults: {metadata: {labels: {team: a}}, spec: {serviceAccountName: runner}}");
+    sim.finish();
+    assert_eq!((sim.plans.len(), &sim.workflow["spec"]["serviceAccountName"]), (2, &json!("runner")));
+    assert_eq!(sim.workflow["metadata"]["labels"]["team"], "a");
+}
+
+#[test]
+fn workflow_metadata_sets_labels_that_templates_can_read() {
+    let sim = Sim::finished(
+        r#"{arguments: {parameters: [{name: p, value: v}]}, workflowMetadata: {labelsFrom: {l: {expression: workflow.parameters.p}}},
+            templates: [{name: main, inputs: {parameters: [{name: i, value: "{{workflow.labels.l}} {{workflow.creationTimestamp.Y}}"}]}, container: {image: i, command: [c]}}]}"#,
+    );
+    assert_eq!((&sim.workflow["metadata"]["labels"]["l"], sim.input("wf")), (&json!("v"), "v 2026"));
+}
+
+#[test]
+fn durations_are_estimated_from_the_last_run_of_the_same_template() {
+    let baseline =
+        "{metadata: {name: old}, status: {startedAt: '2026-01-01T00:00:00Z', finishedAt: '2026-01-01T00:01:00Z',
+        nodes: {id: {name: 'old[0].x', startedAt: '2026-01-01T00:00:00Z', finishedAt: '2026-01-01T00:00:20Z'}}}}";
+    let mut sim = Sim::new("workflowTemplateRef: {name: lib}")
+        .with("WorkflowTemplate/lib", LIBRARY)
+        .with("Baseline/lib", baseline);
+    sim.finish();
+    assert_eq!(
+        (&sim.status()["estimatedDuration"], &sim.node("wf[0].x")["estimatedDuration"]),
+        (&json!(60), &json!(20))
+    );
+}
