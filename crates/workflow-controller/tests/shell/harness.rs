@@ -24,8 +24,12 @@ impl Controller {
     }
 
     pub(crate) fn with(api: &Api, config: Value, adjust: impl FnOnce(&mut Options)) -> Self {
+        Self::with_flags(api, config, Flags::default(), adjust)
+    }
+
+    pub(crate) fn with_flags(api: &Api, config: Value, flags: Flags, adjust: impl FnOnce(&mut Options)) -> Self {
         let matches = CommonFlags::augment_args(clap::Command::new("test")).get_matches_from(["test"]);
-        let mut options = Options::new(Flags::default(), &CommonFlags::from_arg_matches(&matches).unwrap()).unwrap();
+        let mut options = Options::new(flags, &CommonFlags::from_arg_matches(&matches).unwrap()).unwrap();
         adjust(&mut options);
         let shutdown = CancellationToken::new();
         let environment = Environment {

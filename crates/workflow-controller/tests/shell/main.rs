@@ -10,3 +10,4 @@ mod process;
 mod requests;
 mod running;
 mod strays;
+mod tasks;
