@@ -63,6 +63,10 @@ impl Step {
         !self.with_items.is_empty() || !self.with_param.is_empty() || self.with_sequence.is_some()
     }
 
+    pub fn has_hooks(&self) -> bool {
+        !self.hooks.is_empty() || !self.on_exit.is_empty()
+    }
+
     pub fn parameters(&self) -> &[Parameter] {
         self.arguments.as_ref().map_or(&[], |arguments| &arguments.parameters)
     }

@@ -1,5 +1,6 @@
 //! A call that has its node: it takes its locks, tries the cache, does its template's work, and ends.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -10,6 +11,7 @@ use super::body::Body;
 use super::call::{Call, Place};
 use super::dag::DagRun;
 use super::frames::{Frame, FrameId, News, Parent, Report};
+use super::limits::GateId;
 use super::nodes::NodeKey;
 use super::pod_work::PodWork;
 use super::retry::RetryRun;
@@ -48,6 +50,8 @@ pub(super) struct Job {
     pub place: Place,
     pub target: Target,
     pub locals: Locals,
+    /// Whether it counts against the workflow's `parallelism`.
+    pub has_pod_slot: Cell<bool>,
 }
 
 pub(super) struct Activity {
@@ -70,8 +74,15 @@ enum Work {
 
 impl Activity {
     pub(super) fn new(call: Call, node: NodeKey, locals: Locals) -> Box<Self> {
-        let job =
-            Job { frame: call.parent.frame, parent: call.parent, node, place: call.place, target: call.target, locals };
+        let job = Job {
+            frame: call.parent.frame,
+            parent: call.parent,
+            node,
+            place: call.place,
+            target: call.target,
+            locals,
+            has_pod_slot: Cell::new(call.has_pod_slot),
+        };
         Box::new(Self { job, has_slot: call.has_slot, work: None, ending: None, has_settled: false })
     }
 }
@@ -103,9 +114,6 @@ impl Run {
             }
         } else if self.nodes[job.node].is_daemoned() && !std::mem::replace(&mut activity.has_settled, true) {
             self.frames.report(job.parent, News::Settled(Some(job.node)));
-            if let Some(state) = job.place.body.as_ref().and_then(|body| self.bodies.get_mut(body.id)) {
-                state.daemons.push(job.frame);
-            }
         }
         Some(Frame::Activity(activity))
     }
@@ -148,6 +156,11 @@ impl Run {
 
     fn begin_work(&mut self, job: &Job) -> Result<Work, String> {
         let compiled = &job.locals.compiled;
+        if compiled.template.daemon == Some(true)
+            && let Some(state) = job.place.body.as_ref().and_then(|body| self.bodies.get_mut(body.id))
+        {
+            state.daemons.push(job.frame);
+        }
         if let Some(strategy) = self.retry_strategy(&job.place, compiled) {
             let strategy = self.evaluator(Some(&job.locals)).part(strategy)?;
             self.set_phase(job.node, Phase::Running);
@@ -186,6 +199,9 @@ impl Run {
             Some(Work::Pod(work)) => self.close_pod(&job, work),
             Some(Work::Task(work)) => self.close_task(&job, work),
             Some(Work::Retry(_) | Work::Suspend) | None => {}
+        }
+        if job.has_pod_slot.get() {
+            self.free_slot(GateId::Pods);
         }
         // An attempt has published its own outputs already.
         if !matches!(work, Some(Work::Retry(_))) {

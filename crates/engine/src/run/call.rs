@@ -64,6 +64,7 @@ pub(super) struct Call {
     /// Once the template is found and its inputs are bound.
     locals: Option<Locals>,
     pub has_slot: bool,
+    pub has_pod_slot: bool,
 }
 
 impl Call {
@@ -75,7 +76,17 @@ impl Call {
         passed: Passed,
         is_fact: bool,
     ) -> Frame {
-        Frame::Call(Box::new(Self { parent, name, place, target, passed, is_fact, locals: None, has_slot: false }))
+        Frame::Call(Box::new(Self {
+            parent,
+            name,
+            place,
+            target,
+            passed,
+            is_fact,
+            locals: None,
+            has_slot: false,
+            has_pod_slot: false,
+        }))
     }
 }
 
@@ -83,7 +94,10 @@ impl Run {
     pub(super) fn turn_call(&mut self, id: FrameId, mut call: Box<Call>) -> Option<Frame> {
         let existing = self.nodes.decided(&call.name);
         let node = match existing.filter(|&node| self.is_over(node)) {
-            Some(node) => Some(node),
+            Some(node) => {
+                self.publish_missing_outputs(node);
+                Some(node)
+            }
             None => match self.enter(id, &mut call, existing) {
                 Poll::Pending => return Some(Frame::Call(call)),
                 Poll::Ready(Ok(Some(locals))) => {
@@ -171,7 +185,17 @@ impl Run {
                 call.has_slot = true;
             }
         }
-        !must_fit || self.has_room(GateId::Pods, id, shown_on)
+        if must_fit && !self.has_room(GateId::Pods, id, shown_on) {
+            return false;
+        }
+        // A pod that waits for a lock has no slot meanwhile, and a Retry node leaves that to its attempts.
+        let is_direct =
+            compiled.template.synchronization.is_none() && self.retry_strategy(&call.place, compiled).is_none();
+        if must_fit && compiled.kind.is_pod() && is_direct {
+            self.take_slot(GateId::Pods);
+            call.has_pod_slot = true;
+        }
+        true
     }
 
     fn bind(&mut self, id: FrameId, call: &mut Call, existing: Option<NodeKey>) -> Poll<Result<Locals, String>> {

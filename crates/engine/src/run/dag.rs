@@ -14,7 +14,7 @@ use super::call::Place;
 use super::frames::{FrameId, News, Parent, Report};
 use super::hooks::{Hooked, Which};
 use super::limits::Halt;
-use super::step::StepRun;
+use super::step::{Course, StepRun};
 use super::steps::continues_on;
 
 /// The dependencies between a template's tasks, by index.
@@ -63,6 +63,10 @@ pub(super) struct DagRun {
     /// The tasks in the order in which they settled, so each after its dependencies.
     settled: Vec<usize>,
     running: usize,
+}
+
+fn task_name(body: &Body, index: usize) -> String {
+    format!("{}.{}", body.locals.node_name, body.compiled().step(index).name)
 }
 
 impl Run {
@@ -118,7 +122,7 @@ impl Run {
     fn start_task(&mut self, id: FrameId, run: &mut DagRun, index: usize) {
         let body = &run.body;
         let task = &body.compiled().graph.tasks[index];
-        let name = format!("{}.{}", body.locals.node_name, body.compiled().step(index).name);
+        let name = task_name(body, index);
         let parent = Parent { frame: id, index };
         run.running += 1;
         if self.abandons(body) && self.nodes.named(&name).is_none() && self.evidence.of(&name).is_none() {
@@ -136,8 +140,15 @@ impl Run {
             None => task.dependencies.iter().all(|&dependency| self.has_result(body, dependency, None)),
         };
         let place = Place { name_start: body.locals.node_name.len() + 1, ..body.place(body.node, before) };
-        let hooked = Hooked::of_step(body, index, Which::Lifecycle, &name, &place, None);
-        self.start_hooked(parent, hooked, |parent| StepRun::frame(parent, body, index, name, place, !is_wanted));
+        let is_past = body.compiled().step(index).has_hooks()
+            && task.dependents.iter().any(|&dependent| self.nodes.decided(&task_name(body, dependent)).is_some());
+        let course = match (is_wanted, is_past) {
+            (false, _) => Course::Omitted,
+            (true, true) => Course::Past,
+            (true, false) => Course::Open,
+        };
+        let hooked = Hooked::of_step(body, index, Which::Lifecycle, &name, &place, None).filter(|_| !is_past);
+        self.start_hooked(parent, hooked, |parent| StepRun::frame(parent, body, index, name, place, course));
     }
 
     /// `None` stands for a bare task name.

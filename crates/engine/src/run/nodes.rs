@@ -48,6 +48,8 @@ struct Node {
     progress: Progress,
     /// The frame to wake when the phase changes.
     watcher: Option<FrameId>,
+    /// Whether it was restored without a parent.
+    is_orphan: bool,
     stored_phase: Phase,
     stored_size: usize,
     changed: bool,
@@ -99,12 +101,20 @@ impl Nodes {
             let size = serde_json::to_vec(&status).map_or(TYPICAL_SIZE, |json| json.len()) + status.id.len();
             let key = nodes.push(status, None);
             let node = &mut nodes.nodes[key.0];
-            (node.stored_phase, node.stored_size) = (node.status.phase, size);
+            (node.stored_phase, node.stored_size, node.is_orphan) = (node.status.phase, size, true);
             nodes.size += size;
         }
         nodes.find_containers();
         for key in nodes.keys() {
             nodes.drop_dangling_children(key);
+            for child in nodes.children(key).collect::<Vec<_>>() {
+                nodes.nodes[child.0].is_orphan = false;
+            }
+            // `argo resume` ends a node and leaves its progress as it was.
+            let (node, progress) = (&nodes[key], Progress::parse(&nodes[key].progress).unwrap_or(Progress::UNIT));
+            if does_work(node.kind) && node.phase == Phase::Succeeded && progress.done < progress.total {
+                nodes.edit(key).progress = Progress { done: progress.total, ..progress }.text().into();
+            }
             if nodes[key].kind != NodeKind::Pod {
                 nodes.nodes[key.0].status.resources_duration.clear();
             }
@@ -202,6 +212,7 @@ impl Nodes {
             container,
             progress,
             watcher: None,
+            is_orphan: false,
             stored_phase,
             stored_size: 0,
             changed: false,
@@ -219,20 +230,32 @@ impl Nodes {
             *old = status;
             key
         } else {
-            let id = status.id.to_string();
             let key = self.push(status, container);
             self.edit(key);
-            for &parent in parents {
-                if self[parent].children.last() != Some(&id) {
-                    self.edit(parent).children.push(id.clone());
-                }
-            }
+            self.link(key, parents);
             key
         };
         if works {
             self.set_progress(key, Progress::UNIT);
         }
         key
+    }
+
+    fn link(&mut self, key: NodeKey, parents: &[NodeKey]) {
+        for &parent in parents {
+            let id = self[key].id.to_string();
+            if self[parent].children.last() != Some(&id) {
+                self.edit(parent).children.push(id);
+            }
+        }
+    }
+
+    /// `argo resubmit --memoized` drops skipped nodes, and `argo retry` refuses a status in which their children have
+    /// no parent.
+    pub(super) fn link_if_orphan(&mut self, key: NodeKey, parents: &[NodeKey]) {
+        if std::mem::take(&mut self.nodes[key.0].is_orphan) {
+            self.link(key, parents);
+        }
     }
 
     /// For every change but that of the phase.
@@ -362,7 +385,9 @@ impl Nodes {
         let before = found.len();
         match node.kind {
             NodeKind::Retry => found.extend(self.children(key).rfind(|&child| self[child].is_attempt())),
-            NodeKind::Pod if !node.children.is_empty() => self.last_containers(key, found),
+            NodeKind::Pod if self.children(key).next().is_some_and(|first| self[first].kind == NodeKind::Container) => {
+                self.last_containers(key, found);
+            }
             NodeKind::TaskGroup => {
                 for item in self.children(key).filter(is_inside).filter(|&item| !self[item].is_hook()) {
                     self.outbound(item, found);

@@ -43,9 +43,22 @@ impl Run {
 
     /// Publishes the node's outputs that have a `globalName`. The last to be published wins, which is a matter of timing.
     pub(super) fn publish_outputs(&mut self, node: NodeKey) {
+        self.publish(node, &Outputs::default());
+    }
+
+    /// For a node that a client has ended, or has copied from another workflow without the global outputs.
+    pub(super) fn publish_missing_outputs(&mut self, node: NodeKey) {
+        self.publish(node, &self.globals.outputs.clone());
+    }
+
+    fn publish(&mut self, node: NodeKey, kept: &Outputs) {
         let Some(outputs) = &self.nodes[node].outputs else { return };
         let mut has_published = false;
-        for parameter in outputs.parameters.iter().filter(|parameter| !parameter.global_name.is_empty()) {
+        for parameter in outputs
+            .parameters
+            .iter()
+            .filter(|parameter| parameter.global_name.get().is_some_and(|name| kept.parameter(name).is_none()))
+        {
             let published = Parameter {
                 name: parameter.global_name.clone(),
                 value: parameter.value.clone(),
@@ -56,7 +69,9 @@ impl Run {
             });
             has_published = true;
         }
-        for artifact in outputs.artifacts.iter().filter(|artifact| !artifact.global_name.is_empty()) {
+        for artifact in outputs.artifacts.iter().filter(|artifact| {
+            artifact.global_name.get().is_some_and(|name| kept.artifacts.iter().all(|kept| kept.name != name))
+        }) {
             let name = artifact.global_name.clone();
             let published = Artifact { name, global_name: Text::default(), path: Text::default(), ..artifact.clone() };
             replace_or_add(Arc::make_mut(&mut self.globals.outputs).artifacts.edit(), published, |artifact| {

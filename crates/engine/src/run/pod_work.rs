@@ -31,7 +31,6 @@ const DEFAULT_MAX_RESTARTS: i32 = 3;
 #[derive(Default)]
 pub(super) struct PodWork {
     name: String,
-    has_slot: bool,
     ticket: Option<Ticket>,
     is_creating: bool,
     failures: u32,
@@ -61,9 +60,6 @@ impl Run {
         self.pods.waiting.remove(node.id.as_str());
         self.pods.results.remove(node.id.as_str());
         self.end_container_nodes(job);
-        if work.has_slot {
-            self.free_slot(GateId::Pods);
-        }
         if let Some(tracked) = self.pods.tracked.get_mut(&work.name) {
             tracked.frame = None;
             tracked.pod.take_if(|_| tracked.presence == Presence::Missing);
@@ -80,7 +76,7 @@ impl Run {
             if pod.metadata.annotations.text(annotation::NODE_NAME) != Some(&self.nodes[job.node].name) {
                 return Poll::Ready(Err(format!("pod {} belongs to another node", work.name)));
             }
-            self.hold_slot(work);
+            self.hold_slot(job);
             self.mirror_pod(job, pod, result.as_deref());
             if pod.has_ended() {
                 return self.judge_pod(job, work, pod, result.as_deref()).map(Ok);
@@ -101,7 +97,7 @@ impl Run {
         match pod {
             Some(pod) => self.follow_pod(job, work, &pod),
             None if has_run => {
-                self.hold_slot(work);
+                self.hold_slot(job);
                 Poll::Pending
             }
             None => self.create_pod(job, work),
@@ -122,8 +118,8 @@ impl Run {
         Poll::Ready(known(self))
     }
 
-    fn hold_slot(&mut self, work: &mut PodWork) {
-        if !std::mem::replace(&mut work.has_slot, true) {
+    fn hold_slot(&mut self, job: &Job) {
+        if !job.has_pod_slot.replace(true) {
             self.take_slot(GateId::Pods);
         }
     }
@@ -177,10 +173,10 @@ impl Run {
         if work.is_creating || self.holds_back(job.frame) {
             return Poll::Pending;
         }
-        if !work.has_slot && !self.has_room(GateId::Pods, job.frame, job.place.boundary()) {
+        if !job.has_pod_slot.get() && !self.has_room(GateId::Pods, job.frame, job.place.boundary()) {
             return Poll::Pending;
         }
-        self.hold_slot(work);
+        self.hold_slot(job);
         if work.create_at.is_some_and(|moment| !self.has_come(job.frame, moment)) {
             return Poll::Pending;
         }

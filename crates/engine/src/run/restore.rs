@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::names::{self, PodNames};
-use argosy_core::{ObjectMeta, Phase, Time, Workflow, WorkflowTaskResult};
+use argosy_core::{NodeKind, ObjectMeta, Phase, Time, Workflow, WorkflowTaskResult};
 
 use super::Run;
+use super::body::FAIL_FAST;
 use super::frames::Frame;
 use super::limits::LIMIT_EXCEEDED;
 use super::locks::Locks;
@@ -88,12 +89,18 @@ impl Run {
         if self.store.condition("Completed").is_some() {
             self.store.set_condition("Completed", false, "");
         }
-        // The parameters may have been changed for this attempt.
         for node in self.nodes.keys() {
+            // The CLI reopens only what encloses a failed pod, which a loop that `failFast` cut short may lack.
+            let is_cut_short = self.nodes[node].kind == NodeKind::TaskGroup && self.nodes[node].message == FAIL_FAST;
+            let boundary = self.nodes.with_id(&self.nodes[node].boundary_id);
+            if is_cut_short && boundary.is_some_and(|boundary| !self.nodes[boundary].phase.is_final()) {
+                self.end_node(node, Phase::Running, "");
+            }
+            // The parameters may have been changed for this attempt.
             if !self.nodes[node].phase.is_final() {
                 let node = self.nodes.edit(node);
                 (node.inputs, node.outputs, node.daemoned, node.synchronization_status) = (None, None, None, None);
-                node.finished_at = Time::default();
+                (node.finished_at, node.memoization_status) = (Time::default(), None);
             }
         }
     }

@@ -94,11 +94,13 @@ impl Run {
         // Clients steer a running workflow through its own spec.
         let steer = |spec: &mut WorkflowSpec| {
             (spec.suspend, spec.shutdown) = (source.spec.suspend, source.spec.shutdown.clone());
-            spec.active_deadline_seconds = source.spec.active_deadline_seconds.or(spec.active_deadline_seconds);
         };
+        // Kubeflow terminates with a deadline of 0. That is not stored, since `argo retry` would not clear it there.
+        let deadline = source.spec.active_deadline_seconds.or(assembled.active_deadline_seconds);
         if let Some(stored) = &source.stored_spec {
             let mut steered = WorkflowSpec::clone(stored);
             [&mut steered, &mut assembled].into_iter().for_each(steer);
+            assembled.active_deadline_seconds = steered.active_deadline_seconds;
             if steered != assembled {
                 let message = "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
                 return Poll::Ready(Err(error(message.into())));
@@ -107,7 +109,7 @@ impl Run {
         if source.stored_spec.as_deref() != Some(&assembled) {
             self.store.keep_template_spec(&assembled);
         }
-        source.spec = assembled;
+        source.spec = WorkflowSpec { active_deadline_seconds: deadline, ..assembled };
         if self.is_new_attempt {
             self.apply_default_metadata(&mut source.metadata);
             let label = if key.cluster { label::CLUSTER_WORKFLOW_TEMPLATE } else { label::WORKFLOW_TEMPLATE };

@@ -31,9 +31,18 @@ pub(super) struct StepRun {
     /// The name of the step's node, which the names of its items extend.
     name: String,
     place: Place,
-    /// Whether the task's `depends` is false.
-    is_omitted: bool,
+    course: Course,
     state: State,
+}
+
+/// What the enclosing template knows of a step before it begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Course {
+    Open,
+    /// The task's `depends` is false.
+    Omitted,
+    /// What follows the step has begun, so its hooks have had their turn, and must not be asked again.
+    Past,
 }
 
 enum State {
@@ -55,6 +64,7 @@ struct Loop {
     /// How many items a restored run has to visit, whatever the limits say.
     begun: usize,
     running: usize,
+    has_failure: bool,
     /// The item that has yet to get past the limits. Those after it need no frame until it has.
     starting: Option<usize>,
 }
@@ -66,9 +76,9 @@ impl StepRun {
         index: usize,
         name: String,
         place: Place,
-        is_omitted: bool,
+        course: Course,
     ) -> Frame {
-        Frame::Step(Box::new(Self { parent, body: body.clone(), index, name, place, is_omitted, state: State::New }))
+        Frame::Step(Box::new(Self { parent, body: body.clone(), index, name, place, course, state: State::New }))
     }
 
     fn step(&self) -> &Step {
@@ -108,10 +118,13 @@ impl Run {
 
     fn begin_step(&mut self, id: FrameId, run: &StepRun) -> State {
         let existing = self.nodes.decided(&run.name);
+        if let Some(node) = existing {
+            self.nodes.link_if_orphan(node, &run.place.parents);
+        }
         let is_loop = run.step().is_loop();
         let settled = |node| State::Settled { node, items: is_loop.then(Vec::new) };
         if existing.is_none() && self.evidence.of(&run.name).is_none() {
-            if run.is_omitted {
+            if run.course == Course::Omitted {
                 let message = "omitted: depends condition not met";
                 return settled(Some(self.add_unrun_node(
                     &run.name,
@@ -174,6 +187,7 @@ impl Run {
             settled: Vec::new(),
             begun,
             running: 0,
+            has_failure: false,
             starting: None,
         })))
     }
@@ -212,11 +226,13 @@ impl Run {
             {
                 looping.nodes[report.index] = node;
                 looping.running -= 1;
+                looping.has_failure |= node.is_some_and(|node| self.nodes[node].phase.is_unsuccessful());
             }
         }
         let index = looping.settled.len();
-        let is_cut_short =
-            index >= looping.begun && (self.abandons(&run.body) || self.halt(run.body.on_exit).is_some());
+        // A halted loop needs one item that has failed, since that is what `argo retry` reopens it by.
+        let is_halted = looping.has_failure && self.halt(run.body.on_exit).is_some();
+        let is_cut_short = index >= looping.begun && (is_halted || self.abandons(&run.body));
         if index < looping.count && !is_cut_short {
             if looping.starting.is_none() || index < looping.begun {
                 // This frame's next turn comes after the item's first.
@@ -279,7 +295,12 @@ impl Run {
     ) -> Option<NodeKey> {
         let step = run.step();
         let existing = self.nodes.decided(&name);
-        let has_hooks = !step.hooks.is_empty() || !step.on_exit.is_empty();
+        let is_past =
+            run.course == Course::Past || place.container.is_some_and(|group| self.nodes[group].phase.is_final());
+        if let Some(node) = existing.filter(|&node| self.is_over(node)) {
+            self.publish_missing_outputs(node);
+        }
+        let has_hooks = step.has_hooks() && !is_past;
         if let Some(node) =
             existing.filter(|&node| self.is_over(node) && (!has_hooks || self.nodes[node].kind == NodeKind::Skipped))
         {

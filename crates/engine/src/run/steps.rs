@@ -11,7 +11,7 @@ use super::body::{Body, FAIL_FAST};
 use super::call::Place;
 use super::frames::{FrameId, News, Parent, Report};
 use super::nodes::NodeKey;
-use super::step::StepRun;
+use super::step::{Course, StepRun};
 use super::templates::Target;
 
 pub(super) struct StepsRun {
@@ -77,8 +77,9 @@ impl Run {
         let name = format!("{}[{}]", body.locals.node_name, run.next_group);
         let group = self.nodes.named(&name).unwrap_or_else(|| {
             let target = Target::named(&compiled.home, &Text::default(), None);
-            self.add_node(&name, &body.place(body.node, before), &target, NodeKind::StepGroup, Phase::Running)
+            self.add_node(&name, &body.place(body.node, before.clone()), &target, NodeKind::StepGroup, Phase::Running)
         });
+        self.nodes.link_if_orphan(group, &before);
         // A client that reopens a template may leave the group that failed as it was.
         if self.nodes[group].phase != Phase::Succeeded {
             self.set_phase(group, Phase::Running);
@@ -88,7 +89,7 @@ impl Run {
         for index in steps.clone().rev() {
             let place = Place { name_start: name.len() + 1, ..body.place(group, vec![group]) };
             let name = format!("{name}.{}", compiled.step(index).name);
-            self.frames.start(StepRun::frame(Parent { frame: id, index }, body, index, name, place, false));
+            self.frames.start(StepRun::frame(Parent { frame: id, index }, body, index, name, place, Course::Open));
         }
         run.running = steps.len();
         run.group = Some((group, steps));

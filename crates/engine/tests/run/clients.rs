@@ -49,10 +49,14 @@ fn a_suspend_node_waits_for_its_user_and_passes_on_what_was_supplied() {
     sim.edit(|workflow| {
         let node = &mut workflow["status"]["nodes"][&id];
         (node["phase"], node["outputs"]) =
-            ("Succeeded".into(), json!({"parameters": [{"name": "x", "value": "secs=9"}]}));
+            ("Succeeded".into(), json!({"parameters": [{"name": "x", "value": "secs=9", "globalName": "g"}]}));
     });
     assert_eq!(sim.run_for(3).holders.keys().collect::<Vec<_>>(), ["ns/wf"]);
     assert_eq!(sim.finish().input("wf[1].b"), "secs=9");
+    assert_eq!(
+        (&sim.status()["progress"], &sim.status()["outputs"]["parameters"][0]["name"]),
+        (&json!("2/2"), &json!("g"))
+    );
 }
 
 #[test]
@@ -113,4 +117,26 @@ fn a_memoized_resubmit_keeps_the_outputs_of_what_succeeded() {
     sim.workflow["status"] = json!({"nodes": nodes});
     sim.finish();
     assert_eq!((sim.phase(), sim.started(), sim.input("wf[1].b")), ("Succeeded", vec!["wf[1].b"], "kept"));
+}
+
+#[test]
+fn a_loop_that_is_stopped_before_its_first_item_has_one_that_a_retry_can_find() {
+    let mut sim = Sim::new(
+        "{parallelism: 1, templates: [{name: main, dag: {tasks: [{name: a, template: slow}, {name: b, template: ok, withSequence: {count: 50}}]}},
+          {name: slow, container: {image: i, command: [c], args: [secs=30]}}]}",
+    );
+    sim.run_for(5).edit(|workflow| workflow["spec"]["shutdown"] = "Stop".into());
+    sim.finish().assert_phases(&[("wf.b", "Failed"), ("wf.b(0:0)", "Failed"), ("wf.b(1:1)", "absent")]);
+}
+
+#[test]
+fn a_node_whose_parent_a_client_dropped_gets_it_back() {
+    let spec =
+        "templates: [{name: main, steps: [[{name: a, template: ok, when: 'false'}], [{name: b, template: bad}]]}]";
+    let mut nodes = Sim::finished(spec).status()["nodes"].clone();
+    nodes.as_object_mut().unwrap().retain(|_, node| node["type"] != "Skipped");
+    nodes.as_object_mut().unwrap().values_mut().for_each(|node| node["phase"] = "Pending".into());
+    let mut sim = Sim::new(spec);
+    sim.workflow["status"] = json!({"nodes": nodes});
+    assert_eq!(sim.finish().linked("wf[0].a", "children"), ["wf[1]"]);
 }

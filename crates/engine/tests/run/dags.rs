@@ -92,3 +92,13 @@ fn nodes_whose_ids_collide_each_get_their_own_pod() {
         assert_ne!(sim.plans[0].pod_name, sim.plans[1].pod_name);
     }
 }
+
+#[test]
+fn a_daemon_that_is_being_started_again_ends_with_its_dag() {
+    let sim = Sim::finished(
+        r#"templates:
+        - {name: main, dag: {tasks: [{name: server, template: server}, {name: client, template: do, depends: server, arguments: {parameters: [{name: what, value: secs=20}]}}]}}
+        - {name: server, daemon: true, retryStrategy: {limit: 1}, container: {image: i, command: [c], args: ["{{=retries == '0' ? 'exit=1' : 'pending'}}"]}}"#,
+    );
+    sim.assert_phases(&[("wf", "Succeeded"), ("wf.server(0)", "Failed"), ("wf.server", "Succeeded")]);
+}

@@ -98,3 +98,16 @@ fn workflow_hooks_follow_its_status() {
     assert_eq!(sim.linked("wf", "children"), ["wf.hooks.failed", "wf.hooks.running"]);
     assert_eq!(sim.started().pop(), Some("wf.onExit"));
 }
+
+#[test]
+fn a_hook_that_did_not_fire_is_not_asked_again_after_a_restore() {
+    let mut sim = Sim::new(
+        r#"templates:
+        - name: main
+          steps:
+          - [{name: a, template: ok, withItems: [p, q], hooks: {exit: {expression: '"{{item}}" != "p"', template: ok}}}]
+          - [{name: b, template: do, arguments: {parameters: [{name: what, value: secs=60}]}}]"#,
+    );
+    sim.run_for(30).crash();
+    sim.finish().assert_phases(&[("wf[0].a(0:p).onExit", "absent"), ("wf[0].a(1:q).onExit", "Succeeded")]);
+}

@@ -97,3 +97,12 @@ fn a_wide_loop_is_stored_in_few_writes() {
     assert_eq!((sim.phase(), &sim.status()["progress"]), ("Succeeded", &"400/400".into()));
     assert!(sim.writes < 15, "{} writes", sim.writes);
 }
+
+#[test]
+fn a_memoized_step_has_no_node_to_time_out_while_it_waits_for_a_slot() {
+    let sim = Sim::finished(
+        r#"{parallelism: 1, templates: [{name: main, steps: [[{name: a, template: cached, withSequence: {count: 6}, arguments: {parameters: [{name: k, value: "{{=asInt(item) % 5}}"}]}}]]},
+            {name: cached, timeout: 8s, inputs: {parameters: [{name: k}]}, memoize: {key: "{{inputs.parameters.k}}", cache: {configMap: {name: c}}}, container: {image: i, command: [c]}}]}"#,
+    );
+    assert_eq!((sim.phase(), sim.plans.len()), ("Succeeded", 5));
+}

@@ -108,3 +108,11 @@ fn durations_are_estimated_from_the_last_run_of_the_same_template() {
         (&json!(60), &json!(20))
     );
 }
+
+#[test]
+fn a_deadline_of_zero_ends_a_workflow_from_a_template_without_being_stored() {
+    let mut sim = Sim::new("workflowTemplateRef: {name: lib}").with("WorkflowTemplate/lib", LIBRARY);
+    sim.run_for(1).edit(|workflow| workflow["spec"]["activeDeadlineSeconds"] = 0.into());
+    assert_eq!(sim.finish().phase(), "Failed");
+    assert_eq!(sim.status()["storedWorkflowTemplateSpec"].get("activeDeadlineSeconds"), None);
+}

@@ -64,7 +64,10 @@ async fn a_quota_delays_the_agent_and_a_refusal_fails_its_tasks() {
     api.create("workflows", workflow("wf", &[call()]));
     let _controller = Controller::start(&api);
     let node = &api.outcome("wf").await["nodes"]["wf"];
-    assert_eq!([&node["phase"], &node["message"]], ["Error", "create agent pod failed with reason:\"no such account\""]);
+    assert_eq!(
+        [&node["phase"], &node["message"]],
+        ["Error", "create agent pod failed with reason:\"no such account\""]
+    );
 }
 
 #[tokio::test]
@@ -87,13 +90,15 @@ async fn an_older_attempts_task_set_and_agent_are_replaced() {
 #[tokio::test]
 async fn installed_plugins_become_sidecars_and_an_invalid_one_is_left_out() {
     let api = Api::start().await;
-    let sidecar = "{name: hello, ports: [{containerPort: 1}], resources: {requests: {}, limits: {}}, securityContext: {}}";
+    let sidecar =
+        "{name: hello, ports: [{containerPort: 1}], resources: {requests: {}, limits: {}}, securityContext: {}}";
     for (name, sidecar) in [("broken-executor-plugin", "["), ("hello-executor-plugin", sidecar)] {
         let metadata = json!({"name": name, "labels": {label::CONFIG_MAP_TYPE: "ExecutorPlugin"}});
         api.create("configmaps", json!({"metadata": metadata, "data": {"sidecar.container": sidecar}}));
     }
     api.create("workflows", workflow("wf", &[json!({"name": "main", "plugin": {"hello": {}}})]));
-    let _controller = Controller::with_flags(&api, json!({}), Flags { executor_plugins: true, ..Flags::default() }, |_| {});
+    let _controller =
+        Controller::with_flags(&api, json!({}), Flags { executor_plugins: true, ..Flags::default() }, |_| {});
     let containers = &started(&api).await["spec"]["containers"];
     assert_eq!([&containers[0]["name"], &containers[1]["name"]], ["hello", "main"]);
 }
