@@ -187,7 +187,7 @@ pub struct Notice {
     pub message: String,
     pub warning: bool,
     pub annotations: BTreeMap<String, String>,
-    /// The node's pod, for `nodeEvents.sendAsPod`.
+    /// The pod that the event is about, under `nodeEvents.sendAsPod`.
     pub pod: Option<String>,
 }
 

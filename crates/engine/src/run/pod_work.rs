@@ -37,6 +37,8 @@ pub(super) struct PodWork {
     create_at: Option<Timestamp>,
     /// When this run first saw that the pod had ended.
     ended_at: Option<Timestamp>,
+    /// When it first saw that a main container had failed.
+    failed_at: Option<Timestamp>,
     has_signalled: bool,
 }
 
@@ -277,10 +279,14 @@ impl Run {
     /// Signals the containers that run on after the work is over: injected sidecars, or the rest of a failed set.
     fn stop_leftovers(&mut self, job: &Job, work: &mut PodWork, pod: &Pod) {
         let members = Members::of(&job.locals.compiled.template, pod);
-        let is_due = match members.failure_time() {
-            _ if work.has_signalled => false,
-            Some(failed) => !members.have_ended() || self.has_come(job.frame, time::seconds_after(failed, SELF_STOP)),
-            None => members.have_ended() && members.only_others_run(),
+        // A pod is Pending until all its containers have started, even if main has ended. Stopping it would delete it.
+        let is_due = if work.has_signalled || pod.status.phase != PodPhase::Running {
+            false
+        } else if members.has_failure() {
+            let noticed = *work.failed_at.get_or_insert(self.now);
+            !members.have_ended() || self.has_come(job.frame, time::seconds_after(noticed, SELF_STOP))
+        } else {
+            members.have_ended() && members.only_others_run()
         };
         if is_due {
             work.has_signalled = true;

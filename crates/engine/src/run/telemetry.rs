@@ -66,12 +66,14 @@ impl Run {
             .filter(|_| phase == node.phase)
             .map(|message| format!(": {message}"))
             .unwrap_or_default();
+        let events = self.context.settings.config.node_events.as_ref();
+        let is_about_pod = events.is_some_and(|events| events.send_as_pod == Some(true));
         Notice {
             reason: format!("WorkflowNode{phase}"),
             message: format!("{phase} node {}{detail}", node.name),
             warning: !matches!(phase, Phase::Running | Phase::Succeeded),
             annotations: annotations.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-            pod: (node.kind == NodeKind::Pod)
+            pod: (is_about_pod && node.kind == NodeKind::Pod)
                 .then(|| self.pod_names.pod_name(&self.context.name, node.template(), &node.id)),
         }
     }

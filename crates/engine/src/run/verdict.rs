@@ -1,7 +1,6 @@
 //! Reads a pod's status as Argo does: why it waits, and how it ended.
 
 use argosy_core::{Phase, Template};
-use jiff::Timestamp;
 
 use super::activity::Ending;
 use crate::observed::{ContainerStatus, Pod, PodPhase, StateDetail};
@@ -73,9 +72,8 @@ impl<'a> Members<'a> {
         main.state.terminated.as_ref().map(|state| state.exit_code)
     }
 
-    /// When a main container failed.
-    pub(super) fn failure_time(&self) -> Option<Timestamp> {
-        self.exits(Role::Main).find(|exit| exit.exit_code != 0).map(|exit| exit.finished_at.get().unwrap_or_default())
+    pub(super) fn has_failure(&self) -> bool {
+        self.exits(Role::Main).any(|exit| exit.exit_code != 0)
     }
 
     pub(super) fn have_ended(&self) -> bool {

@@ -83,3 +83,14 @@ fn a_container_sets_members_are_nodes_and_its_last_ones_lead_on() {
     );
     sim.assert_phases(&[("wf[0].s.a", "Succeeded"), ("wf", "Succeeded")]);
 }
+
+#[test]
+fn a_pod_whose_main_fails_before_its_supervisor_starts_is_left_to_end() {
+    let mut sim = pod("", "pending");
+    sim.run_for(1).pods.get_mut("wf").unwrap().json["status"] = serde_json::json!({"phase": "Pending", "containerStatuses": [
+        {"name": "main", "state": {"terminated": {"exitCode": 1}}},
+        {"name": "wait", "state": {"waiting": {"reason": "PodInitializing"}}},
+    ]});
+    sim.publish("wf");
+    assert!(!sim.run_for(60).pods["wf"].has_ended());
+}

@@ -154,4 +154,7 @@ fn events_tell_of_the_workflow_and_of_each_node() {
     let mut reasons: Vec<&str> = sim.notices.iter().map(|notice| notice.reason.as_str()).collect();
     reasons.sort_unstable();
     assert_eq!(reasons, ["WorkflowFailed", "WorkflowNodeFailed", "WorkflowNodeRunning", "WorkflowRunning"]);
+    assert!(sim.notices.iter().all(|notice| notice.pod.is_none()));
+    let mut sim = Sim::new("{entrypoint: bad, templates: []}").configured("nodeEvents: {sendAsPod: true}");
+    assert_eq!(sim.finish().notices.iter().filter(|notice| notice.pod.is_some()).count(), 2);
 }

@@ -67,7 +67,7 @@ impl Sim {
         self.most_pods_at_once = self.most_pods_at_once.max(self.pods.values().filter(|pod| !pod.has_ended()).count());
     }
 
-    fn publish(&mut self, name: &str) {
+    pub(crate) fn publish(&mut self, name: &str) {
         self.version += 1;
         let pod = self.pods.get_mut(name).unwrap();
         pod.json["metadata"]["resourceVersion"] = self.version.to_string().into();
