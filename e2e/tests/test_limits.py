@@ -44,7 +44,7 @@ def test_a_limit_is_never_exceeded_and_never_leaks(argo, own_controller, kind):
         assert all(holder in reason for holder in holders), reason
         assert "Place in queue: 1" in reason
         assert "Place in queue: 1" in reasons(waits("urgent", priority=10))
-        assert "Place in queue: 3" in reasons(waits("waiting-last"))
+        assert "Place in queue: 3" in reasons(waits("waiting-last", priority=-1))
 
         # The holder is deleted, and the waiter of highest priority follows it.
         argo.namespace.delete("Workflow", holders[0])

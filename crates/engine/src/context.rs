@@ -27,6 +27,8 @@ pub struct Settings {
     pub unlimited_recursion: bool,
     /// `RETRY_HOST_NAME_LABEL_KEY`.
     pub retry_host_label: Option<String>,
+    /// The `ARGO_PROGRESS_*_TICK_DURATION` variables that are set, for supervisors to inherit.
+    pub progress_variables: Vec<(&'static str, String)>,
     /// `TRANSIENT_ERROR_PATTERN`.
     pub transient_error_pattern: Option<String>,
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use argosy_core::{NodeResult, Outputs, Phase, Template, WorkflowSpec, WorkflowTaskResult};
 use jiff::Timestamp;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::observed::Pod;
 use crate::{Claim, LockState, PodRequest, WorkflowContext};
@@ -124,10 +123,10 @@ pub struct Write {
     pub annotations: BTreeMap<String, String>,
     /// The spec, where `workflowDefaults` changed it.
     pub spec: Option<Box<WorkflowSpec>>,
-    /// Fields of the status other than `nodes`, each to replace whole, or to remove (`None`). A removed field is there.
-    pub fields: Vec<(&'static str, Option<Box<RawValue>>)>,
-    /// Nodes to add or replace whole, by ID.
-    pub nodes: Vec<(String, Box<RawValue>)>,
+    /// Fields of the status other than `nodes`, as JSON, each to replace whole, or to remove (`None`). A removed field is there.
+    pub fields: Vec<(&'static str, Option<String>)>,
+    /// Nodes to add or replace whole, as JSON by ID.
+    pub nodes: Vec<(String, String)>,
     /// About how many bytes all the nodes take as JSON after this write.
     pub nodes_size: usize,
 }

@@ -62,7 +62,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn of(write: &Write) -> Self {
-        let field = |name| write.fields.iter().find(|(key, _)| *key == name)?.1.as_deref().map(|raw| raw.get());
+        let field = |name| write.fields.iter().find(|(key, _)| *key == name)?.1.as_deref();
         Self {
             phase: field("phase").and_then(|json| serde_json::from_str(json).ok()),
             conditions: field("conditions").and_then(|json| serde_json::from_str(json).ok()),

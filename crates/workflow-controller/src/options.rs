@@ -2,6 +2,7 @@
 
 use argosy_core::compression::DEFAULT_LEVEL;
 use argosy_core::config::Config;
+use argosy_core::layout::env;
 use argosy_core::names::PodNames;
 use argosy_core::{Wire, WorkflowSpec};
 use argosy_engine::Settings;
@@ -65,6 +66,10 @@ impl Options {
             workflow_level_executor_plugins: flags.workflow_level_executor_plugins,
             unlimited_recursion: is("DISABLE_MAX_RECURSION", "true"),
             retry_host_label: env_text("RETRY_HOST_NAME_LABEL_KEY"),
+            progress_variables: [env::PROGRESS_PATCH_TICK, env::PROGRESS_FILE_TICK]
+                .into_iter()
+                .filter_map(|name| Some((name, env_text(name)?)))
+                .collect(),
             transient_error_pattern: env_text("TRANSIENT_ERROR_PATTERN"),
             ..Settings::default()
         };

@@ -116,8 +116,8 @@ impl Shape {
         for (key, value) in &write.fields {
             match value {
                 Some(value) => {
-                    self.field_sizes.insert((*key).to_owned(), value.get().len());
-                    operations.add("/status", key, value.get());
+                    self.field_sizes.insert((*key).to_owned(), value.len());
+                    operations.add("/status", key, value);
                 }
                 None if self.field_sizes.remove(*key).is_some() => operations.remove("/status", key),
                 None => {}
@@ -149,7 +149,7 @@ impl Shape {
                 operations.add("/status", "nodes", "{}");
             }
             for (id, node) in &write.nodes {
-                operations.add("/status/nodes", id, node.get());
+                operations.add("/status/nodes", id, node);
             }
         }
     }
@@ -229,7 +229,6 @@ impl Operations {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::value::to_raw_value;
 
     use super::*;
     use crate::stored::decode;
@@ -257,7 +256,7 @@ mod tests {
     }
 
     fn writing(nodes: &Value) -> Write {
-        let changed = nodes.as_object().unwrap().iter().map(|(id, node)| (id.clone(), to_raw_value(node).unwrap()));
+        let changed = nodes.as_object().unwrap().iter().map(|(id, node)| (id.clone(), node.to_string()));
         Write { nodes: changed.collect(), nodes_size: nodes.to_string().len(), ..Write::default() }
     }
 
@@ -278,7 +277,7 @@ mod tests {
     fn what_is_not_written_survives() {
         let status = json!({"future": 1, "message": "old", "nodes": {"kept": {"future": null}}});
         let mut stored = Stored::new(json!({"metadata": {"labels": {"team": "a"}}, "status": status}));
-        let fields = vec![("message", None), ("outputs", None), ("finishedAt", Some(RawValue::NULL.to_owned()))];
+        let fields = vec![("message", None), ("outputs", None), ("finishedAt", Some("null".to_owned()))];
         let labels = [("b".to_owned(), "c".to_owned())].into();
         stored.write(&Write { fields, labels, ..writing(&nodes(1)) }, 1000, &Value::Null).unwrap();
         let nodes = json!({"kept": {"future": null}, "n0": {"phase": "Running"}});

@@ -143,6 +143,9 @@ fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result<Container,
         if let Some(id) = config.instance_id.get() {
             own.add_variable(env::INSTANCE_ID, id);
         }
+        for (name, value) in &workflow.settings.progress_variables {
+            own.add_variable(name, value.as_str());
+        }
     }
     own.env.edit().extend(setting.env.into_vec());
 

@@ -1,9 +1,9 @@
 //! Requests to the shell that a frame waits for.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 
+use foldhash::HashMap;
 use serde_json::Value;
 
 use super::Run;

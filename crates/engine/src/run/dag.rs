@@ -1,11 +1,11 @@
 //! A DAG template: each task starts when those that it depends on have settled.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 
 use argosy_core::{Phase, Step};
 use argosy_expr::{Depends, TaskResult};
+use foldhash::HashMap;
 
 use super::Run;
 use super::activity::Ending;

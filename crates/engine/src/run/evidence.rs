@@ -1,8 +1,7 @@
 //! What the pods of a restored run show to have begun, although the stored status does not have it yet.
 
-use std::collections::HashMap;
-
 use argosy_core::keys::annotation;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::observed::Pod;

@@ -100,7 +100,7 @@ impl Item {
             let mut labels: Vec<String> =
                 fields.iter().map(|(key, value)| format!("{key}:{}", label_of(value))).collect();
             labels.sort_unstable();
-            let value = compact(super::store::to_raw(&fields).get(), true).into();
+            let value = compact(super::store::to_json(&fields).as_str(), true).into();
             let fields = fields.into_iter().map(|(key, value)| (key, value_of(value, false))).collect();
             return Self { label: labels.join(","), value, fields };
         }

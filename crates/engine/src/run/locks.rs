@@ -1,13 +1,14 @@
 //! The locks that a run holds or waits for. A grant is stored before its work starts, and a release comes after the
 //! status that ends the work.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
 
 use argosy_core::{
     MutexHolding, MutexStatus, NodeSynchronization, Phase, SemaphoreHolding, SemaphoreStatus, Synchronization,
     SynchronizationStatus, Text,
 };
+use foldhash::HashMap;
 
 use super::Run;
 use super::activity::Job;
@@ -192,6 +193,8 @@ impl Run {
                 if self.nodes[job.node].synchronization_status.is_none() {
                     self.effects.push(Effect::Waiting { node: job.locals.node_name.clone(), reason: message.clone() });
                 }
+                // The workflow's status lists the wait too.
+                self.store.edit();
                 self.end_node(job.node, Phase::Pending, &message);
                 let waiting = NodeSynchronization { waiting: lock.into(), ..Default::default() };
                 self.nodes.edit(job.node).synchronization_status = Some(Box::new(waiting));

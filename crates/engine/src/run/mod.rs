@@ -42,11 +42,11 @@ mod verdict;
 mod waits;
 mod workflow;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use argosy_core::NodeResult;
 use argosy_core::names::{self, PodNames};
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use self::evaluator::Evaluator;

@@ -1,11 +1,11 @@
 //! The nodes of a run. They change only through this type, which therefore knows what to write.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Index;
 
 use argosy_core::{NodeKind, NodeStatus, Phase, Time, names};
+use foldhash::HashMap;
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 
 use super::frames::FrameId;
 
@@ -58,7 +58,7 @@ struct Node {
 /// A node as it goes into a write.
 pub(super) struct Change {
     pub key: NodeKey,
-    pub json: Box<RawValue>,
+    pub json: String,
     pub phase_before: Phase,
 }
 
@@ -74,7 +74,7 @@ pub(super) struct Nodes {
     running_pods: usize,
 }
 
-/// What a restored node is taken to weigh, until it is written again.
+/// About how many bytes a node takes as JSON.
 const TYPICAL_SIZE: usize = 600;
 
 fn does_work(kind: NodeKind) -> bool {
@@ -98,7 +98,7 @@ impl Nodes {
         let mut nodes = Self::default();
         for (id, mut status) in stored {
             status.id = id.into();
-            let size = serde_json::to_vec(&status).map_or(TYPICAL_SIZE, |json| json.len()) + status.id.len();
+            let size = super::store::to_json(&status).len() + status.id.len();
             let key = nodes.push(status, None);
             let node = &mut nodes.nodes[key.0];
             (node.stored_phase, node.stored_size, node.is_orphan) = (node.status.phase, size, true);
@@ -359,8 +359,11 @@ impl Nodes {
             if node.progress.total > 0 {
                 node.status.progress = node.progress.text().into();
             }
-            let json = super::store::to_raw(&node.status);
-            let size = json.get().len() + node.status.id.len();
+            let mut json = Vec::with_capacity(node.stored_size.max(TYPICAL_SIZE) + TYPICAL_SIZE / 2);
+            serde_json::to_writer(&mut json, &node.status)
+                .expect("a node has only string keys, so it always serializes");
+            let json = String::from_utf8(json).expect("JSON is UTF-8");
+            let size = json.len() + node.status.id.len();
             self.size = self.size + size - std::mem::replace(&mut node.stored_size, size);
             changes.push(Change {
                 key,
@@ -374,7 +377,7 @@ impl Nodes {
     pub(super) fn to_json(&self) -> String {
         let by_id: BTreeMap<&str, &NodeStatus> =
             self.nodes.iter().map(|node| (&*node.status.id, &node.status)).collect();
-        Box::<str>::from(super::store::to_raw(&by_id)).into()
+        super::store::to_json(&by_id)
     }
 
     /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.

@@ -66,7 +66,7 @@ impl PodRequest {
             Evaluator::new(Variables::new(&order.globals, Some(&order.locals)), &parsed, order.now, order.seed);
         let mut workflow = order.workflow.clone();
         // Fields such as `podMetadata` may name the pod or its inputs.
-        if super::store::to_raw(&workflow.spec).get().contains("{{") {
+        if super::store::to_json(&workflow.spec).contains("{{") {
             Arc::make_mut(&mut workflow).spec = evaluator.part(&order.workflow.spec)?;
         }
         let mut volumes = match &order.volumes {

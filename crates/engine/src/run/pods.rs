@@ -1,10 +1,10 @@
 //! What a run knows of its pods and task results, and what becomes of a pod that no node needs any more.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::{Dict, WorkflowTaskResult};
+use foldhash::HashMap;
 
 use super::Run;
 use super::frames::FrameId;

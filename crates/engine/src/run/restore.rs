@@ -39,7 +39,7 @@ impl Run {
         // Times are written even when they are unset, so they are never taken to be there already.
         let stored_fields = small_fields(&status)
             .into_iter()
-            .filter(|(_, json)| json.as_ref().is_some_and(|json| json.get() != "null"))
+            .filter(|(_, json)| json.as_ref().is_some_and(|json| json != "null"))
             .collect();
         let stored_spec = status.stored_workflow_template_spec.take();
         let recorded_names = metadata.annotations.text(annotation::POD_NAME_FORMAT).and_then(PodNames::parse);

@@ -1,10 +1,11 @@
 //! The `steps.*` and `tasks.*` variables: what the steps of one template can read of each other.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use argosy_core::{NodeKind, NodeStatus, Outputs, Phase};
 use argosy_expr::{Value, go_json};
+use foldhash::HashMap;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 

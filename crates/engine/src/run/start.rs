@@ -256,7 +256,7 @@ impl Run {
 }
 
 fn add_metadata(fixed: &mut Table, kind: &str, entries: &Dict<String>) {
-    let json = Value::from(super::store::to_raw(&(!entries.is_empty()).then_some(entries)).get());
+    let json = Value::from(super::store::to_json(&(!entries.is_empty()).then_some(entries)).as_str());
     fixed.insert(format!("workflow.{kind}"), json.clone());
     fixed.insert(format!("workflow.{kind}.json"), json);
     fixed.extend(entries.iter().map(|(key, value)| (format!("workflow.{kind}.{key}"), value.as_str().into())));

@@ -3,25 +3,26 @@
 //! Most of a status can be derived again from pods and task results, so it is written in batches while the run goes on.
 //! The rest are *facts*, such as a timeout or a granted lock: no new work starts until they are stored.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::task::Poll;
 
 use argosy_core::{Condition, Phase, WorkflowSpec, WorkflowStatus};
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::Run;
 use super::frames::FrameId;
 use crate::{Effect, Write};
 
-/// Changes are batched for this long, and for a millisecond more per node, since a write costs the API server in
+/// Changes are batched for this long, and for `BATCH_PER_NODE` more, since a write costs the API server in
 /// proportion to the whole object.
 const SHORTEST_BATCH: SignedDuration = SignedDuration::from_secs(1);
+const BATCH_PER_NODE: SignedDuration = SignedDuration::from_millis(3);
 const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(120);
 
-pub(super) fn to_raw<T: Serialize>(value: &T) -> Box<RawValue> {
-    serde_json::value::to_raw_value(value).expect("a status has only string keys, so it always serializes")
+pub(super) fn to_json<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("a status has only string keys, so it always serializes")
 }
 
 /// The number of the write that some work waits for.
@@ -33,9 +34,9 @@ pub(super) struct Store {
     /// Without its nodes.
     status: WorkflowStatus,
     /// The small fields as they are stored.
-    stored_fields: HashMap<&'static str, Box<RawValue>>,
+    stored_fields: HashMap<&'static str, String>,
     /// The large fields that have changed.
-    large_fields: BTreeMap<&'static str, Box<RawValue>>,
+    large_fields: BTreeMap<&'static str, String>,
     has_new_template: bool,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -55,7 +56,7 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn restore(status: WorkflowStatus, stored_fields: Vec<(&'static str, Option<Box<RawValue>>)>) -> Self {
+    pub(super) fn restore(status: WorkflowStatus, stored_fields: Vec<(&'static str, Option<String>)>) -> Self {
         let stored_fields = stored_fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         Self { status, stored_fields, ..Self::default() }
     }
@@ -77,7 +78,7 @@ impl Store {
 
     pub(super) fn keep_template_spec(&mut self, spec: &WorkflowSpec) {
         self.changed = true;
-        self.large_fields.insert("storedWorkflowTemplateSpec", to_raw(spec));
+        self.large_fields.insert("storedWorkflowTemplateSpec", to_json(spec));
     }
 
     pub(super) fn replace_spec(&mut self, spec: WorkflowSpec) {
@@ -148,23 +149,31 @@ impl Store {
 }
 
 /// The status's small fields as JSON, or `None` for those that are left out.
-pub(super) fn small_fields(status: &WorkflowStatus) -> Vec<(&'static str, Option<Box<RawValue>>)> {
-    vec![
-        ("phase", (status.phase != Phase::Unset).then(|| to_raw(&status.phase))),
-        ("startedAt", Some(to_raw(&status.started_at))),
-        ("finishedAt", Some(to_raw(&status.finished_at))),
-        ("estimatedDuration", status.estimated_duration.as_ref().map(to_raw)),
-        ("progress", status.progress.get().as_ref().map(to_raw)),
-        ("message", status.message.get().as_ref().map(to_raw)),
-        ("outputs", status.outputs.as_ref().map(to_raw)),
-        ("synchronization", status.synchronization.as_ref().map(to_raw)),
-        ("artifactRepositoryRef", status.artifact_repository_ref.as_ref().map(to_raw)),
-        ("conditions", (!status.conditions.is_empty()).then(|| to_raw(&status.conditions))),
-        ("resourcesDuration", (!status.resources_duration.is_empty()).then(|| to_raw(&status.resources_duration))),
+pub(super) fn small_fields(status: &WorkflowStatus) -> Vec<(&'static str, Option<String>)> {
+    let mut fields = vec![
+        ("phase", (status.phase != Phase::Unset).then(|| to_json(&status.phase))),
+        ("startedAt", Some(to_json(&status.started_at))),
+        ("finishedAt", Some(to_json(&status.finished_at))),
+        ("estimatedDuration", status.estimated_duration.as_ref().map(to_json)),
+        ("message", status.message.get().as_ref().map(to_json)),
+        ("outputs", status.outputs.as_ref().map(to_json)),
+        ("synchronization", status.synchronization.as_ref().map(to_json)),
+        ("artifactRepositoryRef", status.artifact_repository_ref.as_ref().map(to_json)),
         (
             "persistentVolumeClaims",
-            (!status.persistent_volume_claims.is_empty()).then(|| to_raw(&status.persistent_volume_claims)),
+            (!status.persistent_volume_claims.is_empty()).then(|| to_json(&status.persistent_volume_claims)),
         ),
+    ];
+    fields.extend(sums(status));
+    fields
+}
+
+/// Those of the small fields that change with the nodes.
+fn sums(status: &WorkflowStatus) -> [(&'static str, Option<String>); 3] {
+    [
+        ("progress", status.progress.get().as_ref().map(to_json)),
+        ("conditions", (!status.conditions.is_empty()).then(|| to_json(&status.conditions))),
+        ("resourcesDuration", (!status.resources_duration.is_empty()).then(|| to_json(&status.resources_duration))),
     ]
 }
 
@@ -198,7 +207,7 @@ impl Run {
             (self.store.due, self.store.urgent) = (None, false);
             return;
         }
-        let per_node = SignedDuration::from_millis(self.nodes.len().try_into().unwrap_or(i64::MAX));
+        let per_node = BATCH_PER_NODE * self.nodes.len().try_into().unwrap_or(i32::MAX);
         let batch = (SHORTEST_BATCH + per_node).min(LONGEST_BATCH);
         let due = *self.store.due.get_or_insert(super::time::after(self.now, batch));
         if !self.store.is_writing() && (self.store.urgent || due <= self.now) {
@@ -208,7 +217,8 @@ impl Run {
     }
 
     fn collect_write(&mut self) -> Write {
-        self.summarize();
+        let is_edited = self.store.changed;
+        self.summarize(is_edited);
         let store = &mut self.store;
         (store.changed, store.urgent, store.due) = (false, false, None);
         store.sent += 1;
@@ -218,8 +228,8 @@ impl Run {
             spec: store.spec.take(),
             ..Write::default()
         };
-        for (name, value) in small_fields(&store.status) {
-            if store.stored_fields.get(name).map(|old| old.get()) != value.as_ref().map(|new| new.get()) {
+        for (name, value) in if is_edited { small_fields(&store.status) } else { sums(&store.status).into() } {
+            if store.stored_fields.get(name) != value.as_ref() {
                 match &value {
                     Some(value) => store.stored_fields.insert(name, value.clone()),
                     None => store.stored_fields.remove(name),
@@ -228,7 +238,7 @@ impl Run {
             }
         }
         if std::mem::take(&mut store.has_new_template) {
-            store.large_fields.insert("storedTemplates", to_raw(&store.status.stored_templates));
+            store.large_fields.insert("storedTemplates", to_json(&store.status.stored_templates));
         }
         write
             .fields
@@ -242,7 +252,7 @@ impl Run {
     }
 
     /// Brings up to date the fields that sum up the nodes and locks.
-    fn summarize(&mut self) {
+    fn summarize(&mut self, is_edited: bool) {
         if self.nodes.len() > 0 {
             self.store.set_condition("PodRunning", self.nodes.has_running_pod(), "");
         }
@@ -251,6 +261,8 @@ impl Run {
         if *status.resources_duration != *self.nodes.resources() {
             status.resources_duration = self.nodes.resources().clone().into();
         }
-        status.synchronization = self.locks.to_status();
+        if is_edited {
+            status.synchronization = self.locks.to_status();
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! Finds the template that a call names, and works out once what every call of it needs.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
 use argosy_core::{NodeKind, Step, Template, TemplateKind, TemplateRef, Text, WorkflowSpec};
+use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::Run;
@@ -110,8 +110,8 @@ impl Compiled {
     /// Whether anything in the template reads this step's `result`, which is otherwise not captured.
     pub(super) fn reads_result(&self, step: &str) -> bool {
         let find = || {
-            let json = super::store::to_raw(&self.template);
-            let readers: Vec<&str> = json.get().split(".outputs.result").collect();
+            let json = super::store::to_json(&self.template);
+            let readers: Vec<&str> = json.split(".outputs.result").collect();
             readers[..readers.len() - 1].iter().map(|before| last_name(before).to_owned()).collect()
         };
         self.results_read.get_or_init(find).contains(step)

@@ -192,7 +192,7 @@ pub(super) fn list_outputs(owner: &str, outputs: &Outputs, names: &mut Vec<Strin
 pub(super) fn parameters_json(parameters: &[Parameter]) -> String {
     let mut parameters = parameters.to_vec();
     parameters.iter_mut().for_each(as_strings);
-    Box::<str>::from(super::store::to_raw(&(!parameters.is_empty()).then_some(parameters))).into()
+    super::store::to_json(&(!parameters.is_empty()).then_some(parameters))
 }
 
 /// Turns numbers and booleans into the text that they stand for.

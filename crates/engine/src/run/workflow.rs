@@ -17,7 +17,7 @@ use super::limits::Halt;
 use super::locks::Standing;
 use super::nodes::NodeKey;
 use super::start::Source;
-use super::store::{Ticket, to_raw};
+use super::store::{Ticket, to_json};
 use super::templates::{Home, Target};
 use super::{Run, time};
 use crate::{Effect, LockName};
@@ -142,7 +142,7 @@ impl Run {
         let context = self.context.clone();
         let spec = &context.spec;
         let home = Home::workflow(if spec.workflow_template_ref.is_some() { "" } else { &context.name });
-        let has_tags = to_raw(&spec.volumes).get().contains("{{");
+        let has_tags = to_json(&spec.volumes).contains("{{");
         let place = Place { volumes: has_tags.then(|| Arc::new(spec.volumes.to_vec())), ..Place::default() };
         let passed = Passed::new(spec.arguments.as_ref(), &mut self.evaluator(None), Unresolved::Keep);
         let passed =
@@ -173,8 +173,8 @@ impl Run {
             finished_at: node.finished_at,
         });
         // Quoted once more, as in Argo: clients decode it twice.
-        let failures = to_raw(&(!failed.is_empty()).then(|| failures.collect::<Vec<_>>()));
-        self.globals.failures = Some(to_raw(&failures.get()).get().into());
+        let failures = to_json(&(!failed.is_empty()).then(|| failures.collect::<Vec<_>>()));
+        self.globals.failures = Some(to_json(&failures).into());
         self.globals.status = outcome(self.nodes[root].phase);
     }
 

@@ -112,7 +112,7 @@ impl Driver {
 
     fn begin_run(&mut self, workflow: Workflow, shape: Shape) {
         if self.runs == 0 {
-            tracing::info!("running");
+            tracing::info!("picked up");
         }
         self.runs += 1;
         let handle = RunHandle::new(self.id.clone(), self.runs, self.sender.clone());

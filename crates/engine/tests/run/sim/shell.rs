@@ -73,7 +73,7 @@ impl Sim {
         let status = &mut self.workflow["status"];
         for (name, value) in write.fields {
             match value {
-                Some(value) => status[name] = serde_json::from_str(value.get()).unwrap(),
+                Some(value) => status[name] = serde_json::from_str(&value).unwrap(),
                 None => assert!(
                     status.as_object_mut().unwrap().remove(name).is_some(),
                     "{name} is removed but is not there"
@@ -82,7 +82,7 @@ impl Sim {
         }
         for (id, node) in write.nodes {
             let before = status["nodes"][&id]["phase"].clone();
-            status["nodes"][&id] = serde_json::from_str(node.get()).unwrap();
+            status["nodes"][&id] = serde_json::from_str(&node).unwrap();
             let was_final = !matches!(before.as_str(), None | Some("Pending" | "Running"));
             let is_group = status["nodes"][&id]["type"] == "StepGroup";
             assert!(
