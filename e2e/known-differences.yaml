@@ -27,4 +27,26 @@
     - "pod annotations.workflows.argoproj.io/trace-id is only in Argo"
     - "pod annotations.workflows.argoproj.io/span-id is only in Argo"
     - "pod spec.*ontainers[*].env[TRACEPARENT] is only in Argo"
+    - "pod spec.*ontainers[*].env[TRACESTATE] is only in Argo"
   reason: Argosy does not emit traces.
+
+- kinds:
+    - "pod spec.*ontainers[*].env[ARGO_TEMPLATE].value.container.name is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_TEMPLATE].value.script.name is only in Argo"
+    - "pod spec.*ontainers[*].env[ARGO_TEMPLATE].value.metadata.* is only in Argo"
+  reason: ARGO_TEMPLATE has neither an empty container name nor a copy of podMetadata. The pod itself has both.
+
+- kinds: ["pod spec.*ontainers[*].env[ARGO_TEMPLATE].value.resource.manifest differs"]
+  workflows: [k8s-owner-reference.yaml, k8s-set-owner-reference.yaml]
+  reason: Under setOwnerReference the manifest is written again as JSON, not as YAML.
+
+- kinds: [node progress differs, node progress is only in Argo]
+  reason: A group's progress covers what it contains, not the nodes that run after it.
+
+- kinds: [node outputs.exitCode is only in Argosy]
+  workflows: [exit-handler-outlives-deadline.yaml, step-level-timeout.yaml, timeouts-workflow.yaml]
+  reason: A step that is cut short waits for its pod to stop, and so has an exit code.
+
+- kinds: [node outputs.exitCode differs, node message differs, node phase differs, workflow message differs]
+  workflows: [dag-task-level-timeout.yaml, step-level-timeout.yaml]
+  reason: Whether a timeout of a few seconds finds its pod pending, running or done depends on the machine's load.

@@ -31,7 +31,8 @@ NODE_IDENTITY = ("id", "displayName", "templateName", "templateRef", "templateSc
 NODE_OUTCOME = ("type", "phase", "message", "inputs", "outputs", "progress", "memoizationStatus")
 # Named by Argo or Kubernetes, not by the workflow, so that the name is part of the kind of difference.
 WELL_KNOWN = re.compile(
-    r"init|wait|main|supervisor|ARGO(SY)?_\w+|GODEBUG|TRACEPARENT|(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
+    r"init|wait|main|supervisor|ARGO(SY)?_\w+|GODEBUG|TRACE(PARENT|STATE)|"
+    r"(var-run|tmp-dir)-argo|argo[\w-]+|/(var/run/argo|argo|tmp$|mainctrfs$).*"
 )
 
 

@@ -23,6 +23,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::spec::Spec;
+pub(crate) use self::spec::mistyped_field;
 use crate::WorkflowContext;
 
 /// All that a node's pod depends on, with every variable put in.

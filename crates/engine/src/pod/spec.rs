@@ -63,6 +63,12 @@ fn is_empty<T>(items: &[T]) -> bool {
     items.is_empty()
 }
 
+/// The first field of a container that has the wrong type, such as a number among its `args`, and what is wrong.
+pub(crate) fn mistyped_field(container: &Object) -> Option<(String, String)> {
+    let error = serde_path_to_error::deserialize::<_, Container>(container).err()?;
+    Some((error.path().to_string(), error.into_inner().to_string()))
+}
+
 impl Spec {
     pub(super) fn set(&mut self, field: &str, value: impl Into<Value>) {
         self.rest.insert(field.to_owned(), value.into());

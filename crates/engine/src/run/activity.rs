@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use argosy_core::{Phase, TemplateKind};
+use argosy_core::{NodeKind, Phase, TemplateKind};
 use jiff::Timestamp;
 
 use super::body::Body;
@@ -160,6 +160,7 @@ impl Run {
             && let Some(state) = job.place.body.as_ref().and_then(|body| self.bodies.get_mut(body.id))
         {
             state.daemons.push(job.frame);
+            state.retried_daemons.extend(Some(job.node).filter(|&node| self.nodes[node].kind == NodeKind::Retry));
         }
         if let Some(strategy) = self.retry_strategy(&job.place, compiled) {
             let strategy = self.evaluator(Some(&job.locals)).part(strategy)?;

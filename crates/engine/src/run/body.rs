@@ -41,6 +41,9 @@ pub(super) struct BodyState {
     /// Whether a step has failed under `failFast`, so that no other may start.
     pub has_tripped: bool,
     pub daemons: Vec<FrameId>,
+    /// The Retry nodes of its daemons, and the steps that wait while one of those is between attempts.
+    pub retried_daemons: Vec<NodeKey>,
+    pub daemon_waiters: Vec<FrameId>,
 }
 
 #[derive(Default)]
@@ -107,6 +110,29 @@ impl Run {
     pub(super) fn close_body(&mut self, body: &Body) {
         for daemon in self.bodies.0[body.id.0].take().map(|state| state.daemons).unwrap_or_default() {
             self.frames.wake(daemon);
+        }
+    }
+
+    /// Whether a daemon that was ready is being started again. New steps wait for it, since they may need its address.
+    pub(super) fn awaits_daemon(&mut self, body: &Body, waiter: FrameId) -> bool {
+        let Some(state) = self.bodies.get_mut(body.id) else { return false };
+        let nodes = &self.nodes;
+        let is_away = |&retry: &NodeKey| {
+            nodes[retry].is_daemoned()
+                && !nodes.children(retry).any(|attempt| nodes[attempt].is_attempt() && nodes[attempt].is_daemoned())
+        };
+        let waits = state.retried_daemons.iter().any(is_away);
+        if waits {
+            state.daemon_waiters.push(waiter);
+        }
+        waits
+    }
+
+    pub(super) fn wake_daemon_waiters(&mut self, body: &Body) {
+        for waiter in
+            self.bodies.get_mut(body.id).map(|state| std::mem::take(&mut state.daemon_waiters)).unwrap_or_default()
+        {
+            self.frames.wake(waiter);
         }
     }
 

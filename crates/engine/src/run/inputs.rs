@@ -26,7 +26,7 @@ enum Argument {
     Value(String),
     From(Box<ValueFrom>),
     /// The output of a step that was skipped, for which the input's default may stand in.
-    Absent,
+    Absent(String),
 }
 
 impl Passed {
@@ -40,7 +40,7 @@ impl Passed {
         for parameter in &arguments.parameters {
             let argument = match (&parameter.value, &parameter.value_from) {
                 (Some(text), _) => match evaluator.sole_variable(text) {
-                    Some(Value::Nil) => Argument::Absent,
+                    Some(Value::Nil) => Argument::Absent(text.to_string()),
                     Some(Value::String(value)) => Argument::Value(value.to_string()),
                     _ => Argument::Value(evaluator.once(text, unresolved)?.into_owned()),
                 },
@@ -63,9 +63,12 @@ impl Passed {
             Some(Argument::From(from)) => (input.value, input.value_from) = (None, Some(from.clone())),
             unsupplied => {
                 input.value = input.value.or_else(|| input.default.clone());
-                if unsupplied.is_some() && input.value.is_none() && input.value_from.is_none() {
+                if let Some(Argument::Absent(tag)) = unsupplied
+                    && input.value.is_none()
+                    && input.value_from.is_none()
+                {
                     let cause = "argument references an absent optional (skipped/omitted node output with no default)";
-                    return Err(format!("inputs.parameters.{}: {cause}", input.name));
+                    return Err(format!("inputs.parameters.{}: {cause}: {tag}", input.name));
                 }
             }
         }

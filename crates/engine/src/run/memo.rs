@@ -21,7 +21,7 @@ impl Run {
     /// Gives the node the cached outputs, and says whether there were any.
     pub(super) fn read_cache(&mut self, job: &Job) -> Poll<Result<bool, String>> {
         let Some(memoize) = &job.locals.compiled.template.memoize else { return Poll::Ready(Ok(false)) };
-        if self.nodes[job.node].memoization_status.is_some() {
+        if self.nodes[job.node].memoization_status.is_some() || self.halt(job.place.on_exit).is_some() {
             return Poll::Ready(Ok(false));
         }
         let memoize = self.evaluator(Some(&job.locals)).part(memoize)?;

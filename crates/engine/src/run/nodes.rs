@@ -182,6 +182,16 @@ impl Nodes {
         self.named(name).filter(|&key| self[key].kind != NodeKind::Skipped || self[key].phase.is_final())
     }
 
+    /// Makes a node that has not ended one that [`Nodes::decided`] passes over.
+    pub(super) fn undecide(&mut self, key: NodeKey) {
+        if does_work(self[key].kind) {
+            self.set_progress(key, Progress::default());
+        }
+        self.running_pods -= usize::from(is_running_pod(&self[key]));
+        let node = self.edit(key);
+        (node.kind, node.phase, node.progress) = (NodeKind::Skipped, Phase::Pending, "".into());
+    }
+
     pub(super) fn with_id(&self, id: &str) -> Option<NodeKey> {
         self.by_id.get(id).copied()
     }

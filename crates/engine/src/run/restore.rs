@@ -96,6 +96,10 @@ impl Run {
             if is_cut_short && boundary.is_some_and(|boundary| !self.nodes[boundary].phase.is_final()) {
                 self.end_node(node, Phase::Running, "");
             }
+            // A hook that fired in the last attempt must be due again in this one.
+            if self.nodes[node].is_hook() && !self.nodes[node].is_attempt() && !self.nodes[node].phase.is_final() {
+                self.nodes.undecide(node);
+            }
             // The parameters may have been changed for this attempt.
             if !self.nodes[node].phase.is_final() {
                 let node = self.nodes.edit(node);

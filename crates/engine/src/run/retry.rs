@@ -73,9 +73,10 @@ impl Run {
         self.nodes.named(&attempt_name(job, number))
     }
 
-    /// A restored run goes back to its last attempt.
+    /// A restored run goes back to its last attempt, or to the first that `argo resubmit --memoized` has reopened.
     pub(super) fn begin_retry(&mut self, job: &Job, strategy: RetryStrategy) -> RetryRun {
-        let count = (1..).take_while(|&number| self.attempt(job, number).is_some()).count();
+        let has_ended = |number| self.attempt(job, number).is_some_and(|attempt| self.nodes[attempt].phase.is_final());
+        let count = (0..).take_while(|&number| has_ended(number) && self.attempt(job, number + 1).is_some()).count();
         let mut run = RetryRun { strategy, count, is_running: false };
         self.start_attempt(job, &mut run);
         run
@@ -87,6 +88,9 @@ impl Run {
         run: &mut RetryRun,
         reports: &[Report],
     ) -> Poll<Result<Ending, String>> {
+        if let Some(body) = &job.place.body {
+            self.wake_daemon_waiters(body);
+        }
         let last = self.attempt(job, run.count - 1);
         if reports.iter().any(|report| report.index + 1 == run.count && report.news != News::Started) {
             run.is_running = last.is_some_and(|last| !self.nodes[last].phase.is_final());

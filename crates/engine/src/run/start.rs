@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use argosy_core::keys::{annotation, label};
-use argosy_core::{Dict, ObjectMeta, Phase, WorkflowSpec};
+use argosy_core::{Dict, ObjectMeta, Phase, WorkflowSpec, names};
 use argosy_expr::Value;
 
 use super::Run;
@@ -16,6 +16,11 @@ use crate::{spec, validate};
 
 /// The letters of `workflow.creationTimestamp.<letter>`.
 const TIME_LETTERS: &str = "BbmAadHIMSYypZz";
+
+/// The annotation that records, under `templateReferencing: Secure`, which template the workflow began with.
+const TEMPLATE_HASH: &str = "argosy.io/template-hash";
+const TEMPLATE_CHANGED: &str =
+    "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
 
 /// The workflow as the user gave it, until its spec is settled.
 pub(super) struct Source {
@@ -84,28 +89,23 @@ impl Run {
             .is_some_and(|restrictions| restrictions.template_referencing == "Secure");
         let mut assembled = match &source.stored_spec {
             Some(stored) if !is_secure => WorkflowSpec::clone(stored),
-            _ => {
+            stored => {
                 let plural = if key.cluster { "clusterworkflowtemplates" } else { "workflowtemplates" };
                 let missing = || error(format!("{plural}.argoproj.io \"{}\" not found", key.name));
                 let referenced = ready!(self.fetch_library(Frames::ROOT, &key)).map_err(error)?.ok_or_else(missing)?;
-                spec::assemble(&source.spec, Some(&referenced), config).map_err(refusal)?
+                let assembled = spec::assemble(&source.spec, Some(&referenced), config).map_err(refusal)?;
+                if is_secure {
+                    self.pin_template(source, &referenced)?;
+                }
+                stored.as_deref().cloned().unwrap_or(assembled)
             }
         };
         // Clients steer a running workflow through its own spec.
-        let steer = |spec: &mut WorkflowSpec| {
-            (spec.suspend, spec.shutdown) = (source.spec.suspend, source.spec.shutdown.clone());
-        };
+        if source.stored_spec.is_some() {
+            (assembled.suspend, assembled.shutdown) = (source.spec.suspend, source.spec.shutdown.clone());
+        }
         // Kubeflow terminates with a deadline of 0. That is not stored, since `argo retry` would not clear it there.
         let deadline = source.spec.active_deadline_seconds.or(assembled.active_deadline_seconds);
-        if let Some(stored) = &source.stored_spec {
-            let mut steered = WorkflowSpec::clone(stored);
-            [&mut steered, &mut assembled].into_iter().for_each(steer);
-            assembled.active_deadline_seconds = steered.active_deadline_seconds;
-            if steered != assembled {
-                let message = "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
-                return Poll::Ready(Err(error(message.into())));
-            }
-        }
         if source.stored_spec.as_deref() != Some(&assembled) {
             self.store.keep_template_spec(&assembled);
         }
@@ -119,6 +119,17 @@ impl Run {
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// The stored spec cannot be compared with the template, because the CLI respells it whenever it writes.
+    fn pin_template(&mut self, source: &Source, referenced: &WorkflowSpec) -> Result<(), Ending> {
+        let hash = names::hash(&super::store::to_json(referenced)).to_string();
+        match source.metadata.annotations.text(TEMPLATE_HASH).filter(|_| source.stored_spec.is_some()) {
+            Some(pinned) if pinned != hash => return Err(error(TEMPLATE_CHANGED.into())),
+            Some(_) => {}
+            None => self.store.set_annotation(TEMPLATE_HASH, &hash),
+        }
+        Ok(())
     }
 
     fn add_label(&mut self, metadata: &mut ObjectMeta, key: &str, value: &str) {

@@ -99,6 +99,10 @@ enum Decision {
 impl Run {
     pub(super) fn turn_step(&mut self, id: FrameId, mut run: Box<StepRun>, reports: &[Report]) -> Option<Frame> {
         if matches!(run.state, State::New) {
+            let is_new = |this: &Self| this.nodes.named(&run.name).is_none() && this.evidence.of(&run.name).is_none();
+            if self.awaits_daemon(&run.body, id) && is_new(self) {
+                return Some(Frame::Step(run));
+            }
             run.state = self.begin_step(id, &run);
         }
         match std::mem::replace(&mut run.state, State::Single) {

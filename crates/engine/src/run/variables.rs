@@ -73,6 +73,10 @@ impl Scope for Variables<'_> {
     }
 
     fn has_names_under(&self, prefix: &str) -> bool {
+        // With no global output yet, `workflow.outputs.parameters.x ?? y` should still fall back.
+        if matches!(prefix, "workflow.outputs" | "workflow.outputs.parameters") {
+            return true;
+        }
         // Listing every step would cost in proportion to the finished work.
         self.siblings.is_some_and(|siblings| prefix == siblings.compiled.sibling_root())
             || !self.names_under(prefix).is_empty()

@@ -22,6 +22,9 @@ impl Run {
     /// A user resumes the node by editing the status, after which the run is restored.
     pub(super) fn turn_suspend(&mut self, job: &Job) -> Poll<Result<Ending, String>> {
         if self.nodes[job.node].phase != Phase::Running {
+            if let Some(halt) = self.halt(job.place.on_exit) {
+                return Poll::Ready(Ok(Ending::new(Phase::Failed, halt.message())));
+            }
             self.open_suspension(job)?;
         }
         let duration = job.locals.compiled.template.suspend.as_ref().map_or("", |suspend| &suspend.duration);

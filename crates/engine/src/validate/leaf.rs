@@ -37,6 +37,7 @@ pub(super) fn check(path: Path<'_>, template: &Template, home: usize, reach: &Re
     if let Some(plugin) = template.plugin.as_ref().filter(|plugin| plugin.len() != 1) {
         problems.add(format_args!("{path}.plugin"), format_args!("expected exactly one key, got {}", plugin.len()));
     }
+    check_types(path, template, problems);
     check_reserved_names(format_args!("{path}.sidecars"), &template.sidecars, problems);
     if let Some(deadline) = &template.active_deadline_seconds {
         let is_tagged = matches!(deadline, IntOrString::String(text) if has_tag(text));
@@ -160,5 +161,24 @@ fn check_resource(path: Path<'_>, resource: &ResourceTemplate, template: &Templa
                 );
             }
         }
+    }
+}
+
+/// Containers are kept as JSON, so decoding the workflow has not looked inside them.
+fn check_types(path: Path<'_>, template: &Template, problems: &mut Problems) {
+    let mut check = |place: Path<'_>, container: &Object| {
+        if let Some((field, message)) = crate::pod::mistyped_field(container) {
+            problems.add(format_args!("{path}.{place}.{field}"), message);
+        }
+    };
+    template.container.iter().for_each(|container| check(format_args!("container"), container));
+    template.script.iter().for_each(|script| check(format_args!("script"), script));
+    let members = template.container_set.as_ref().map_or(&[][..], |set| &set.containers);
+    for (list, containers) in [
+        ("containerSet.containers", members),
+        ("initContainers", &template.init_containers),
+        ("sidecars", &template.sidecars),
+    ] {
+        containers.iter().enumerate().for_each(|(index, container)| check(format_args!("{list}[{index}]"), container));
     }
 }

@@ -140,3 +140,38 @@ fn a_node_whose_parent_a_client_dropped_gets_it_back() {
     sim.workflow["status"] = json!({"nodes": nodes});
     assert_eq!(sim.finish().linked("wf[0].a", "children"), ["wf[1]"]);
 }
+
+/// As `argo resubmit --memoized` of a workflow in which every pod failed.
+fn resubmitted(failed: &Sim, spec: &str) -> Sim {
+    let mut nodes = failed.status()["nodes"].clone();
+    nodes.as_object_mut().unwrap().values_mut().for_each(|node| node["phase"] = "Pending".into());
+    let mut sim = Sim::new(spec);
+    sim.workflow["status"] = json!({"nodes": nodes});
+    sim.finish();
+    sim
+}
+
+#[test]
+fn a_resubmitted_failure_hook_fires_only_if_it_is_due_again() {
+    let spec = |entrypoint: &str| {
+        format!(
+            r#"{{entrypoint: {entrypoint}, templates: [], hooks: {{page: {{expression: 'workflow.status == "Failed"', template: bad}}}}}}"#
+        )
+    };
+    let failed = Sim::finished(&spec("bad"));
+    assert_eq!(resubmitted(&failed, &spec("ok")).started(), ["wf"]);
+    assert_eq!(resubmitted(&failed, &spec("bad")).started(), ["wf", "wf.hooks.page"]);
+}
+
+#[test]
+fn a_resubmitted_step_has_all_its_retries_again() {
+    let spec = "{entrypoint: bad, retryStrategy: {limit: 2}, templates: []}";
+    assert_eq!(resubmitted(&Sim::finished(spec), spec).started(), ["wf(0)", "wf(1)", "wf(2)"]);
+}
+
+#[test]
+fn a_workflow_that_is_suspended_past_its_deadline_fails() {
+    let sim =
+        Sim::finished("{suspend: true, activeDeadlineSeconds: 3, templates: [{name: main, suspend: {duration: '0'}}]}");
+    assert_eq!((sim.phase(), sim.message()), ("Failed", "Step exceeded its deadline"));
+}

@@ -102,3 +102,21 @@ fn a_daemon_that_is_being_started_again_ends_with_its_dag() {
     );
     sim.assert_phases(&[("wf", "Succeeded"), ("wf.server(0)", "Failed"), ("wf.server", "Succeeded")]);
 }
+
+#[test]
+fn a_task_waits_for_a_daemon_that_is_between_attempts() {
+    let sim = Sim::finished(
+        r#"templates:
+        - name: main
+          dag:
+            tasks:
+            - {name: server, template: server}
+            - {name: first, template: do, depends: server, arguments: {parameters: [{name: what, value: secs=5}]}}
+            - {name: second, template: do, depends: first, arguments: {parameters: [{name: what, value: "{{tasks.server.ip}}"}]}}
+        - {name: server, daemon: true, retryStrategy: {limit: 1, backoff: {duration: 20s}}, container: {image: i, command: [c], args: ["{{=retries == '0' ? 'exit=1' : 'secs=999'}}"]}}"#,
+    );
+    assert_eq!(
+        (sim.phase(), sim.started()),
+        ("Succeeded", vec!["wf.server(0)", "wf.first", "wf.server(1)", "wf.second"])
+    );
+}

@@ -158,3 +158,11 @@ fn events_tell_of_the_workflow_and_of_each_node() {
     let mut sim = Sim::new("{entrypoint: bad, templates: []}").configured("nodeEvents: {sendAsPod: true}");
     assert_eq!(sim.finish().notices.iter().filter(|notice| notice.pod.is_some()).count(), 2);
 }
+
+#[test]
+fn a_global_output_that_was_never_set_falls_back() {
+    let sim = Sim::finished(
+        r#"templates: [{name: main, steps: [[{name: a, template: do, arguments: {parameters: [{name: what, value: "{{=workflow.outputs.parameters.g ?? 'none'}}"}]}}]]}]"#,
+    );
+    assert_eq!(sim.input("wf[0].a"), "none");
+}

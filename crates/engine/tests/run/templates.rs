@@ -61,7 +61,9 @@ fn under_secure_referencing_the_template_may_not_change() {
     let mut sim = Sim::new("workflowTemplateRef: {name: lib}")
         .with("WorkflowTemplate/lib", LIBRARY)
         .configured("workflowRestrictions: {templateReferencing: Secure}");
-    sim.run_for(1).crash();
+    // The CLI writes out empty fields.
+    sim.run_for(1)
+        .edit(|workflow| workflow["status"]["storedWorkflowTemplateSpec"]["templates"][0]["inputs"] = json!({}));
     assert_eq!(sim.run_for(1).phase(), "Running");
     sim.objects.get_mut("WorkflowTemplate/lib").unwrap()["spec"]["serviceAccountName"] = "admin".into();
     sim.crash();

@@ -324,3 +324,14 @@ what is not honoured is named wherever it can run:
 what is switched off or never runs need not be honoured:
   spec: {archiveLogs: false, podGC: {}, templates: [{name: unused, data: {}}]}
   main: {container: {image: a}, archiveLocation: {archiveLogs: false}}
+
+a container's fields have the right types:
+  spec:
+    entrypoint: main
+    templates:
+      - name: main
+        container: {image: busybox, args: [sleep, 1]}
+        sidecars: [{name: side, image: busybox, env: [{name: PORT, value: 80}]}]
+  problems:
+    - "templates.main.container.args[1] invalid type: integer `1`, expected a string"
+    - "templates.main.sidecars[0].env[0].value invalid type: integer `80`, expected a string"
