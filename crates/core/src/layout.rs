@@ -6,6 +6,9 @@ pub mod container {
     pub const INIT: &str = "init";
     pub const WAIT: &str = "wait";
     pub const SUPERVISOR: &str = "supervisor";
+    /// Followed by the name of an artifact driver plugin.
+    pub const PLUGIN_INIT_PREFIX: &str = "init-artifact-";
+    pub const PLUGIN_SIDECAR_PREFIX: &str = "artifact-plugin-";
 }
 
 /// Files and mount points.
@@ -25,11 +28,19 @@ pub mod path {
     pub const OFFLOAD: &str = "/argo/config";
     /// Under this, the supervisor sees the volumes of the main containers.
     pub const MAIN_VOLUMES: &str = "/mainctrfs";
+    /// Holds, by name, the input artifacts that are on none of the template's volumes.
+    pub const INPUT_ARTIFACTS: &str = "/argo/inputs/artifacts";
+    /// Holds a folder for each Secret that artifacts need.
+    pub const SECRETS: &str = "/argo/secret";
+    /// Holds a folder for each artifact driver plugin, with its `socket`.
+    pub const PLUGINS: &str = "/tmp/artifact-plugins";
     pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 }
 
 /// Names of environment variables.
 pub mod env {
+    /// The names of the artifact driver plugins' sidecars, with commas between.
+    pub const ARTIFACT_PLUGIN_NAMES: &str = "ARGO_ARTIFACT_PLUGIN_NAMES";
     pub const CONTAINER_NAME: &str = "ARGO_CONTAINER_NAME";
     pub const CONTAINER_ARGS_FILE: &str = "ARGO_CONTAINER_ARGS_FILE";
     pub const DEADLINE: &str = "ARGO_DEADLINE";

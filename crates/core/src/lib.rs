@@ -15,6 +15,7 @@ pub mod crd;
 mod data;
 pub mod keys;
 pub mod layout;
+pub mod location;
 pub mod names;
 mod resources;
 mod spec;

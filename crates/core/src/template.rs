@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    Dag, Dict, Inputs, IntOrString, KeySelector, List, Metadata, Metrics, Object, Outputs, Parameter, RetryStrategy,
-    Step, StepGroup, Synchronization, Text,
+    Artifact, Dag, Dict, Inputs, IntOrString, KeySelector, List, Metadata, Metrics, Object, Outputs, Parameter,
+    RetryStrategy, Step, StepGroup, Synchronization, Text,
 };
 
 wire! {
@@ -178,6 +178,31 @@ impl Template {
 
     pub fn output_parameters(&self) -> &[Parameter] {
         self.outputs.as_ref().map_or(&[], |outputs| &outputs.parameters)
+    }
+
+    pub fn input_artifacts(&self) -> &[Artifact] {
+        self.inputs.as_ref().map_or(&[], |inputs| &inputs.artifacts)
+    }
+
+    pub fn output_artifacts(&self) -> &[Artifact] {
+        self.outputs.as_ref().map_or(&[], |outputs| &outputs.artifacts)
+    }
+
+    /// The artifact whose keys a data template lists.
+    pub fn data_source(&self) -> Option<&Object> {
+        self.data.as_ref()?.get("source")?.get("artifactPaths")?.as_object()
+    }
+
+    pub fn archives_logs(&self) -> bool {
+        self.archive_location.as_ref().and_then(|location| location.get("archiveLogs")?.as_bool()).unwrap_or(false)
+    }
+
+    /// Whether a path of the main container is on one of the template's volumes, which the supervisor mounts too.
+    pub fn is_on_volume(&self, path: &str) -> bool {
+        let own = self.container.iter().chain(&self.script).filter_map(|main| main.get("volumeMounts")?.as_array());
+        let shared = self.container_set.iter().flat_map(|set| &set.volume_mounts);
+        let mut mount_paths = own.flatten().chain(shared).filter_map(|mount| mount["mountPath"].as_str());
+        mount_paths.any(|at| std::path::Path::new(path).starts_with(at))
     }
 
     /// Its steps, group after group, or its DAG tasks.

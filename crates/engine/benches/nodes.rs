@@ -126,6 +126,7 @@ fn play(shape: &str, size: usize) {
         for effect in effects {
             match effect {
                 Effect::Write(_) => replies.push_back(Event::Written),
+                Effect::Request(id, _) => replies.push_back(Event::Reply(id, Ok(None))),
                 Effect::Acquire(claim) => {
                     replies.push_back(Event::Lock { holder: claim.holder, state: LockState::Granted })
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use argosy_core::config::Config;
 use argosy_core::names::PodNames;
-use argosy_core::{OwnerReference, WorkflowSpec};
+use argosy_core::{Object, OwnerReference, WorkflowSpec};
 use jiff::Timestamp;
 
 /// The controller's ConfigMap, flags and environment, as far as they change what a workflow does.
@@ -45,6 +45,8 @@ pub struct WorkflowContext {
     pub attempt: String,
     /// The spec that runs, with global variables put in and without its templates.
     pub spec: WorkflowSpec,
+    /// The workflow's artifact repository. It is empty if there is none.
+    pub artifact_repository: Object,
     pub settings: Arc<Settings>,
 }
 

@@ -141,6 +141,8 @@ pub enum Request {
     ConfigMap {
         name: String,
     },
+    /// The value for `status.artifactRepositoryRef`, given the spec's `artifactRepositoryRef`.
+    ArtifactRepository(Option<argosy_core::Object>),
     WorkflowTemplate {
         name: String,
     },

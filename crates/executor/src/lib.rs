@@ -4,6 +4,7 @@
 //! starts its own runtime with [`argosy_inpod::api::runtime`].
 
 mod emissary;
+mod storage_plugin;
 
 use std::ffi::OsString;
 mod agent;
@@ -50,6 +51,18 @@ enum Command {
     Wait,
     /// Run the supervisor's command of this name
     Supervisor,
+    /// Run the supervisor's command of this name
+    Data,
+    /// Run the supervisor's command of this name
+    ArtifactPluginInit {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run an artifact driver plugin for as long as the supervisor needs it
+    ArtifactPluginSidecar {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
 }
 
 /// Runs the command that the process's arguments name.
@@ -65,7 +78,10 @@ pub fn main() -> ExitCode {
         },
         Command::Agent(command) => conclude(&files, agent::run(&flags, &files, command)),
         Command::Kill { signal, pid } => conclude(&files, kill(signal, pid)),
-        Command::Init | Command::Wait | Command::Supervisor => conclude(&files, become_supervisor()),
+        Command::Init | Command::Wait | Command::Supervisor | Command::Data | Command::ArtifactPluginInit { .. } => {
+            conclude(&files, become_supervisor())
+        }
+        Command::ArtifactPluginSidecar { command } => conclude(&files, storage_plugin::run(&files, &command)),
     }
 }
 

@@ -1,9 +1,9 @@
 //! Where an output's file is, for the emissary that saves it and the supervisor that collects it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use argosy_core::layout::path;
-use argosy_core::{Parameter, Template};
+use argosy_core::{Artifact, Parameter};
 
 use crate::Files;
 
@@ -20,12 +20,12 @@ pub fn saved_copy(files: &Files, source: &str) -> PathBuf {
     files.under(&format!("{}/outputs/parameters", path::SHARED), source)
 }
 
-/// Whether the file is on one of the template's volumes, which the supervisor mounts too.
-pub fn is_on_volume(template: &Template, source: &str) -> bool {
-    let own = template.container.iter().chain(&template.script).filter_map(|main| main.get("volumeMounts")?.as_array());
-    let shared = template.container_set.iter().flat_map(|set| &set.volume_mounts);
-    own.flatten()
-        .chain(shared)
-        .filter_map(|mount| mount["mountPath"].as_str())
-        .any(|at| Path::new(source).starts_with(at))
+/// Where an output artifact waits, in the form that it is stored in.
+pub fn packed_artifact(files: &Files, artifact: &Artifact) -> PathBuf {
+    files.under(&format!("{}/outputs/artifacts", path::SHARED), &artifact.name)
+}
+
+/// Where the `resource` command leaves its outputs, in a pod that has a supervisor to report them.
+pub fn of_resource(files: &Files) -> PathBuf {
+    files.at(path::SHARED).join("outputs/resource.json")
 }

@@ -19,8 +19,6 @@ const UNHONOURED_KEYS: &[(&str, &str)] = &[
     ("persistence", "workflows are not archived, and node statuses are not offloaded"),
     ("synchronization", "database locks are not available"),
     ("retentionPolicy", "finished workflows are not deleted"),
-    ("artifactRepository", "artifacts and logs are not stored"),
-    ("artifactDrivers", "artifact plugins are not run"),
     ("podGCDeleteDelayDuration", "finished pods are not deleted"),
     ("telemetryConfig", "all metrics are served as metricsConfig says"),
 ];

@@ -1,19 +1,25 @@
 //! Does what surrounds a template's work: [`stage`]s its inputs, [`monitor`]s its main containers, collects its
 //! [`outputs`] and [`report`]s them. This file owns the command line, and the order of those steps.
 
+mod artifacts;
+mod data;
 mod monitor;
 mod outputs;
+mod plugins;
 mod progress;
 mod report;
 mod stage;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use argosy_core::Template;
+use argosy_core::layout::path;
 use argosy_inpod::environment::VariableError;
 use argosy_inpod::{FAILURE, FileError, Files, Flags, Report, ReportError};
 use clap::Parser;
 
+use crate::artifacts::Inputs;
 use crate::monitor::Monitor;
 use crate::report::Connection;
 
@@ -35,13 +41,28 @@ enum Command {
     Wait,
     /// Do both, in a pod that has no init container
     Supervisor,
+    /// Do a data template's work
+    Data,
+    /// Run an artifact driver plugin, and load the inputs that it stores
+    ArtifactPluginInit {
+        #[arg(long)]
+        plugin_name: String,
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
 }
 
 /// Why the container fails. The text becomes its termination message, and so the node's.
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("{0} is not supported yet")]
-    Unsupported(&'static str),
+    #[error(transparent)]
+    Artifact(#[from] argosy_artifacts::ArtifactError),
+    #[error("unable to process data template: {0}")]
+    Data(String),
+    #[error("artifact plugin {name} {what}")]
+    Plugin { name: String, what: String },
+    #[error("cannot start the runtime: {0}")]
+    Runtime(std::io::Error),
     #[error("output parameter {0} is larger than the limit of {limit} bytes", limit = argosy_inpod::outputs::MAX_PARAMETER_BYTES)]
     ParameterTooLarge(String),
     #[error("cannot connect to the API server: {0}")]
@@ -63,14 +84,22 @@ pub fn main() -> ExitCode {
     let files = Files::from_environment();
     files.share_with_all_users();
     let outcome = match command {
-        Command::Init => stage::executor(&files).and_then(|()| stage::inputs(&files)).map(drop),
-        Command::Wait => wait(&flags, &files),
-        Command::Supervisor => supervisor(&flags, &files),
+        Command::Init => init(&files),
+        Command::Wait => plugins::using(&files, || wait(&flags, &files)),
+        Command::Supervisor => plugins::using(&files, || supervisor(&flags, &files)),
+        Command::Data => plugins::using(&files, || data::run(&flags, &files)),
+        Command::ArtifactPluginInit { plugin_name, command } => plugins::load_inputs(&files, &plugin_name, &command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     tracing::error!("{error}");
     files.write_termination_message(&error.to_string());
     FAILURE.into()
+}
+
+fn init(files: &Files) -> Result<(), Error> {
+    stage::program(files, "executor", path::COPIED_EXECUTOR)?;
+    let template = stage::inputs(files, Inputs::WithoutPlugins)?;
+    plugins::prepare(files, &template)
 }
 
 fn wait(flags: &Flags, files: &Files) -> Result<(), Error> {
@@ -81,7 +110,7 @@ fn wait(flags: &Flags, files: &Files) -> Result<(), Error> {
 fn supervisor(flags: &Flags, files: &Files) -> Result<(), Error> {
     let (template, monitor, connection) = stage::holding_back_others(files, || {
         let (monitor, connection) = (Monitor::new()?, Connection::new(flags, files)?);
-        Ok((stage::inputs(files)?, monitor, connection))
+        Ok((stage::inputs(files, Inputs::All)?, monitor, connection))
     })?;
     attend(files, &template, monitor, &connection)
 }

@@ -1,22 +1,25 @@
-//! Collects the outputs of the main container: `result` and the parameters.
+//! Collects the outputs of the main container: `result`, the parameters and the artifacts.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use argosy_core::layout::{container, env, path};
-use argosy_core::{Outputs, Parameter, Template};
+use argosy_core::{List, Outputs, Parameter, Template};
 use argosy_inpod::outputs::{self, MAX_PARAMETER_BYTES};
 use argosy_inpod::{ContainerFolder, FileError, Files, environment, main_containers};
 
-use crate::Error;
+use crate::{Error, artifacts};
 
 /// How much of the end of standard output `result` keeps.
 const MAX_RESULT_BYTES: usize = 256 * 1024;
 
 /// Returns all that there is, and the first reason why something is missing.
 pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Error>) {
-    let mut outputs = template.outputs.clone().unwrap_or_default();
+    let mut outputs = match template.resource {
+        Some(_) => of_resource(files).unwrap_or_default(),
+        None => template.outputs.clone().unwrap_or_default(),
+    };
     let mut failures = Vec::new();
     if environment::is_true(env::INCLUDE_SCRIPT_OUTPUT) && main_containers(template).contains(&container::MAIN) {
         outputs.result = result(files).map_err(|error| failures.push(error.into())).ok();
@@ -24,7 +27,14 @@ pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Er
     for parameter in outputs.parameters.iter_mut() {
         failures.extend(fill(files, template, parameter).err());
     }
+    let saved = artifacts::save(files, template, &mut failures);
+    outputs.artifacts = if saved.is_empty() { List::default() } else { saved.into() };
     (outputs, failures.into_iter().next())
+}
+
+/// There are none if the command has failed.
+fn of_resource(files: &Files) -> Option<Outputs> {
+    serde_json::from_slice(&read(files, &outputs::of_resource(files)).ok()?).ok()
 }
 
 fn result(files: &Files) -> Result<String, FileError> {
@@ -39,7 +49,7 @@ fn fill(files: &Files, template: &Template, parameter: &mut Parameter) -> Result
     let Some(source) = outputs::source(parameter) else { return Ok(()) };
     let copy = outputs::saved_copy(files, source);
     // The volume comes first, since other containers may have written to it after `main` had ended.
-    let content = match outputs::is_on_volume(template, source) {
+    let content = match template.is_on_volume(source) {
         true => {
             read(files, &files.under(path::MAIN_VOLUMES, source)).or_else(|error| read(files, &copy).or(Err(error)))
         }
@@ -76,7 +86,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// A link that the user's command has made resolves here in the supervisor's file system, which has its token.
-fn confine(files: &Files, path: &Path) -> io::Result<()> {
+pub(crate) fn confine(files: &Files, path: &Path) -> io::Result<()> {
     let target = path.canonicalize()?;
     let mut shared =
         [path::SHARED, path::MAIN_VOLUMES].into_iter().filter_map(|folder| files.at(folder).canonicalize().ok());

@@ -11,37 +11,27 @@ use argosy_inpod::readiness::{HEARTBEAT, Readiness};
 use argosy_inpod::{FileError, Files};
 
 use crate::Error;
+use crate::artifacts::{self, Inputs};
 
-/// Copies the executor, from beside this program, to the shared volume.
-pub(crate) fn executor(files: &Files) -> Result<(), Error> {
-    let own = std::env::current_exe().map_err(FileError::at("find", Path::new("executor")))?;
-    let source = own.with_file_name("executor");
-    let executor = File::open(&source).map_err(FileError::at("open", &source))?;
-    Files::publish(&files.at(path::COPIED_EXECUTOR), 0o555, executor)?;
+/// Copies a program, from beside this one, to the shared volume.
+pub(crate) fn program(files: &Files, name: &str, target: &str) -> Result<(), Error> {
+    let own = std::env::current_exe().map_err(FileError::at("find", Path::new(name)))?;
+    let source = own.with_file_name(name);
+    let program = File::open(&source).map_err(FileError::at("open", &source))?;
+    Files::publish(&files.at(target), 0o555, program)?;
     Ok(())
 }
 
-/// Writes the template and its script, and returns the template.
-pub(crate) fn inputs(files: &Files) -> Result<Template, Error> {
+/// Writes the template and its script, loads its artifacts, and returns the template.
+pub(crate) fn inputs(files: &Files, which: Inputs) -> Result<Template, Error> {
     let template = files.template()?;
-    refuse_artifacts(&template)?;
     Files::publish(&files.at(path::TEMPLATE), 0o444, files.template_json()?.as_slice())?;
     if let Some(script) = &template.script {
         let source = script.get("source").and_then(|source| source.as_str()).unwrap_or_default();
         Files::publish(&files.at(path::SCRIPT), 0o755, source.as_bytes())?;
     }
+    artifacts::load(files, &template, which)?;
     Ok(template)
-}
-
-/// Argo's controller may be the one that made this pod, and the work must not run without its artifacts.
-fn refuse_artifacts(template: &Template) -> Result<(), Error> {
-    let archives_logs = template.archive_location.as_ref().and_then(|location| location.get("archiveLogs")?.as_bool());
-    let uses = [
-        ("inputs.artifacts", template.inputs.as_ref().is_some_and(|inputs| !inputs.artifacts.is_empty())),
-        ("outputs.artifacts", template.outputs.as_ref().is_some_and(|outputs| !outputs.artifacts.is_empty())),
-        ("archiveLogs", archives_logs == Some(true)),
-    ];
-    uses.into_iter().find(|(_, used)| *used).map_or(Ok(()), |(field, _)| Err(Error::Unsupported(field)))
 }
 
 /// Prepares an init-less pod, whose other containers have started and wait to hear how it went.

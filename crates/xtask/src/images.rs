@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
+use crate::git;
 use crate::oci::{Archive, Image};
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
@@ -23,12 +24,15 @@ pub(crate) fn build(project: &Project) -> Result<()> {
     // With --target the flags leave out build scripts and proc macros, which cannot be static.
     let mut build = cargo();
     build.args(["build", "--release", "--target", &host()?]).env("RUSTFLAGS", flags.trim());
-    build.args(BINARIES.map(|binary| format!("--package=argosy-{binary}"))).run()?;
+    build.args(BINARIES.map(|binary| format!("--package=argosy-{binary}")));
+    // For the example plugin, which the end-to-end tests run.
+    build.arg("--package=argosy-artifacts").run()?;
 
     let binaries = binaries(project)?;
     fs::create_dir_all(project.target.join("images"))?;
     for binary in BINARIES {
-        let (path, image) = (archive(project, binary), image(binary, &binaries)?);
+        let tools = if binary == "supervisor" { git::files()? } else { Vec::new() };
+        let (path, image) = (archive(project, binary), image(binary, &binaries, &tools)?);
         fs::write(&path, &image).with_context(|| format!("cannot write {}", path.display()))?;
         println!("localhost/argosy/{binary}:dev  {:.1} MB  {}", image.len() as f64 / 1e6, path.display());
     }
@@ -58,7 +62,8 @@ fn host() -> Result<String> {
     Ok(process::command("rustc").args(["--print", "host-tuple"]).read()?.trim().to_owned())
 }
 
-fn image(binary: &str, binaries: &Path) -> Result<Vec<u8>> {
+/// `tools` are more programs, each with its path in the image.
+fn image(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<Vec<u8>> {
     let architecture = match env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -70,7 +75,14 @@ fn image(binary: &str, binaries: &Path) -> Result<Vec<u8>> {
     }
     files.folder("tmp", 0o1777)?;
     // In group 0, as in Argo's images: containers of other users share files with it through that group.
-    let users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:0::/tmp:/sbin/nologin\n");
+    let mut users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:0::/tmp:/sbin/nologin\n");
+    if !tools.is_empty() {
+        // ssh refuses to run as a user that has no entry, and a pod may choose any.
+        users.extend((1..=65535).filter(|id| *id != USER).map(|id| format!("u{id}:x:{id}:0::/tmp:\n")));
+    }
+    for (path, content) in tools {
+        files.file(path, 0o755, content)?;
+    }
     files.file("etc/passwd", 0o644, users.as_bytes())?;
     files.file("etc/group", 0o644, b"root:x:0:\n")?;
     files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().as_bytes())?;
@@ -85,7 +97,8 @@ fn image(binary: &str, binaries: &Path) -> Result<Vec<u8>> {
         // Relative, because the init-less layout mounts this image below another's root.
         files.link("bin/argoexec", "executor")?;
     }
-    let run = json!({"User": USER.to_string(), "Env": ["PATH=/bin"], "Entrypoint": [format!("/bin/{binary}")]});
+    let variables = ["PATH=/bin", "GIT_SSL_CAINFO=/etc/ssl/certs/ca-certificates.crt"];
+    let run = json!({"User": USER.to_string(), "Env": variables, "Entrypoint": [format!("/bin/{binary}")]});
     Image { repository: &format!("localhost/argosy/{binary}"), tag: "dev", architecture, run, files }.into_archive()
 }
 
@@ -122,7 +135,7 @@ mod tests {
         for binary in BINARIES {
             fs::write(folder.path().join(binary), binary).unwrap();
         }
-        image("supervisor", folder.path()).unwrap()
+        image("supervisor", folder.path(), &[]).unwrap()
     }
 
     #[test]

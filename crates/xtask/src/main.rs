@@ -2,6 +2,7 @@
 
 mod cluster;
 mod demo;
+mod git;
 mod images;
 mod manifests;
 mod oci;

@@ -13,7 +13,8 @@ use crate::project::{Project, cargo};
 use crate::{images, manifests};
 
 /// The features that Argosy has, as the table of Argo's examples names them.
-const EXAMPLE_TAGS: &str = "core,templateref,metadata,resource,hooks,volumes,containerset,sync,daemon,metrics,memoize";
+const EXAMPLE_TAGS: &str =
+    "core,templateref,metadata,resource,hooks,volumes,containerset,sync,daemon,metrics,memoize,artifacts";
 
 const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
 
@@ -106,6 +107,8 @@ impl<'a> Suite<'a> {
     }
 
     fn unit(&mut self) -> Result<()> {
+        let project = self.project;
+        self.step("storage servers", || project.install("servers"))?;
         self.step("unit tests", || cargo().args(["test", "--workspace", "--no-fail-fast"]).run())
     }
 

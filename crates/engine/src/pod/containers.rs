@@ -5,7 +5,7 @@ use argosy_core::{List, Object, ResourceTemplate, Template, yaml};
 use serde_json::{Value, json};
 
 use super::spec::{Container, Mount, Spec, from_json, list_at, to_json};
-use super::{BuildError, Layout, Plan, invalid, variables, volumes};
+use super::{BuildError, Layout, Plan, artifacts, invalid, plugins, variables, volumes};
 use crate::merge::{self, Shape};
 
 /// The user that the supervisor's image runs as.
@@ -33,6 +33,8 @@ pub(super) fn main_containers(plan: &Plan) -> Result<Vec<Container>, BuildError>
         declared.push(main);
     } else if let Some(resource) = &template.resource {
         declared.push(own_container(plan, container::MAIN, &["resource", &resource.action])?);
+    } else if template.data.is_some() {
+        declared.push(own_container(plan, container::MAIN, &["data"])?);
     }
     if declared.is_empty() {
         return Err(invalid("containerSet.containers must have at least one container"));
@@ -65,6 +67,9 @@ pub(super) fn arrange(
     let name = if layout.initless { container::SUPERVISOR } else { container::WAIT };
     let mut supervisor = layout.supervised.then(|| own_container(plan, name, &[name])).transpose()?;
 
+    artifacts::mount_inputs(&plan.template, init.as_mut().or(supervisor.as_mut()), &mut mains, spec);
+    let data = mains.first_mut().filter(|_| plan.template.data.is_some());
+    artifacts::mount_secrets(&plan.template, init.iter_mut().chain(supervisor.as_mut()).chain(data), spec);
     if plan.template.script.is_some() {
         spec.volumes.push(volumes::empty(volumes::STAGING));
         for user in mains.iter_mut().chain(init.as_mut().or(supervisor.as_mut())) {
@@ -83,6 +88,7 @@ pub(super) fn arrange(
     let sidecars = companions("sidecars", &plan.template.sidecars, main_mounts)?;
     spec.init_containers = init.into_iter().chain(init_containers).collect();
     spec.containers = supervisor.into_iter().chain(mains).chain(sidecars).collect();
+    plugins::add(plan, layout, spec)?;
 
     let template = template_json(plan)?;
     for init in spec.init_containers.iter_mut() {
@@ -110,7 +116,7 @@ fn companions(place: &str, declared: &[Object], main_mounts: &[Mount]) -> Result
 }
 
 /// A container that runs a command of the supervisor's image.
-fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result<Container, BuildError> {
+pub(super) fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result<Container, BuildError> {
     let workflow = &plan.workflow;
     let config = &workflow.settings.config;
     let setting = variables::filled(plan, config.executor.clone().unwrap_or_default().into())?;

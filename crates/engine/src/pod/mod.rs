@@ -1,11 +1,13 @@
 //! Turns a template into the pod that runs it.
 
 pub mod agent;
+mod artifacts;
 mod containers;
 mod metadata;
 mod offload;
 mod patch;
 mod placement;
+mod plugins;
 mod spec;
 mod variables;
 mod volumes;
@@ -25,6 +27,9 @@ use serde_json::{Value, json};
 use self::spec::Spec;
 pub(crate) use self::spec::mistyped_field;
 use crate::WorkflowContext;
+
+/// The name of an init-less pod's image volume.
+pub const EXECUTOR_VOLUME: &str = volumes::EXECUTOR;
 
 /// All that a node's pod depends on, with every variable put in.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +69,8 @@ pub struct Facts {
     pub image_commands: BTreeMap<String, ImageCommand>,
     /// The name of the token Secret, by service account.
     pub token_secrets: BTreeMap<String, String>,
+    /// The cluster cannot run an init-less pod. Building never asks for this.
+    pub lacks_image_volumes: bool,
 }
 
 /// A fact that building lacks.
@@ -98,7 +105,8 @@ pub struct Built {
 
 /// Builds the pod, in the layout that the settings choose.
 pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
-    let layout = Layout::of(plan)?;
+    let plan = &*artifacts::complete(plan)?;
+    let layout = Layout::of(plan, facts)?;
     variables::refuse_unresolved(plan)?;
     let mut spec = Spec::default();
     volumes::add_own(plan, facts, layout, &mut spec)?;
@@ -131,14 +139,17 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(plan: &Plan) -> Result<Self, BuildError> {
+    fn of(plan: &Plan, facts: &Facts) -> Result<Self, BuildError> {
         let supervised = match plan.template.kind() {
             Some(TemplateKind::Container | TemplateKind::Script | TemplateKind::ContainerSet) => true,
-            Some(TemplateKind::Resource) => false,
-            Some(TemplateKind::Data) => return Err(invalid("data templates are not supported yet")),
+            Some(TemplateKind::Resource) => plan.template.archives_logs(),
+            Some(TemplateKind::Data) => false,
             _ => return Err(invalid(format!("template '{}' does not run in a pod", plan.template.name))),
         };
-        Ok(Self { initless: plan.workflow.settings.config.is_initless(), supervised })
+        let initless = plan.workflow.settings.config.is_initless()
+            && !facts.lacks_image_volumes
+            && !artifacts::need_init(&plan.template);
+        Ok(Self { initless, supervised })
     }
 }
 

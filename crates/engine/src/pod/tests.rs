@@ -1,5 +1,7 @@
 //! What pods look like, whole for the plain cases and field by field for the others.
 
+mod artifacts;
+
 use jiff::SignedDuration;
 
 use super::*;

@@ -6,15 +6,24 @@ use argosy_core::{List, Object};
 use serde_json::Value;
 
 use super::spec::{Container, Mount, Spec};
-use super::{BuildError, Facts, Layout, Need, Plan, containers, invalid, volumes};
+use super::{BuildError, Facts, Layout, Need, Plan, containers, invalid, plugins, volumes};
 
 pub(super) fn apply(plan: &Plan, facts: &Facts, layout: Layout, spec: &mut Spec) -> Result<(), BuildError> {
     let executor = if layout.initless { path::MOUNTED_EXECUTOR } else { path::COPIED_EXECUTOR };
+    for each in spec.init_containers.iter_mut() {
+        if let Some(start) = plugins::start_of(plan, each) {
+            wrap_plugin(plan, facts, &spec.rest, executor, start, each)?;
+        }
+    }
     for (index, each) in spec.containers.iter_mut().enumerate() {
         if each.name != container::WAIT && each.name != container::SUPERVISOR {
-            complete_command(plan, facts, &spec.rest, each)?;
-            let emissary = [executor, "emissary"].into_iter().chain(containers::log_flags(plan)).chain(["--"]);
-            each.command.edit().splice(..0, emissary.map(str::to_owned));
+            if let Some(start) = plugins::start_of(plan, each) {
+                wrap_plugin(plan, facts, &spec.rest, executor, start, each)?;
+            } else {
+                complete_command(plan, facts, &spec.rest, each)?;
+                let emissary = [executor, "emissary"].into_iter().chain(containers::log_flags(plan)).chain(["--"]);
+                each.command.edit().splice(..0, emissary.map(str::to_owned));
+            }
             if layout.initless && layout.supervised {
                 each.add_variable(env::WAIT_FOR_READY, "true");
             }
@@ -30,6 +39,26 @@ pub(super) fn apply(plan: &Plan, facts: &Facts, layout: Layout, spec: &mut Spec)
             each.add_variable(env::GRACE_PERIOD_SECONDS, seconds.to_string());
         }
     }
+    Ok(())
+}
+
+/// A plugin is its image's entrypoint, with the path of its socket for an argument.
+fn wrap_plugin(
+    plan: &Plan,
+    facts: &Facts,
+    pod: &Object,
+    executor: &str,
+    start: plugins::Start,
+    target: &mut Container,
+) -> Result<(), BuildError> {
+    let args = std::mem::take(&mut target.args);
+    // An empty list keeps the image's `cmd` out.
+    target.args.edit();
+    complete_command(plan, facts, pod, target)?;
+    target.args = args;
+    let words = start.words.iter().map(String::as_str).chain(containers::log_flags(plan));
+    target.command.edit().splice(..0, [executor].into_iter().chain(words).chain(["--"]).map(str::to_owned));
+    target.command.push(start.socket);
     Ok(())
 }
 

@@ -148,6 +148,7 @@ fn identify(
         pool: if pool.is_empty() { names::DEFAULT_POOL.to_owned() } else { pool },
         attempt: attempt.to_string(),
         spec: argosy_core::WorkflowSpec::default(),
+        artifact_repository: argosy_core::Object::new(),
         settings,
     }
 }

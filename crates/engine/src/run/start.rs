@@ -12,7 +12,7 @@ use super::activity::Ending;
 use super::frames::Frames;
 use super::variables::{Table, parameters_json};
 use crate::library::LibraryKey;
-use crate::{spec, validate};
+use crate::{Request, spec, validate};
 
 /// The letters of `workflow.creationTimestamp.<letter>`.
 const TIME_LETTERS: &str = "BbmAadHIMSYypZz";
@@ -52,6 +52,7 @@ impl Run {
             ready!(self.validate(source))?;
             source.is_validated = true;
         }
+        ready!(self.find_repository(&source.spec)).map_err(error)?;
         let failed = |error| Ending::new(Phase::Failed, format!("failed to set global parameters: {error}"));
         let mut fixed = self.fixed_variables(source);
         self.globals.fixed = Arc::new(fixed.clone());
@@ -130,6 +131,23 @@ impl Run {
             None => self.store.set_annotation(TEMPLATE_HASH, &hash),
         }
         Ok(())
+    }
+
+    /// The repository is kept in the status, since keys there mean nothing without it.
+    fn find_repository(&mut self, spec: &WorkflowSpec) -> Poll<Result<(), String>> {
+        if self.store.status().artifact_repository_ref.is_none() {
+            let request = Request::ArtifactRepository(spec.artifact_repository_ref.clone());
+            let failed = |error| format!("failed to resolve artifact repository: {error}");
+            if let Some(found) = ready!(self.ask(Frames::ROOT, request)).map_err(failed)? {
+                self.store.edit().artifact_repository_ref = Some(Arc::unwrap_or_clone(found));
+                self.store.note_fact();
+            }
+        }
+        let kept = self.store.status().artifact_repository_ref.as_ref();
+        if let Some(repository) = kept.and_then(|kept| kept["artifactRepository"].as_object()) {
+            Arc::make_mut(&mut self.context).artifact_repository = repository.clone();
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn add_label(&mut self, metadata: &mut ObjectMeta, key: &str, value: &str) {

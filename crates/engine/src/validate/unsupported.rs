@@ -14,7 +14,6 @@ pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     let policies = [("ttlStrategy", &spec.ttl_strategy), ("podGC", &spec.pod_gc), ("artifactGC", &spec.artifact_gc)];
     report(path, policies.map(|(field, policy)| (field, is_set(policy))), &mut problems);
     check_locks_and_nodes(path, spec.synchronization.as_ref(), &spec.node_selector, &mut problems);
-    check_artifacts(path, Holder::Spec(spec), &mut problems);
     if let Some(defaults) = &spec.template_defaults {
         check_template(format_args!("spec.templateDefaults"), defaults, &mut problems);
     }
@@ -25,40 +24,25 @@ pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     problems.into_vec()
 }
 
-enum Holder<'a> {
-    Spec(&'a WorkflowSpec),
-    Template(&'a Template),
-}
-
-/// All that needs artifact storage.
-fn check_artifacts(path: Path<'_>, holder: Holder<'_>, problems: &mut Problems) {
-    match holder {
-        Holder::Spec(spec) => {
+/// Nothing deletes artifacts yet, and a static program cannot load Kerberos.
+fn check_artifacts(path: Path<'_>, template: &Template, problems: &mut Problems) {
+    for (side, artifacts) in [("inputs", template.input_artifacts()), ("outputs", template.output_artifacts())] {
+        for artifact in artifacts {
+            let strategy = artifact.artifact_gc.as_ref().and_then(|policy| policy["strategy"].as_str());
+            let has_hdfs = |field| artifact.unknown.get("hdfs").is_some_and(|hdfs| hdfs[field].is_object());
             let fields = [
-                ("archiveLogs", spec.archive_logs == Some(true)),
-                ("artifactRepositoryRef", spec.artifact_repository_ref.is_some()),
+                ("artifactGC", strategy.is_some_and(|strategy| !matches!(strategy, "" | "Never"))),
+                ("hdfs.krbCCacheSecret", has_hdfs("krbCCacheSecret")),
+                ("hdfs.krbKeytabSecret", has_hdfs("krbKeytabSecret")),
             ];
-            report(path, fields, problems);
-        }
-        Holder::Template(template) => {
-            let fields = [
-                ("inputs.artifacts", template.inputs.as_ref().is_some_and(|inputs| !inputs.artifacts.is_empty())),
-                ("outputs.artifacts", template.outputs.as_ref().is_some_and(|outputs| !outputs.artifacts.is_empty())),
-                ("data", template.data.is_some()),
-                (
-                    "resource.manifestFrom",
-                    template.resource.as_ref().is_some_and(|resource| resource.manifest_from.is_some()),
-                ),
-                ("archiveLocation", is_set(&template.archive_location)),
-            ];
-            report(path, fields, problems);
+            report(format_args!("{path}.{side}.artifacts.{}", artifact.name), fields, problems);
         }
     }
 }
 
 fn check_template(path: Path<'_>, template: &Template, problems: &mut Problems) {
     check_locks_and_nodes(path, template.synchronization.as_ref(), &template.node_selector, problems);
-    check_artifacts(path, Holder::Template(template), problems);
+    check_artifacts(path, template, problems);
     for (group, steps) in template.steps.iter().enumerate() {
         for (name, inline) in steps.0.iter().filter_map(|step| Some((&step.name, step.inline.as_ref()?))) {
             check_template(format_args!("{path}.steps[{group}].{name}.inline"), inline, problems);
@@ -96,7 +80,7 @@ fn report<const N: usize>(path: Path<'_>, fields: [(&str, bool); N], problems: &
     }
 }
 
-/// Whether a setting asks for anything. `{}` and `{archiveLogs: false}` do not.
+/// Whether a setting asks for anything. `{}` does not.
 fn is_set(setting: &Option<Object>) -> bool {
     setting.iter().flat_map(Object::values).any(|value| !matches!(value, Value::Null | Value::Bool(false)))
 }

@@ -2,6 +2,7 @@
 //! supervisor cannot reach, and records the exit code.
 
 mod arguments;
+mod artifacts;
 mod capture;
 mod child;
 mod inbox;
@@ -49,6 +50,8 @@ enum Error {
     Output(FileError),
     #[error("failed to watch the command: {0}")]
     Watch(std::io::Error),
+    #[error(transparent)]
+    Artifact(#[from] argosy_artifacts::ArtifactError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
@@ -105,6 +108,9 @@ impl<'a> Emissary<'a> {
             self.await_supervisor()?;
         }
         let template = self.files.template().map_err(Error::Template)?;
+        if self.name == container::MAIN && environment::is_true(env::WAIT_FOR_READY) {
+            artifacts::link_inputs(self.files, &template)?;
+        }
         self.await_dependencies(&template)?;
         self.pause("ARGO_DEBUG_PAUSE_BEFORE", "before")?;
         let code = self.run_with_retries(&template, &command);
@@ -112,6 +118,7 @@ impl<'a> Emissary<'a> {
         let code = code?;
         if self.name == container::MAIN {
             outputs::save(self.files, &template).map_err(Error::Output)?;
+            artifacts::pack_outputs(self.files, &template)?;
         }
         Ok(code)
     }
@@ -157,7 +164,8 @@ impl<'a> Emissary<'a> {
         let is_sidecar = self.find(&template.sidecars).is_some();
         let mains = main_containers(template).into_iter().filter(|_| is_sidecar);
         let serves = mains.map(|name| self.watch_container(name)).collect::<Result<_, _>>()?;
-        let captured = environment::is_true(env::INCLUDE_SCRIPT_OUTPUT).then(|| self.folder.clone());
+        let is_archived = template.archives_logs() && !is_sidecar;
+        let captured = (is_archived || environment::is_true(env::INCLUDE_SCRIPT_OUTPUT)).then(|| self.folder.clone());
         let job = Job { command, captured, serves };
         let mut code = job.run(&mut self.inbox)?;
         for _ in 0..retries {

@@ -13,7 +13,7 @@ pub(super) fn save(files: &Files, template: &Template) -> Result<(), FileError> 
     for source in template.output_parameters().iter().filter_map(outputs::source) {
         match save_parameter(files, source) {
             // The supervisor decides: there may be a default, or it may find the file on the volume.
-            Err(error) if error.is_not_found() || outputs::is_on_volume(template, source) => tracing::debug!(%error),
+            Err(error) if error.is_not_found() || template.is_on_volume(source) => tracing::debug!(%error),
             outcome => outcome?,
         }
     }

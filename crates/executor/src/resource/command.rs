@@ -1,4 +1,4 @@
-//! The `resource` command. Its pod has no supervisor, so it writes the task result itself.
+//! The `resource` command. Its pod has no supervisor unless logs are archived, so it writes the task result itself.
 
 use argosy_core::layout::env;
 use argosy_core::{Outputs, OwnerReference};
@@ -50,6 +50,11 @@ pub(crate) fn run(flags: &Flags, files: &Files, action: &str) -> Result<u8, Comm
             outcome = work => outcome,
             _ = terminate.recv() => Ok(TERMINATED),
         };
+        if files.template().is_ok_and(|template| template.archives_logs()) {
+            let json = serde_json::json!(outputs.unwrap_or_default()).to_string();
+            Files::publish(&argosy_inpod::outputs::of_resource(files), 0o644, json.as_bytes())?;
+            return outcome;
+        }
         let exit_code = Some(*outcome.as_ref().unwrap_or(&FAILURE));
         let ending = Some(Ending { exit_code, started_at, finished_at: Timestamp::now() });
         let reported = reporter.write(&Report { outputs, ending, ..Report::default() }).await;

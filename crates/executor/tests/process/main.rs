@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod artifacts;
 mod command;
 mod ordering;
 mod outputs;

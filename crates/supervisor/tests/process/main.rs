@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod artifacts;
 mod ending;
 mod outputs;
 mod pod;

@@ -45,7 +45,7 @@ fn initless_supervisor_stages_an_offloaded_script_and_then_says_ready() {
 #[test]
 fn failure_to_prepare_reaches_the_other_containers() {
     for (variable, message) in [
-        (("ARGO_TEMPLATE", r#"{"inputs": {"artifacts": [{}]}}"#), "inputs.artifacts is not supported yet"),
+        (("ARGO_TEMPLATE", r#"{"inputs": {"artifacts": [{"name": "a"}]}}"#), "artifact a failed to load"),
         (("ARGO_TEMPLATE", "{"), "decode ARGO_TEMPLATE: EOF"),
         (("ARGO_DEADLINE", "soon"), "the environment variable ARGO_DEADLINE is invalid"),
         (("ARGO_NODE_ID", ""), "the environment variable ARGO_NODE_ID is not set"),

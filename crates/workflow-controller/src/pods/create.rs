@@ -29,7 +29,7 @@ pub(crate) async fn create(
         wait_for_rate(shared, run, request.name()).await;
         let slot = slots.acquire().await;
         // Boxed, so that a pod that waits for its turn is small.
-        (slot, Box::pin(build(shared, namespace, request)).await)
+        (slot, Box::pin(build(shared, run, request)).await)
     };
     let prepare = shared.environment.shutdown.run_until_cancelled(prepare);
     let (_slot, built) = run.dropped().run_until_cancelled(prepare).await.flatten()?;
@@ -58,11 +58,16 @@ async fn wait_for_rate(shared: &Shared, run: &RunHandle, name: &str) {
     }
 }
 
-async fn build(shared: &Shared, namespace: &str, request: &PodRequest) -> Result<Built, Creation> {
-    let mut facts = Facts::default();
+async fn build(shared: &Shared, run: &RunHandle, request: &PodRequest) -> Result<Built, Creation> {
+    let (namespace, image_volumes) = (&run.workflow().namespace, &shared.pods.image_volumes);
+    let mut facts = Facts { lacks_image_volumes: image_volumes.are_known_missing(), ..Facts::default() };
     for _ in 0..MAX_NEEDS {
         match guard(|| request.build(&facts)).map_err(Creation::Refused)? {
-            Ok(built) => return Ok(built),
+            Ok(built) if facts.lacks_image_volumes => return Ok(built),
+            Ok(built) => match image_volumes.are_missing_for(shared, run, &built.pod).await.map_err(failure)? {
+                true => facts.lacks_image_volumes = true,
+                false => return Ok(built),
+            },
             Err(BuildError::Invalid(message)) => return Err(Creation::Refused(message)),
             Err(BuildError::Needs(need)) => supply(shared, namespace, need, &mut facts).await?,
         }

@@ -1,6 +1,7 @@
 //! Creates, reads, stops, labels and deletes the pods of workflows.
 
 mod create;
+mod image_volumes;
 mod stop;
 
 use std::collections::HashSet;
@@ -26,6 +27,7 @@ pub(crate) struct Pods {
     limiter: RateLimiter,
     /// The UIDs of the pods that are being stopped.
     stopping: Mutex<HashSet<String>>,
+    image_volumes: image_volumes::ImageVolumes,
 }
 
 /// Tells the run what the API server has under this name.

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod cache;
+mod repository;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,8 @@ enum RequestError {
     ClaimTaken(String),
     #[error(transparent)]
     Cache(#[from] cache::CacheError),
+    #[error(transparent)]
+    Repository(#[from] repository::RepositoryError),
 }
 
 pub(crate) async fn answer(
@@ -59,6 +62,9 @@ pub(crate) async fn answer(
                 }
                 found => found,
             },
+            Request::ArtifactRepository(reference) => {
+                Some(Arc::new(repository::find(shared, namespace, reference.as_ref()).await?))
+            }
             Request::WorkflowTemplate { name } => fresh(Resource::of::<WorkflowTemplate>(), namespace, &name).await?,
             Request::ClusterWorkflowTemplate { name } => {
                 fresh(Resource::of::<ClusterWorkflowTemplate>(), "", &name).await?

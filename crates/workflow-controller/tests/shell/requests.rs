@@ -81,3 +81,23 @@ async fn a_claim_outlasts_a_quota_and_ends_with_its_workflow() {
     api.finish(&api.pod("wf").await, 0);
     api.gone("persistentvolumeclaims", "wf-data").await;
 }
+
+#[tokio::test]
+async fn the_named_artifact_repository_reaches_the_pod_and_an_unknown_one_is_an_error() {
+    let api = Api::start().await;
+    let repository = "s3: {endpoint: e, bucket: b, keyFormat: '{{workflow.name}}/{{workflow.mainEntrypoint}}'}";
+    api.create("configmaps", json!({"metadata": {"name": "artifact-repositories"}, "data": {"known": repository}}));
+    for name in ["known", "unknown"] {
+        let mut workflow = workflow(name, &[work()]);
+        workflow["spec"]["archiveLogs"] = true.into();
+        workflow["spec"]["artifactRepositoryRef"] = json!({"key": name});
+        api.create("workflows", workflow);
+    }
+    let _controller = Controller::start(&api);
+    let key = format!("known/{}", work()["name"].as_str().unwrap());
+    assert!(api.pod("known").await.to_string().contains(&key));
+    api.object("workflows", "known", |it| it["status"]["artifactRepositoryRef"]["key"] == "known").await;
+    assert!(
+        api.outcome("unknown").await["message"].as_str().unwrap().starts_with("failed to resolve artifact repository")
+    );
+}

@@ -145,7 +145,6 @@ artifacts have paths and places:
     - templates.main.inputs.artifacts.a.path is required
     - templates.main.inputs.artifacts.b.path leaves its directory
     - templates.main.inputs.artifacts.b.git.repo is required
-  unsupported: [templates.main.inputs.artifacts is not supported yet]
 
 a leaf uses only variables that it has:
   main:
@@ -308,22 +307,20 @@ a removed field is named with its successor:
 what is not honoured is named wherever it can run:
   spec:
     ttlStrategy: {secondsAfterSuccess: 0}
-    archiveLogs: true
     synchronization: {mutexes: [{name: a}, {name: b, database: true}]}
-    templateDefaults: {archiveLocation: {archiveLogs: true}}
+    templateDefaults: {nodeSelector: {kubernetes.io/os: windows}}
     hooks: {exit: {templateRef: {name: tools, template: pack}}}
   main: {steps: [[{name: a, inline: {container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}}]]}
   unsupported:
     - spec.ttlStrategy is not supported yet
     - spec.synchronization.mutexes[1].database is not supported yet
-    - spec.archiveLogs is not supported yet
-    - spec.templateDefaults.archiveLocation is not supported yet
+    - spec.templateDefaults.nodeSelector asks for Windows
     - templates.main.steps[0].a.inline.nodeSelector asks for Windows
-    - WorkflowTemplate/tools.templates.pack.outputs.artifacts is not supported yet
+    - WorkflowTemplate/tools.templates.pack.outputs.artifacts.box.artifactGC is not supported yet
 
 what is switched off or never runs need not be honoured:
-  spec: {archiveLogs: false, podGC: {}, templates: [{name: unused, data: {}}]}
-  main: {container: {image: a}, archiveLocation: {archiveLogs: false}}
+  spec: {podGC: {}, templates: [{name: unused, container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}]}
+  main: {container: {image: a}, outputs: {artifacts: [{name: a, path: /a, artifactGC: {strategy: Never}}]}}
 
 a container's fields have the right types:
   spec:

@@ -20,7 +20,9 @@ const TOOLS: &str = "
     - {name: greet, inputs: {parameters: [{name: who}]}, script: {source: '{{inputs.parameters.who}}'}}
     - {name: outer, steps: [[{name: a, template: broken}]]}
     - {name: broken, container: {}}
-    - {name: pack, container: {image: a}, outputs: {artifacts: [{name: box, path: /box}]}}";
+    - name: pack
+      container: {image: a}
+      outputs: {artifacts: [{name: box, path: /box, artifactGC: {strategy: OnWorkflowDeletion}}]}";
 
 fn read<T: DeserializeOwned>(text: &str) -> T {
     serde_json::from_value(yaml::parse(text).unwrap()).unwrap()

@@ -138,6 +138,7 @@ impl Sim {
     fn serve(&mut self, request: Request) -> Option<Value> {
         let named = |kind: &str, object: &Value| format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap());
         match request {
+            Request::ArtifactRepository(_) => Some(json!({"default": true, "artifactRepository": {}})),
             Request::ConfigMap { name } => self.objects.get(&format!("ConfigMap/{name}")).cloned(),
             Request::WorkflowTemplate { name } => self.objects.get(&format!("WorkflowTemplate/{name}")).cloned(),
             Request::ClusterWorkflowTemplate { name } => {

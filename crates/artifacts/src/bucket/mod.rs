@@ -1,0 +1,251 @@
+//! Files and folders in an object store: S3, GCS, Azure Blob or Alibaba OSS.
+//!
+//! `object_store` finds credentials and signs. The requests are made here, because its own cannot name an empty folder,
+//! create a bucket, derive a customer key for each object, or stream a part from a file.
+
+mod azure;
+mod gcs;
+mod oss;
+mod request;
+mod s3;
+mod upload;
+mod xml;
+
+use std::path::{Path, PathBuf};
+
+use argosy_core::location::{self, Driver, Location};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use reqwest::{Client, Url};
+
+use self::request::Call;
+use crate::environment::Environment;
+use crate::error::{Error, Result, blocking};
+use crate::{tree, web};
+
+/// How many of a folder's objects move at once.
+const OBJECTS_AT_ONCE: usize = 12;
+
+/// A bucket or container, and the artifact's key in it.
+pub(crate) struct Bucket<'a> {
+    environment: &'a Environment,
+    client: Client,
+    /// What a key is appended to.
+    url: Url,
+    name: String,
+    key: String,
+    service: Service,
+}
+
+enum Service {
+    S3(s3::S3),
+    Gcs(gcs::Gcs),
+    Azure(azure::Azure),
+    Oss(oss::Oss),
+}
+
+/// One page of a listing. The key of a folder's marker ends in a slash.
+struct Page {
+    keys: Vec<String>,
+    next: Option<String>,
+}
+
+impl<'a> Bucket<'a> {
+    pub(crate) async fn open(location: &Location, environment: &'a Environment) -> Result<Self> {
+        web::install_crypto();
+        match location.driver {
+            Driver::Gcs => gcs::open(location, environment),
+            Driver::Azure => azure::open(location, environment),
+            Driver::Oss => oss::open(location, environment).await,
+            _ => s3::open(location, environment).await,
+        }
+    }
+
+    /// Downloads the object at the key or, if there is none, the objects under it.
+    pub(crate) async fn load(&self, target: &Path) -> Result<()> {
+        let missing = if self.key.ends_with('/') {
+            Error::NotFound(format!("no key found of name {}", self.key))
+        } else {
+            match self.download(&self.key, target).await {
+                Err(missing @ Error::NotFound(_)) => missing,
+                Ok(()) if target.is_dir() => return self.download_folder(target).await.map(drop),
+                outcome => return outcome,
+            }
+        };
+        if self.download_folder(target).await? { Ok(()) } else { Err(missing) }
+    }
+
+    pub(crate) async fn save(&self, source: &Path) -> Result<()> {
+        let metadata = tree::inspect(source)?;
+        match &self.service {
+            Service::S3(s3) => s3.prepare(self).await?,
+            Service::Oss(oss) => oss.prepare(self).await?,
+            Service::Gcs(_) | Service::Azure(_) => {}
+        }
+        if metadata.is_dir() { self.upload_folder(source).await } else { self.upload(&self.key, source).await }
+    }
+
+    /// As in Argo, S3 takes the key for a folder and the others take it for a prefix.
+    pub(crate) async fn list(&self) -> Result<Vec<String>> {
+        let is_s3 = matches!(self.service, Service::S3(_));
+        let mut keys = self.keys_under(&if is_s3 { self.folder() } else { self.key.clone() }).await?;
+        if is_s3 && keys.is_empty() && !self.keys_under(&self.key).await?.contains(&self.key) {
+            return Err(Error::NotFound(format!("no key found of name {}", self.key)));
+        }
+        keys.retain(|key| !key.ends_with('/'));
+        Ok(keys)
+    }
+
+    /// Other artifacts may lie under the key, so, as in Argo, they go only if it ends in a slash or is Azure's.
+    pub(crate) async fn delete(&self) -> Result<()> {
+        let is_azure = matches!(self.service, Service::Azure(_));
+        if self.key.ends_with('/') || is_azure {
+            let (mut markers, files): (Vec<_>, Vec<_>) =
+                self.keys_under(&self.folder()).await?.into_iter().partition(|key| key.ends_with('/'));
+            self.remove_all(files).await?;
+            // Where folders are real, each must be empty before it goes.
+            while let Some(marker) = markers.pop() {
+                self.remove(&marker).await?;
+            }
+        }
+        self.remove(&self.key).await
+    }
+
+    /// The prefix of the keys in the artifact, if it is a folder.
+    fn folder(&self) -> String {
+        match location::clean(&self.key).trim_end_matches('/') {
+            "" => String::new(),
+            key => format!("{key}/"),
+        }
+    }
+
+    /// Makes a folder at the target if the object stands for one.
+    async fn download(&self, key: &str, target: &Path) -> Result<()> {
+        let call = Call::new(Method::GET, key).headers(self.encryption(key).await?.reading);
+        let attempt = || async {
+            let response = self.send(&call).await?;
+            if azure::is_folder(response.headers()) {
+                return tokio::fs::create_dir_all(target).await.map_err(Error::file("create", target));
+            }
+            web::download(response, target).await
+        };
+        self.environment.retry(attempt).await
+    }
+
+    /// Returns whether there was anything under the key.
+    async fn download_folder(&self, target: &Path) -> Result<bool> {
+        let prefix = self.folder();
+        let (mut token, mut found) = (None, false);
+        loop {
+            let Page { keys, next } = self.page(&prefix, token.as_deref()).await?;
+            found |= !keys.is_empty();
+            let downloads = stream::iter(keys).map(|key| self.download_entry(key, &prefix, target));
+            downloads.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
+            token = next;
+            if token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn download_entry(&self, key: String, prefix: &str, root: &Path) -> Result<()> {
+        let relative = key.trim_start_matches('/').strip_prefix(prefix.trim_start_matches('/'));
+        let relative = relative.filter(|relative| relative.split('/').all(|part| part != ".."));
+        let relative = relative.ok_or_else(|| Error::Failed(format!("the key {key:?} leads out of its folder")))?;
+        let path = root.join(relative.trim_start_matches('/'));
+        let folder = if key.ends_with('/') { &path } else { path.parent().unwrap_or(root) };
+        std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
+        if key.ends_with('/') {
+            return Ok(());
+        }
+        match self.download(&key, &path).await {
+            // Half a folder must not pass for a missing optional artifact.
+            Err(Error::NotFound(cause)) => Err(Error::Failed(cause)),
+            outcome => outcome,
+        }
+    }
+
+    /// After a failure, takes back what it has written, so that no reader finds half a folder.
+    async fn upload_folder(&self, source: &Path) -> Result<()> {
+        let (root, prefix) = (source.to_owned(), self.folder());
+        let names = blocking(move || objects_in(root)).await?;
+        let mut written = Vec::new();
+        let mut failure = None;
+        let mut running = stream::FuturesUnordered::new();
+        let mut waiting = names.iter();
+        loop {
+            let room = if failure.is_none() { OBJECTS_AT_ONCE - running.len() } else { 0 };
+            for name in waiting.by_ref().take(room) {
+                let (key, path) = (format!("{prefix}{name}"), source.join(name));
+                running.push(async move {
+                    let is_folder = key.ends_with('/');
+                    if is_folder { self.mark_folder(&key).await } else { self.upload(&key, &path).await }.map(|()| key)
+                });
+            }
+            match running.next().await {
+                Some(Ok(key)) => written.push(key),
+                Some(Err(error)) => failure = failure.or(Some(error)),
+                None => break,
+            }
+        }
+        let Some(failure) = failure else { return Ok(()) };
+        if let Err(cause) = self.remove_all(written).await {
+            tracing::warn!(%cause, "cannot remove the part of a folder that was saved");
+        }
+        Err(failure)
+    }
+
+    async fn keys_under(&self, prefix: &str) -> Result<Vec<String>> {
+        let Page { mut keys, mut next } = self.page(prefix, None).await?;
+        while let Some(token) = next {
+            let page = self.page(prefix, Some(&token)).await?;
+            keys.extend(page.keys);
+            next = page.next;
+        }
+        Ok(keys)
+    }
+
+    async fn page(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
+        let page = match self.service {
+            Service::Azure(_) => azure::page(self, prefix, token).await?,
+            _ => xml::page(self, prefix, token).await?,
+        };
+        if token.is_some() && page.next.as_deref() == token {
+            return Err(Error::Failed(format!("the listing of {} repeats a page", self.name)));
+        }
+        Ok(page)
+    }
+
+    async fn remove_all(&self, keys: Vec<String>) -> Result<()> {
+        let removals = stream::iter(keys).map(|key| async move { self.remove(&key).await });
+        removals.buffer_unordered(OBJECTS_AT_ONCE).try_collect().await
+    }
+
+    async fn remove(&self, key: &str) -> Result<()> {
+        let key = if matches!(self.service, Service::Azure(_)) { key.trim_end_matches('/') } else { key };
+        if key.trim_matches('/').is_empty() {
+            // That request would delete the bucket.
+            return Ok(());
+        }
+        match self.call(&Call::new(Method::DELETE, key)).await {
+            Ok(_) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The folder's files, and its empty folders with a slash after them. Links are left out, as Argo leaves them.
+fn objects_in(root: PathBuf) -> Result<Vec<String>> {
+    let mut names: Vec<String> = Vec::new();
+    tree::walk(&root, |entry| {
+        if !entry.metadata.is_file() && !entry.metadata.is_dir() {
+            return Ok(());
+        }
+        let not_text = || Error::Failed(format!("the name of {} is not UTF-8", entry.path.display()));
+        let name = entry.relative.to_str().ok_or_else(not_text)?;
+        names.pop_if(|last| (last.is_empty() || last.ends_with('/')) && name.starts_with(last.as_str()));
+        names.push(if entry.metadata.is_dir() && !name.is_empty() { format!("{name}/") } else { name.to_owned() });
+        Ok(())
+    })?;
+    Ok(names)
+}

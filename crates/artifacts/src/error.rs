@@ -1,0 +1,67 @@
+//! Why a transfer failed, and whether trying again may help.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The cause of a failure. No variant holds a credential.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The artifact does not exist, which an optional one need not.
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Transient(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+/// A failure, with the artifact that it befell.
+#[derive(Debug, thiserror::Error)]
+#[error("artifact {name} failed to {action}: {cause}")]
+pub struct ArtifactError {
+    pub name: String,
+    pub action: &'static str,
+    pub cause: Error,
+}
+
+impl Error {
+    /// Sorts a server's refusal by its status. Only the caller knows whether a 404 is about the artifact.
+    pub(crate) fn of_status(status: http::StatusCode, message: String) -> Self {
+        match status.as_u16() {
+            408 | 429 | 500 | 502..=504 => Self::Transient(message),
+            _ => Self::Failed(message),
+        }
+    }
+
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+
+    /// Names the artifact, and what was being done to it.
+    pub fn of_artifact(self, name: &str, action: &'static str) -> ArtifactError {
+        ArtifactError { name: name.to_owned(), action, cause: self }
+    }
+}
+
+/// An error and its sources on one line.
+pub(crate) fn describe(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut source = error.source();
+    while let Some(cause) = source {
+        let part = cause.to_string();
+        if !text.contains(&part) {
+            text = format!("{text}: {part}");
+        }
+        source = cause.source();
+    }
+    text
+}
+
+/// Runs file work off the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))?
+}

@@ -1,0 +1,210 @@
+//! Clones a repository with the `git` program. Credentials reach it through its environment and a private file.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+
+use argosy_core::location::Location;
+use reqwest::Url;
+use serde::Deserialize;
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+
+use crate::environment::{Environment, SecretRef, settings};
+use crate::error::{Error, Result};
+use crate::http::{basic, take_login};
+
+/// What git, curl and ssh say when the network or the server failed for the moment.
+const TRANSIENT: [&str; 10] = [
+    "Connection refused",
+    "Connection reset",
+    "Couldn't connect",
+    "timed out",
+    "Temporary failure",
+    "early EOF",
+    "unexpected disconnect",
+    "Empty reply",
+    "returned error: 429",
+    "returned error: 50",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Settings {
+    repo: String,
+    revision: String,
+    depth: u64,
+    fetch: Vec<String>,
+    username_secret: Option<SecretRef>,
+    password_secret: Option<SecretRef>,
+    ssh_private_key_secret: Option<SecretRef>,
+    insecure_ignore_host_key: bool,
+    #[serde(rename = "insecureSkipTLS")]
+    insecure_skip_tls: bool,
+    disable_submodules: bool,
+    single_branch: bool,
+    branch: String,
+}
+
+pub(crate) async fn load(location: &Location, environment: &Environment, target: &Path) -> Result<()> {
+    let git = Git::new(settings(location)?, environment)?;
+    let attempt = || async {
+        if target.exists() {
+            tokio::fs::remove_dir_all(target).await.map_err(Error::file("remove", target))?;
+        }
+        git.check_out(target).await
+    };
+    environment.retry(attempt).await
+}
+
+struct Git<'a> {
+    environment: &'a Environment,
+    settings: Settings,
+    variables: Vec<(String, String)>,
+    /// Removed when this is dropped.
+    _key: Option<NamedTempFile>,
+}
+
+impl<'a> Git<'a> {
+    fn new(mut settings: Settings, environment: &'a Environment) -> Result<Self> {
+        if settings.single_branch && settings.branch.is_empty() {
+            return Err(Error::Failed("single branch mode without a branch specified".into()));
+        }
+        let mut config = vec![("http.lowSpeedLimit".to_owned(), "1".to_owned())];
+        config.push(("http.lowSpeedTime".into(), "600".into()));
+        // Maintenance would go on in the background while the folder is moved.
+        config.push(("maintenance.auto".into(), "false".into()));
+        if settings.insecure_skip_tls {
+            config.push(("http.sslVerify".into(), "false".into()));
+        }
+        if let Some(mut url) = Url::parse(&settings.repo).ok().filter(|url| url.scheme().starts_with("http")) {
+            let in_url = take_login(&mut url);
+            let login =
+                match (environment.token(&settings.username_secret)?, environment.token(&settings.password_secret)?) {
+                    (None, None) => in_url,
+                    (user, password) => Some((user.unwrap_or_default(), password.unwrap_or_default())),
+                };
+            if let Some((user, password)) = login {
+                // For this server only: a submodule may name any other.
+                let name = format!("http.{}/.extraHeader", url.origin().ascii_serialization());
+                config.push((name, format!("Authorization: {}", basic(&user, &password))));
+            }
+            settings.repo = url.into();
+        }
+
+        let mut variables = vec![("GIT_CONFIG_COUNT".to_owned(), config.len().to_string())];
+        for (index, (name, value)) in config.into_iter().enumerate() {
+            variables.push((format!("GIT_CONFIG_KEY_{index}"), name));
+            variables.push((format!("GIT_CONFIG_VALUE_{index}"), value));
+        }
+        let key = environment.secret(&settings.ssh_private_key_secret)?;
+        let key = key.map(|key| key_file(&key, &environment.scratch)).transpose()?;
+        variables.push(("GIT_SSH_COMMAND".into(), ssh_command(&settings, key.as_ref(), environment)));
+        Ok(Self { environment, settings, variables, _key: key })
+    }
+
+    async fn check_out(&self, target: &Path) -> Result<()> {
+        let Settings { repo, revision, depth, fetch, branch, .. } = &self.settings;
+        tokio::fs::create_dir(target).await.map_err(Error::file("create", target))?;
+        let depth = (*depth > 0).then(|| format!("--depth={depth}"));
+        let depth = depth.as_deref();
+        let only_branch = format!("--branch={branch}");
+
+        let mut clone = vec!["clone", "--quiet"];
+        clone.extend(depth);
+        match self.settings.single_branch {
+            true => clone.extend(["--single-branch", &only_branch]),
+            false => clone.push("--no-single-branch"),
+        }
+        clone.extend((!revision.is_empty()).then_some("--no-checkout"));
+        self.run(target, &[&clone[..], &["--", repo, "."]].concat()).await?;
+        if self.run(target, &["for-each-ref", "--count=1"]).await?.is_empty() {
+            // An empty repository has no revision, and Argo accepts it all the same.
+            return Ok(());
+        }
+
+        let fetch_command = [&["fetch", "--quiet", "--update-head-ok"], depth.as_slice(), &["--", "origin"]].concat();
+        if !fetch.is_empty() {
+            let refspecs: Vec<&str> = fetch.iter().map(String::as_str).collect();
+            self.run(target, &[&fetch_command[..], &refspecs].concat()).await?;
+        }
+        if !revision.is_empty() {
+            let commit = match self.find(target, &[revision, &format!("origin/{revision}")]).await {
+                Some(commit) => commit,
+                // Beyond the depth, or on no branch: many servers give such a commit to whoever asks for it.
+                None => {
+                    self.run(target, &[&fetch_command[..], &[revision]].concat()).await.map(|_| "FETCH_HEAD".into())?
+                }
+            };
+            self.run(target, &["checkout", "--quiet", "--force", "--detach", &commit]).await?;
+        }
+        if !self.settings.disable_submodules && target.join(".gitmodules").exists() {
+            self.run(target, &["submodule", "--quiet", "update", "--init", "--recursive"]).await?;
+        }
+        Ok(())
+    }
+
+    /// The commit of the first name that has one.
+    async fn find(&self, folder: &Path, names: &[&str]) -> Option<String> {
+        for name in names {
+            let arguments = ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")];
+            if let Ok(commit) = self.run(folder, &arguments).await {
+                return Some(commit);
+            }
+        }
+        None
+    }
+
+    async fn run(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
+        let output = Command::new("git")
+            .args(arguments)
+            .current_dir(folder)
+            .env_clear()
+            .envs(&self.environment.variables)
+            .envs(self.variables.iter().map(|(name, value)| (name, value)))
+            .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_TEMPLATE_DIR", ""), ("LC_ALL", "C")])
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await
+            .map_err(|cause| Error::Failed(format!("cannot run git, which the executor's image must have: {cause}")))?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
+        }
+        let said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let hint =
+            if said.contains("terminal prompts disabled") { " (the credentials are missing or wrong)" } else { "" };
+        let message = format!("git {} failed: {said}{hint}", arguments.first().unwrap_or(&""));
+        Err(if TRANSIENT.iter().any(|sign| said.contains(sign)) {
+            Error::Transient(message)
+        } else {
+            Error::Failed(message)
+        })
+    }
+}
+
+/// A copy that ssh accepts: only its owner may read it, and it ends in a line break.
+fn key_file(key: &str, scratch: &Path) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(scratch).map_err(Error::file("write in", scratch))?;
+    writeln!(file, "{}", key.trim()).map_err(Error::file("write in", scratch))?;
+    Ok(file)
+}
+
+fn ssh_command(settings: &Settings, key: Option<&NamedTempFile>, environment: &Environment) -> String {
+    let mut options = vec!["BatchMode=yes".to_owned(), "ConnectTimeout=30".into(), "ServerAliveInterval=60".into()];
+    if let Some(key) = key {
+        options.extend(["IdentitiesOnly=yes".into(), format!("IdentityFile=\"{}\"", key.path().display())]);
+    }
+    if !settings.repo.contains('@') {
+        options.push("User=git".into());
+    }
+    if settings.insecure_ignore_host_key {
+        let unchecked = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "GlobalKnownHostsFile=/dev/null"];
+        options.extend(unchecked.map(str::to_owned));
+    } else {
+        options.push("StrictHostKeyChecking=yes".into());
+        let files = environment.variable("SSH_KNOWN_HOSTS");
+        options.extend(files.map(|files| format!("UserKnownHostsFile=\"{}\"", files.replace(':', "\" \""))));
+    }
+    options.iter().fold("ssh".to_owned(), |command, option| format!("{command} -o '{}'", option.replace('\'', r"'\''")))
+}

@@ -1,0 +1,19 @@
+//! Moves artifacts between files and storage, in the formats of Argo's executor.
+//!
+//! [`Storage`] loads, saves, lists and deletes. [`archive`] packs what is to be saved, and needs no runtime.
+
+pub mod archive;
+mod bucket;
+mod environment;
+mod error;
+mod git;
+mod hdfs;
+mod http;
+pub mod plugin;
+mod storage;
+mod tree;
+mod web;
+
+pub use environment::{Backoff, Environment};
+pub use error::{ArtifactError, Error};
+pub use storage::Storage;

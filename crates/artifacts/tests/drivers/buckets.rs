@@ -1,0 +1,39 @@
+//! What must hold in every object store.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::pod::{Pod, artifact, assert_says, large_content, snapshot, with};
+
+/// `key_field` is a path such as `s3.key`. A listing of `many` objects must take more than one page.
+pub(crate) async fn check(pod: &Pod, location: &Value, key_field: &str, many: usize) {
+    let at = |key: &str| with(location, key_field, key);
+    let storage = pod.storage(&Value::Null);
+
+    for (key, content) in [("odd name+ü%41?.txt", b"text".to_vec()), ("empty", Vec::new()), ("large", large_content())]
+    {
+        pod.save(&at(key), &pod.write("file", &content)).await.unwrap();
+        assert!(fs::read(pod.load(&at(key)).await.unwrap()).unwrap() == content, "{key} has changed");
+    }
+
+    let folder = pod.awkward_folder();
+    pod.save(&at("tree"), &folder).await.unwrap();
+    pod.save(&at("tree-sibling"), &pod.write("file", "not in the tree")).await.unwrap();
+    assert_eq!(snapshot(&pod.load(&at("tree")).await.unwrap()), snapshot(&folder));
+    assert_eq!(snapshot(&pod.load(&at("tree/")).await.unwrap()), snapshot(&folder));
+    pod.save(&at("hollow"), &folder.join("empty/folder")).await.unwrap();
+    assert_eq!(fs::read_dir(pod.load(&at("hollow")).await.unwrap()).unwrap().count(), 0);
+
+    let keys: Vec<String> = (0..many).map(|number| format!("many/{number:04}")).collect();
+    keys.iter().for_each(|key| drop(pod.write(key, "")));
+    pod.save(&at("many"), &pod.path("many")).await.unwrap();
+    assert_eq!(storage.list(&artifact(&at("many"))).await.unwrap(), keys);
+
+    for key in ["tree/", "empty", "never-there"] {
+        storage.delete(&artifact(&at(key))).await.unwrap();
+    }
+    assert_says(pod.load(&at("tree")).await, "tree");
+    assert!(!pod.load(&with(&at("empty"), "optional", true)).await.unwrap().exists());
+    assert_eq!(pod.read(&at("tree-sibling")).await, "not in the tree");
+}

@@ -1,0 +1,16 @@
+//! The drivers against servers on the loopback interface. `e2e/install servers` installs the real ones.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail their tests this way")]
+
+mod archives;
+mod azure;
+mod buckets;
+mod git;
+mod hdfs;
+mod http;
+mod imitations;
+mod plugin;
+mod pod;
+mod s3;
+mod servers;
+mod stand_in;

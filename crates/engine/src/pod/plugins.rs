@@ -1,0 +1,102 @@
+//! The containers of artifact driver plugins. Each sees the files of the container that calls it, at the same paths.
+
+use std::collections::BTreeSet;
+
+use argosy_core::Object;
+use argosy_core::layout::{container, env, path};
+use argosy_core::location::{Driver, Location};
+use serde_json::Value;
+
+use super::spec::{Container, Mount, Spec};
+use super::{BuildError, Layout, Plan, containers, invalid, volumes};
+
+/// How the executor starts a plugin.
+pub(super) struct Start {
+    pub words: Vec<String>,
+    pub socket: String,
+}
+
+/// The plugin's entry in the `artifactDrivers` setting.
+fn driver<'a>(plan: &'a Plan, name: &str) -> Option<&'a Value> {
+    plan.workflow.settings.config.artifact_drivers.iter().find(|driver| driver["name"] == name)
+}
+
+/// Gives a plugin's location the setting's connect timeout, unless it has its own.
+pub(super) fn add_timeout(plan: &Plan, holder: &mut Object) {
+    const FIELD: &str = "connectionTimeoutSeconds";
+    let Some(Value::Object(location)) = holder.get_mut(Driver::Plugin.field()) else { return };
+    let setting = location.get("name").and_then(|name| driver(plan, name.as_str()?)?.get(FIELD));
+    if let Some(seconds) = setting.filter(|_| location.get(FIELD).and_then(Value::as_i64).unwrap_or(0) == 0) {
+        location.insert(FIELD.to_owned(), seconds.clone());
+    }
+}
+
+/// Adds an init container for each plugin that `init` would need, and a sidecar for each other one.
+pub(super) fn add(plan: &Plan, layout: Layout, spec: &mut Spec) -> Result<(), BuildError> {
+    let (loading, mut serving) = names(plan, layout);
+    let volume = |name: &str| format!("{}{name}", container::PLUGIN_SIDECAR_PREFIX);
+    let socket_mount = |name: &str| Mount::new(&volume(name), &format!("{}/{name}", path::PLUGINS));
+    loading.union(&serving).for_each(|name| spec.volumes.push(volumes::empty(&volume(name))));
+    if layout.initless {
+        serving.extend(loading);
+    } else {
+        for (name, position) in loading.iter().zip(1..) {
+            let mut plugin = beside(plan, container::PLUGIN_INIT_PREFIX, name, spec.init_containers.first())?;
+            // The sidecar must not find this one's socket.
+            plugin.mount(socket_mount(name).sub_path(container::INIT));
+            spec.init_containers.edit().insert(position, plugin);
+        }
+    }
+    let mut sidecars = Vec::new();
+    // The first container is the supervisor, or a data template's main container.
+    let Some(caller) = spec.containers.first_mut().filter(|_| !serving.is_empty()) else { return Ok(()) };
+    for name in &serving {
+        let mut plugin = beside(plan, container::PLUGIN_SIDECAR_PREFIX, name, Some(caller))?;
+        plugin.mount(socket_mount(name));
+        caller.mount(socket_mount(name));
+        sidecars.push(plugin);
+    }
+    let names: Vec<_> = sidecars.iter().map(|sidecar| sidecar.name.as_str()).collect();
+    caller.add_variable(env::ARTIFACT_PLUGIN_NAMES, names.join(","));
+    spec.containers.edit().extend(sidecars);
+    Ok(())
+}
+
+/// The plugins that load the inputs, and those that are called after that.
+fn names(plan: &Plan, layout: Layout) -> (BTreeSet<String>, BTreeSet<String>) {
+    let template = &plan.template;
+    let folder = template.archive_location.as_ref().and_then(Location::of);
+    let completed = |holder: &Object| Location::of(holder)?.completed(folder.as_ref());
+    let plugin = |location: Option<Location>| Some(location?.plugin()?.to_owned());
+    let loading = template.input_artifacts().iter().filter_map(|artifact| plugin(completed(&artifact.unknown)));
+    let outputs = template.output_artifacts().iter().map(|artifact| completed(&artifact.unknown).or(folder.clone()));
+    let saving = outputs.chain([folder.clone().filter(|_| template.archives_logs())]).filter(|_| layout.supervised);
+    (loading.collect(), saving.chain(template.data_source().map(completed)).filter_map(plugin).collect())
+}
+
+/// A container of the plugin's image, which has our containers' settings and the caller's files.
+fn beside(plan: &Plan, prefix: &str, name: &str, caller: Option<&Container>) -> Result<Container, BuildError> {
+    let image = driver(plan, name).and_then(|driver| driver["image"].as_str());
+    let image = image.ok_or_else(|| invalid(format!("artifact driver {name} not found")))?;
+    let own = containers::own_container(plan, &format!("{prefix}{name}"), &[])?;
+    let mut plugin = Container { image: image.into(), command: Default::default(), ..own };
+    let is_shared =
+        |mount: &&Mount| mount.mount_path == path::INPUT_ARTIFACTS || mount.mount_path.starts_with(path::MAIN_VOLUMES);
+    caller
+        .iter()
+        .flat_map(|caller| &caller.volume_mounts)
+        .filter(is_shared)
+        .for_each(|mount| plugin.mount(mount.clone()));
+    Ok(plugin)
+}
+
+/// Nothing, unless the container is a plugin's.
+pub(super) fn start_of(plan: &Plan, target: &Container) -> Option<Start> {
+    let (name, words) = match target.name.strip_prefix(container::PLUGIN_INIT_PREFIX) {
+        Some(name) => (name, vec!["artifact-plugin-init", "--plugin-name", name]),
+        None => (target.name.strip_prefix(container::PLUGIN_SIDECAR_PREFIX)?, vec!["artifact-plugin-sidecar"]),
+    };
+    driver(plan, name)?;
+    let words = words.into_iter().map(str::to_owned).collect();
+    Some(Start { words, socket: format!("{}/{name}/socket", path::PLUGINS) })
+}

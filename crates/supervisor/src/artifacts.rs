@@ -1,0 +1,149 @@
+//! Loads the template's input artifacts, and saves its output artifacts and logs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use argosy_artifacts::archive::Archive;
+use argosy_artifacts::{Backoff, Environment, Error as Cause, Storage};
+use argosy_core::layout::path;
+use argosy_core::{Artifact, Template};
+use argosy_inpod::environment::{self, parsed};
+use argosy_inpod::{ContainerFolder, Files, api, main_containers, outputs};
+use tokio::runtime::Runtime;
+
+use crate::Error;
+use crate::outputs::confine;
+
+/// Which of the inputs to load.
+#[derive(Clone, Copy)]
+pub(crate) enum Inputs<'a> {
+    All,
+    WithoutPlugins,
+    OfPlugin(&'a str),
+}
+
+/// The template's storage, for code that is not asynchronous.
+pub(crate) struct Transfers<'a> {
+    files: &'a Files,
+    template: &'a Template,
+    pub(crate) storage: Storage,
+    pub(crate) runtime: Runtime,
+}
+
+pub(crate) fn load(files: &Files, template: &Template, which: Inputs) -> Result<(), Error> {
+    if template.input_artifacts().is_empty() {
+        return Ok(());
+    }
+    let transfers = Transfers::new(files, template)?;
+    transfers.runtime.block_on(transfers.load(which))
+}
+
+/// Returns what has been saved. One failure does not keep the others from being saved.
+pub(crate) fn save(files: &Files, template: &Template, failures: &mut Vec<Error>) -> Vec<Artifact> {
+    // As in Argo, a resource template has no files to save.
+    let artifacts = if template.resource.is_some() { &[] } else { template.output_artifacts() };
+    let logs = if template.archives_logs() { main_containers(template) } else { Vec::new() };
+    if artifacts.is_empty() && logs.is_empty() {
+        return Vec::new();
+    }
+    let Ok(transfers) = Transfers::new(files, template).map_err(|error| failures.push(error)) else {
+        return Vec::new();
+    };
+    let outputs = artifacts.iter().map(|artifact| transfers.save_output(artifact));
+    let outcomes = outputs.chain(logs.into_iter().map(|container| transfers.save_log(container)));
+    outcomes.filter_map(|outcome| outcome.map_err(|error| failures.push(error)).ok()?).collect()
+}
+
+impl<'a> Transfers<'a> {
+    pub(crate) fn new(files: &'a Files, template: &'a Template) -> Result<Self, Error> {
+        let default = Backoff::default();
+        let backoff = Backoff {
+            attempts: parsed("EXECUTOR_RETRY_BACKOFF_STEPS", str::parse)?.unwrap_or(default.attempts),
+            delay: parsed("EXECUTOR_RETRY_BACKOFF_DURATION", environment::parse_duration)?.unwrap_or(default.delay),
+            factor: parsed("EXECUTOR_RETRY_BACKOFF_FACTOR", str::parse)?.unwrap_or(default.factor),
+            jitter: parsed("EXECUTOR_RETRY_BACKOFF_JITTER", str::parse)?.unwrap_or(default.jitter),
+        };
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let environment = Environment {
+            secrets: files.at(path::SECRETS),
+            plugins: files.at(path::PLUGINS),
+            scratch: std::env::temp_dir(),
+            variables: variables.collect(),
+            backoff,
+        };
+        let storage = Storage::new(environment, template.archive_location.as_ref());
+        Ok(Self { files, template, storage, runtime: api::runtime().map_err(Error::Runtime)? })
+    }
+
+    /// One after the other, which bounds the memory and lets an input lie inside an earlier one.
+    pub(crate) async fn load(&self, which: Inputs<'_>) -> Result<(), Error> {
+        for artifact in self.template.input_artifacts() {
+            let is_wanted = match (which, self.storage.plugin_of(artifact)) {
+                (Inputs::All, _) => true,
+                (Inputs::WithoutPlugins, plugin) => plugin.is_none(),
+                (Inputs::OfPlugin(name), plugin) => plugin.is_some_and(|plugin| plugin == name),
+            };
+            if !is_wanted {
+                continue;
+            }
+            let target = match self.template.is_on_volume(&artifact.path) {
+                true => self.files.under(path::MAIN_VOLUMES, &artifact.path),
+                false => self.files.under(path::INPUT_ARTIFACTS, &artifact.name),
+            };
+            match self.storage.load(artifact, &target).await? {
+                true => tracing::info!(name = %artifact.name, "loaded an input artifact"),
+                false => tracing::info!(name = %artifact.name, "an optional input artifact is missing"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing, for an optional artifact that is missing.
+    fn save_output(&self, artifact: &Artifact) -> Result<Option<Artifact>, Error> {
+        match Archive::of_output(artifact).and_then(|archive| Ok((archive, self.packed(artifact, archive)?))) {
+            Ok((archive, source)) => self.save(artifact, &source, &archive.file_name(artifact)),
+            Err(Cause::NotFound(_)) if artifact.optional == Some(true) => {
+                tracing::info!(name = %artifact.name, "an optional output artifact is missing");
+                Ok(None)
+            }
+            Err(cause) => Err(cause.of_artifact(&artifact.name, "save").into()),
+        }
+    }
+
+    /// The path of what is to be uploaded.
+    fn packed(&self, artifact: &Artifact, archive: Archive) -> Result<PathBuf, Cause> {
+        let packed = outputs::packed_artifact(self.files, artifact);
+        if !self.template.is_on_volume(&artifact.path) {
+            return self.check(&packed, &artifact.path).map(|()| packed);
+        }
+        let source = self.files.under(path::MAIN_VOLUMES, &artifact.path);
+        self.check(&source, &artifact.path)?;
+        if archive == Archive::None { Ok(source) } else { archive.pack(&source, &packed).map(|()| packed) }
+    }
+
+    /// Nothing, for a container whose command never started.
+    fn save_log(&self, container: &str) -> Result<Option<Artifact>, Error> {
+        let log = ContainerFolder::open(self.files, container)?.combined();
+        let artifact = Artifact { name: format!("{container}-logs").into(), ..Artifact::default() };
+        match self.check(&log, "the log") {
+            Ok(()) => self.save(&artifact, &log, &format!("{container}.log")),
+            Err(Cause::NotFound(_)) => Ok(None),
+            Err(cause) => Err(cause.of_artifact(&artifact.name, "save").into()),
+        }
+    }
+
+    fn save(&self, artifact: &Artifact, source: &Path, file_name: &str) -> Result<Option<Artifact>, Error> {
+        let saved = self.runtime.block_on(self.storage.save(artifact, source, file_name))?;
+        tracing::info!(name = %artifact.name, "saved an output artifact");
+        Ok(Some(saved))
+    }
+
+    /// That the path exists, and is no link to the supervisor's secrets. `shown` is the path as the user knows it.
+    fn check(&self, path: &Path, shown: &str) -> Result<(), Cause> {
+        confine(self.files, path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Cause::NotFound(format!("{shown}: no such file or directory")),
+            _ => Cause::File { action: "read", path: shown.into(), cause },
+        })
+    }
+}

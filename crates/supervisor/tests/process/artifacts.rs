@@ -1,0 +1,96 @@
+//! Inputs, outputs and logs, with a plain HTTP server for a repository.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{self, Receiver};
+
+use serde_json::{Value, json};
+
+use crate::pod::{Pod, eventually};
+
+/// Its URL, and the path and body of each upload.
+fn repository() -> (String, Receiver<(String, Vec<u8>)>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, (uploaded, uploads)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            let mut stream = BufReader::new(stream.unwrap());
+            let head: Vec<_> =
+                stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+            let mut body = vec![0; length.parse().unwrap()];
+            stream.read_exact(&mut body).unwrap();
+            uploaded.send((head[0].split(' ').nth(1).unwrap().to_owned(), body)).unwrap();
+            stream.get_mut().write_all(b"HTTP/1.1 201 Created\r\nconnection: close\r\n\r\n").unwrap();
+        }
+    });
+    (url, uploads)
+}
+
+fn with_outputs(url: &str, artifacts: Value) -> Pod {
+    Pod::new(json!({
+        "container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}]},
+        "archiveLocation": {"archiveLogs": true, "http": {"url": format!("{url}/wf")}},
+        "outputs": {"artifacts": artifacts},
+    }))
+}
+
+fn reported(pod: &Pod) -> Vec<Value> {
+    pod.result()["outputs"]["artifacts"].as_array().unwrap().iter().map(|artifact| artifact["name"].clone()).collect()
+}
+
+#[test]
+fn inputs_are_in_place_before_the_supervisor_says_ready() {
+    let pod = Pod::new(json!({
+        "container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}]},
+        "inputs": {"artifacts": [
+            {"name": "a", "path": "/tmp/a", "raw": {"data": "first"}},
+            {"name": "b", "path": "/data/sub/b", "raw": {"data": "second"}},
+            {"name": "c", "path": "/c", "optional": true},
+        ]},
+    }));
+    let _supervisor = pod.start("supervisor", &[]);
+    eventually("readiness", || (pod.read("var/run/argo/status") == "READY\n").then_some(()));
+    assert_eq!([pod.read("argo/inputs/artifacts/a"), pod.read("mainctrfs/data/sub/b")], ["first", "second"]);
+}
+
+#[test]
+fn outputs_and_the_log_are_saved_and_then_the_plugins_are_released() {
+    let (url, uploads) = repository();
+    let artifacts = json!([
+        {"name": "packed", "path": "/tmp/a"},
+        {"name": "zipped", "path": "/data/b", "archive": {"zip": {}}},
+        {"name": "plain", "path": "/data/b", "archive": {"none": {}}},
+        {"name": "absent", "path": "/data/c", "optional": true},
+    ]);
+    let pod = with_outputs(&url, artifacts);
+    pod.write("var/run/argo/outputs/artifacts/packed", "by the emissary");
+    pod.write("mainctrfs/data/b", "text");
+    pod.write("var/run/argo/ctr/main/combined", "log");
+    assert_eq!(pod.wait_after_success(&[("ARGO_ARTIFACT_PLUGIN_NAMES", "artifact-plugin-a")]), 0);
+    assert_eq!(reported(&pod), ["packed", "zipped", "plain", "main-logs"]);
+    let (paths, bodies): (Vec<_>, Vec<_>) = uploads.try_iter().unzip();
+    assert_eq!(paths, ["/wf/packed.tgz", "/wf/zipped.zip", "/wf/b", "/wf/main.log"]);
+    assert_eq!(
+        [&bodies[0][..], &bodies[1][..2], &bodies[2], &bodies[3]],
+        [&b"by the emissary"[..], b"PK", b"text", b"log"]
+    );
+    assert_eq!(pod.read("var/run/argo/ctr/supervisor/exitcode"), "0");
+}
+
+#[test]
+fn an_output_that_is_missing_or_links_to_a_secret_fails_but_the_log_is_saved() {
+    for (is_link, cause) in [(false, "/data/a: no such file"), (true, "a link leads out of the pod's volumes")] {
+        let (url, uploads) = repository();
+        let pod = with_outputs(&url, json!([{"name": "a", "path": "/data/a"}]));
+        pod.write("var/run/argo/ctr/main/combined", "log");
+        pod.write("mainctrfs/data/other", "");
+        if is_link {
+            std::os::unix::fs::symlink(pod.path("kubeconfig"), pod.path("mainctrfs/data/a")).unwrap();
+        }
+        assert_eq!(pod.wait_after_success(&[]), 64);
+        let message = pod.read("dev/termination-log");
+        assert!(message.starts_with("artifact a failed to save: ") && message.contains(cause), "{message}");
+        assert_eq!((reported(&pod), uploads.try_iter().count()), (vec![json!("main-logs")], 1));
+    }
+}
