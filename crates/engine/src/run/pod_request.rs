@@ -69,7 +69,7 @@ impl PodRequest {
         if super::store::to_json(&workflow.spec).contains("{{") {
             Arc::make_mut(&mut workflow).spec = evaluator.part(&order.workflow.spec)?;
         }
-        if super::store::to_raw(&workflow.artifact_repository).get().contains("{{") {
+        if super::store::to_json(&workflow.artifact_repository).contains("{{") {
             Arc::make_mut(&mut workflow).artifact_repository = evaluator.part(&order.workflow.artifact_repository)?;
         }
         let mut volumes = match &order.volumes {
