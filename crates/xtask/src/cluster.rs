@@ -6,22 +6,24 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::images;
 use crate::process::{self, Run};
 use crate::project::Project;
+use crate::{binaries, images};
 
-/// How a workflow's pods are put together.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Layout {
-    InitAndWait,
-    Initless,
+/// How Argosy is installed.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub(crate) struct Setup {
+    /// Use the init-less pod layout
+    #[arg(long)]
+    initless: bool,
+    /// Run every controller in one Deployment
+    #[arg(long)]
+    all_in_one: bool,
 }
 
-impl Layout {
-    pub(crate) fn new(initless: bool) -> Self {
-        if initless { Self::Initless } else { Self::InitAndWait }
-    }
-}
+const APPLY: [&str; 3] = ["apply", "--server-side", "--force-conflicts"];
+/// The Deployments of the split install. The all-in-one install has the first alone.
+const DEPLOYMENTS: [&str; 4] = ["workflow-controller", "cron-controller", "gc-controller", "webhook"];
 
 pub(crate) struct Cluster<'a> {
     project: &'a Project,
@@ -37,7 +39,7 @@ pub(crate) fn script(project: &Project, verb: &str) -> Command {
 
 /// Checks that this machine can run a cluster, and installs what it lacks. Call it ahead of a long build.
 pub(crate) fn install(project: &Project) -> Result<()> {
-    images::require_linux()?;
+    binaries::require_linux()?;
     script(project, "install").run()
 }
 
@@ -60,12 +62,23 @@ impl<'a> Cluster<'a> {
 
     /// The cluster that `cargo xtask cluster up` started, or else a new one that lasts as long as this value.
     pub(crate) fn start(project: &'a Project) -> Result<Self> {
+        Self::start_with(project, &[])
+    }
+
+    /// Like `start`, but a new cluster has no node. It has the CRDs and the ConfigMap, and no controller.
+    pub(crate) fn start_api(project: &'a Project) -> Result<Self> {
+        let cluster = Self::start_with(project, &["--api-only"])?;
+        cluster.prepare()?;
+        Ok(cluster)
+    }
+
+    fn start_with(project: &'a Project, flags: &[&str]) -> Result<Self> {
         if is_kept_running(project)? {
             println!("Using the cluster that is already up");
             return Ok(Self { project, temporary: false });
         }
         let cluster = Self { project, temporary: true };
-        cluster.owned("up").run()?;
+        cluster.owned("up").args(flags).run()?;
         Ok(cluster)
     }
 
@@ -82,36 +95,25 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    /// Installs the images that were last built, and waits until the controller runs them.
-    pub(crate) fn deploy(&self, layout: Layout) -> Result<()> {
-        const DEPLOYMENT: &str = "deployment/workflow-controller";
-        let kubectl = || {
-            let mut command = self.exec("kubectl");
-            command.arg("--namespace=argo").stdout(Stdio::null());
-            command
-        };
+    /// Installs the images that were last built, and waits until the controllers run them.
+    pub(crate) fn deploy(&self, setup: Setup) -> Result<()> {
         self.import_images()?;
-        let was_installed = !kubectl().args(["get", DEPLOYMENT, "--ignore-not-found", "-oname"]).read()?.is_empty();
-        let apply = ["apply", "--server-side", "--force-conflicts"];
-
-        // The settings go first, so that the controller starts with them.
-        for file in ["deploy/overlays/split/namespace.yaml", "deploy/base/workflow-controller/configmap.yaml"] {
-            kubectl().args(apply).arg("-f").arg(self.project.path(file)).run()?;
-        }
+        // The settings go first, so that the controllers start with them.
+        self.prepare()?;
         let patch = ["patch", "configmap/workflow-controller-configmap", "--type=merge"];
-        let initless = (layout == Layout::Initless).then_some("enabled: true");
-        kubectl().args(patch).arg(format!("--patch={}", json!({"data": {"initlessPod": initless}}))).run()?;
+        let initless = setup.initless.then_some("enabled: true");
+        self.kubectl().args(patch).arg(format!("--patch={}", json!({"data": {"initlessPod": initless}}))).run()?;
         if script(self.project, "engine").read()?.trim() == "lab" {
-            kubectl().args(patch).arg("--patch-file").arg(self.project.path("e2e/stand-ins.yaml")).run()?;
+            self.kubectl().args(patch).arg("--patch-file").arg(self.project.path("e2e/stand-ins.yaml")).run()?;
         }
 
-        kubectl().args(apply).arg("-k").arg(self.project.path("deploy/overlays/split")).run()?;
-        kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]).run()?;
         // The tag stays `dev`, so only a new pod picks up a new build.
-        if was_installed {
-            kubectl().args(["rollout", "restart", DEPLOYMENT]).run()?;
-        }
-        kubectl().args(["rollout", "status", DEPLOYMENT, "--timeout=3m"]).run().inspect_err(|_| self.show_logs())?;
+        let delete = ["delete", "deployment", "--ignore-not-found", "--cascade=foreground"];
+        self.kubectl().args(delete).args(DEPLOYMENTS).run()?;
+        let overlay = if setup.all_in_one { "deploy/overlays/all-in-one" } else { "deploy/overlays/split" };
+        self.kubectl().args(APPLY).arg("-k").arg(self.project.path(overlay)).run()?;
+        let wait = ["rollout", "status", "deployment", "--selector=app.kubernetes.io/part-of=argosy", "--timeout=3m"];
+        self.kubectl().args(wait).run().inspect_err(|_| self.show_logs())?;
         self.allow_workflows("default")?;
         println!("Argosy is running in the namespace argo");
         Ok(())
@@ -123,11 +125,26 @@ impl<'a> Cluster<'a> {
         self.exec("kubectl").args(["apply", "--namespace", namespace, "-k"]).arg(role).stdout(Stdio::null()).run()
     }
 
-    /// Prints the end of the controller's log, to explain a failure that is already being reported.
+    /// Prints the end of the controllers' logs, to explain a failure that is already being reported.
     pub(crate) fn show_logs(&self) {
         let _ = self.exec("kubectl").args(["--namespace=argo", "get", "pods"]).run();
-        let logs = ["--namespace=argo", "logs", "--selector=app=workflow-controller", "--tail=40"];
+        let logs = ["--namespace=argo", "logs", "--selector=app.kubernetes.io/part-of=argosy", "--prefix", "--tail=40"];
         let _ = self.exec("kubectl").args(logs).run();
+    }
+
+    /// Applies what a controller needs before it starts.
+    fn prepare(&self) -> Result<()> {
+        for file in ["deploy/overlays/split/namespace.yaml", "deploy/base/workflow-controller/configmap.yaml"] {
+            self.kubectl().args(APPLY).arg("-f").arg(self.project.path(file)).run()?;
+        }
+        self.kubectl().args(APPLY).arg("-k").arg(self.project.path("deploy/base/crds")).run()?;
+        self.kubectl().args(["wait", "--for=condition=Established", "crd", "--all"]).run()
+    }
+
+    fn kubectl(&self) -> Command {
+        let mut command = self.exec("kubectl");
+        command.arg("--namespace=argo").stdout(Stdio::null());
+        command
     }
 
     /// A command that acts only on a cluster of this process, or on one whose process is gone.

@@ -10,7 +10,8 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::cluster::{self, Cluster, Layout};
+use crate::binaries::Profile;
+use crate::cluster::{self, Cluster, Setup};
 use crate::images;
 use crate::process::Run;
 use crate::project::Project;
@@ -18,14 +19,14 @@ use crate::project::Project;
 /// Its service account has the workflow Role, and nothing else.
 const NAMESPACE: &str = "demo";
 
-pub(crate) fn run(project: &Project, file: Option<PathBuf>, layout: Layout) -> Result<()> {
+pub(crate) fn run(project: &Project, file: Option<PathBuf>, setup: Setup) -> Result<()> {
     let file = file.unwrap_or_else(|| project.path("examples/report.yaml"));
     let text = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let (workflows, others) = split(&text, &file)?;
     cluster::install(project)?;
-    images::build(project)?;
+    images::build(project, Profile::Dev)?;
     let cluster = Cluster::start(project)?;
-    cluster.deploy(layout)?;
+    cluster.deploy(setup)?;
 
     let demo = Demo { cluster: &cluster };
     cluster.exec("kubectl").args(["delete", "namespace", NAMESPACE, "--ignore-not-found"]).read()?;

@@ -1,34 +1,27 @@
-//! Builds the static binaries, and says what each one's image holds.
+//! Says what each binary's image holds.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
+use crate::binaries::{self, Profile};
 use crate::git;
 use crate::oci::{Archive, Image};
-use crate::process::{self, Run};
-use crate::project::{Project, cargo};
+use crate::project::Project;
 
-pub(crate) const BINARIES: [&str; 3] = ["workflow-controller", "executor", "supervisor"];
+pub(crate) const BINARIES: [&str; 7] =
+    ["workflow-controller", "cron-controller", "gc-controller", "webhook", "argosy", "executor", "supervisor"];
 
 /// The user that Argo's images run as, which installs and policies may name.
 const USER: u32 = 8737;
 
-pub(crate) fn build(project: &Project) -> Result<()> {
-    require_linux()?;
-    let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -C target-feature=+crt-static";
-    // With --target the flags leave out build scripts and proc macros, which cannot be static.
-    let mut build = cargo();
-    build.args(["build", "--release", "--target", &host()?]).env("RUSTFLAGS", flags.trim());
-    build.args(BINARIES.map(|binary| format!("--package=argosy-{binary}")));
-    // For the example plugin, which the end-to-end tests run.
-    build.arg("--package=argosy-artifacts").run()?;
-
-    let binaries = binaries(project)?;
+pub(crate) fn build(project: &Project, profile: Profile) -> Result<()> {
+    binaries::build(profile)?;
+    let binaries = binaries::folder(project, profile)?;
     fs::create_dir_all(project.target.join("images"))?;
     for binary in BINARIES {
         let tools = if binary == "supervisor" { git::files()? } else { Vec::new() };
@@ -39,27 +32,8 @@ pub(crate) fn build(project: &Project) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn require_linux() -> Result<()> {
-    ensure!(
-        cfg!(target_os = "linux"),
-        "the images hold Linux binaries, and this is {}: run this command in a Linux virtual machine or container \
-         (WSL 2, Lima, a dev container) that has Rust and a C compiler",
-        env::consts::OS
-    );
-    Ok(())
-}
-
 pub(crate) fn archive(project: &Project, binary: &str) -> PathBuf {
     project.target.join(format!("images/{binary}.tar"))
-}
-
-/// The folder of the static binaries.
-pub(crate) fn binaries(project: &Project) -> Result<PathBuf> {
-    Ok(project.target.join(host()?).join("release"))
-}
-
-fn host() -> Result<String> {
-    Ok(process::command("rustc").args(["--print", "host-tuple"]).read()?.trim().to_owned())
 }
 
 /// `tools` are more programs, each with its path in the image.

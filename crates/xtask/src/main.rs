@@ -1,5 +1,7 @@
 //! `cargo xtask`: the project's own commands.
 
+mod bench;
+mod binaries;
 mod cluster;
 mod demo;
 mod git;
@@ -17,7 +19,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::cluster::{Cluster, Layout};
+use crate::binaries::Profile;
+use crate::cluster::{Cluster, Setup};
 use crate::process::Run;
 use crate::project::Project;
 
@@ -29,14 +32,23 @@ enum Task {
     Demo {
         /// Workflows and what they need, as YAML or JSON [default: examples/report.yaml]
         file: Option<PathBuf>,
-        /// Use the init-less pod layout
-        #[arg(long)]
-        initless: bool,
+        #[command(flatten)]
+        setup: Setup,
     },
     /// Run every check, or one group of them
     Test {
         #[command(subcommand)]
         only: Option<suite::Group>,
+    },
+    /// Run a benchmark of e2e/benchmarks, with optimized binaries
+    Bench {
+        /// Use unoptimized binaries, to try a script out
+        #[arg(long)]
+        dev: bool,
+        name: String,
+        /// Passed to the benchmark
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
     },
     /// Build target/images/<binary>.tar, without Docker
     Images,
@@ -63,9 +75,11 @@ enum ClusterTask {
     Up,
     /// Build the images, load them, install Argosy and wait for it
     Deploy {
-        /// Use the init-less pod layout
+        #[command(flatten)]
+        setup: Setup,
+        /// Use optimized binaries
         #[arg(long)]
-        initless: bool,
+        release: bool,
     },
     /// Run a command against it, with kubectl and argo on the PATH
     Exec {
@@ -90,16 +104,17 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     let project = &Project::locate()?;
     match task {
-        Task::Demo { file, initless } => demo::run(project, file, Layout::new(initless)),
+        Task::Demo { file, setup } => demo::run(project, file, setup),
         Task::Test { only } => suite::run(project, only),
-        Task::Images => images::build(project),
+        Task::Bench { dev, name, arguments } => bench::run(project, &name, &arguments, Profile::new(!dev)),
+        Task::Images => images::build(project, Profile::Release),
         Task::Manifests { check: true } => manifests::check(project),
         Task::Manifests { check: false } => manifests::write(project),
         Task::Cluster(ClusterTask::Up) => cluster::up(project),
-        Task::Cluster(ClusterTask::Deploy { initless }) => {
+        Task::Cluster(ClusterTask::Deploy { setup, release }) => {
             let cluster = Cluster::running(project)?;
-            images::build(project)?;
-            cluster.deploy(Layout::new(initless))
+            images::build(project, Profile::new(release))?;
+            cluster.deploy(setup)
         }
         Task::Cluster(ClusterTask::Exec { command }) => cluster::script(project, "exec").args(command).run(),
         Task::Cluster(ClusterTask::Down) => cluster::script(project, "down").run(),
@@ -122,11 +137,11 @@ fn compare(project: &Project, arguments: &[OsString]) -> Result<()> {
     };
     cluster::install(project)?;
     if runs_ours {
-        images::build(project)?;
+        images::build(project, Profile::Dev)?;
     }
     let cluster = Cluster::start(project)?;
     if runs_ours {
         cluster.import_images()?;
     }
-    cluster.exec(python).arg(script).args(arguments).env("ARGOSY_BIN", images::binaries(project)?).run()
+    cluster.exec(python).arg(script).args(arguments).env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?).run()
 }

@@ -7,14 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::cluster::{self, Cluster, Layout};
+use crate::binaries::{self, Profile};
+use crate::cluster::{self, Cluster, Setup};
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 use crate::{images, manifests};
-
-/// The features that Argosy has, as the table of Argo's examples names them.
-const EXAMPLE_TAGS: &str =
-    "core,templateref,metadata,resource,hooks,volumes,containerset,sync,daemon,metrics,memoize,artifacts";
 
 const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
 
@@ -32,9 +29,8 @@ pub(crate) enum Group {
     },
     /// Argo's examples, from the folder that ARGOSY_SHARED names [default: ../shared]
     Examples {
-        /// Use the init-less pod layout
-        #[arg(long)]
-        initless: bool,
+        #[command(flatten)]
+        setup: Setup,
     },
 }
 
@@ -45,12 +41,12 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
         Some(Group::Lint) => suite.lint(),
         Some(Group::Unit) => suite.unit(),
         Some(Group::E2e { pytest }) => {
-            suite.deploy(Layout::InitAndWait).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
+            suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
         }
-        Some(Group::Examples { initless }) => {
+        Some(Group::Examples { setup }) => {
             let runner = examples_runner(project)?;
             ensure!(runner.exists(), "there is no {}; set ARGOSY_SHARED", runner.display());
-            suite.deploy(Layout::new(initless)).and_then(|cluster| suite.examples(&cluster))
+            suite.deploy(setup).and_then(|cluster| suite.examples(&cluster))
         }
     };
     suite.summarize();
@@ -74,7 +70,7 @@ impl<'a> Suite<'a> {
         cluster::install(self.project)?;
         self.lint()?;
         self.unit()?;
-        let cluster = self.deploy(Layout::InitAndWait)?;
+        let cluster = self.deploy(Setup::default())?;
         self.end_to_end(&cluster, &[])?;
         if examples_runner(self.project)?.exists() {
             self.examples(&cluster)?;
@@ -103,22 +99,22 @@ impl<'a> Suite<'a> {
             );
             Ok(())
         })?;
-        self.step("clippy", || cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]).run())
+        self.step("clippy", || binaries::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run())
     }
 
     fn unit(&mut self) -> Result<()> {
         let project = self.project;
         self.step("storage servers", || project.install("servers"))?;
-        self.step("unit tests", || cargo().args(["test", "--workspace", "--no-fail-fast"]).run())
+        self.step("unit tests", || binaries::workspace("test")?.arg("--no-fail-fast").run())
     }
 
-    fn deploy(&mut self, layout: Layout) -> Result<Cluster<'a>> {
+    fn deploy(&mut self, setup: Setup) -> Result<Cluster<'a>> {
         let project = self.project;
         self.step("cluster tools", || cluster::install(project).and_then(|()| project.install("python")))?;
-        self.step("images", || images::build(project))?;
+        self.step("images", || images::build(project, Profile::Dev))?;
         self.step("cluster", || {
             let cluster = Cluster::start(project)?;
-            cluster.deploy(layout)?;
+            cluster.deploy(setup)?;
             Ok(cluster)
         })
     }
@@ -126,7 +122,7 @@ impl<'a> Suite<'a> {
     fn end_to_end(&mut self, cluster: &Cluster, arguments: &[OsString]) -> Result<()> {
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
         pytest.args(arguments).current_dir(self.project.path("e2e"));
-        pytest.env("ARGOSY_BIN", images::binaries(self.project)?);
+        pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
         if let Some(source) = env::var_os("ARGO_SOURCE") {
             pytest.env("ARGO_SOURCE", path::absolute(source)?);
         }
@@ -135,7 +131,7 @@ impl<'a> Suite<'a> {
 
     fn examples(&mut self, cluster: &Cluster) -> Result<()> {
         let mut conform = cluster.exec(self.project.python_tool("python"));
-        conform.arg("-B").arg(examples_runner(self.project)?).args(["--examples", EXAMPLE_TAGS]);
+        conform.arg("-B").arg(examples_runner(self.project)?).arg("--examples");
         self.step("Argo's examples", || conform.run().inspect_err(|_| cluster.show_logs()))
     }
 

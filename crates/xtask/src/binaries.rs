@@ -1,0 +1,65 @@
+//! Builds the static binaries.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::{self, Run};
+use crate::project::{Project, cargo};
+
+const STATIC: &str = "-C target-feature=+crt-static";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Profile {
+    /// Shares its build with the unit tests.
+    Dev,
+    Release,
+}
+
+impl Profile {
+    pub(crate) fn new(release: bool) -> Self {
+        if release { Self::Release } else { Self::Dev }
+    }
+}
+
+pub(crate) fn build(profile: Profile) -> Result<()> {
+    require_linux()?;
+    let arguments: &[&str] = match profile {
+        // Asking for examples turns on the features of dev-dependencies, as `cargo test` does.
+        Profile::Dev => &["--bins", "--examples"],
+        Profile::Release => &["--release", "--exclude=argosy-xtask"],
+    };
+    workspace("build")?.args(arguments).run()
+}
+
+/// A cargo command over the whole workspace. All of them pass the same flags, so that each crate is compiled once.
+pub(crate) fn workspace(verb: &str) -> Result<Command> {
+    let mut command = cargo();
+    command.args([verb, "--workspace"]);
+    if cfg!(target_os = "linux") {
+        let given = env::var("RUSTFLAGS").unwrap_or_default().replace(STATIC, "");
+        // With --target the flags leave out build scripts and proc macros, which cannot be static.
+        command.args(["--target", &host()?]).env("RUSTFLAGS", format!("{given} {STATIC}").trim());
+    }
+    Ok(command)
+}
+
+pub(crate) fn require_linux() -> Result<()> {
+    ensure!(
+        cfg!(target_os = "linux"),
+        "the images hold Linux binaries, and this is {}: run this command in a Linux virtual machine or container \
+         (WSL 2, Lima, a dev container) that has Rust and a C compiler",
+        env::consts::OS
+    );
+    Ok(())
+}
+
+pub(crate) fn folder(project: &Project, profile: Profile) -> Result<PathBuf> {
+    Ok(project.target.join(host()?).join(if profile == Profile::Release { "release" } else { "debug" }))
+}
+
+fn host() -> Result<String> {
+    Ok(process::command("rustc").args(["--print", "host-tuple"]).read()?.trim().to_owned())
+}
