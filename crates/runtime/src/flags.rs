@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use argosy_core::config::Config;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 
 use crate::Rate;
+
+const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
 
 #[derive(Clone, Debug, Args)]
 pub struct CommonFlags {
@@ -41,6 +44,12 @@ pub struct CommonFlags {
     /// How many requests may exceed --qps at once
     #[arg(long, env = "ARGO_BURST", default_value_t = 30)]
     pub burst: u32,
+    /// The supervisor's image, which also holds the executor [default: executor.image in the ConfigMap]
+    #[arg(long, env = "ARGO_EXECUTOR_IMAGE", value_name = "IMAGE")]
+    executor_image: Option<String>,
+    /// When to pull that image [default: executor.imagePullPolicy in the ConfigMap]
+    #[arg(long, env = "ARGO_EXECUTOR_IMAGE_PULL_POLICY", value_name = "POLICY")]
+    pub executor_image_pull_policy: Option<String>,
     /// The port of /healthz
     #[arg(long, env = "ARGO_HEALTH_PORT", default_value_t = 6060)]
     pub health_port: u16,
@@ -105,6 +114,13 @@ impl LogFormat {
 }
 
 impl CommonFlags {
+    /// The image of the executor and the supervisor: the flag's, the ConfigMap's or the default.
+    pub fn executor_image<'a>(&'a self, config: &'a Config) -> &'a str {
+        let configured = config.executor.as_ref().and_then(|executor| executor.get("image")?.as_str());
+        let given = [self.executor_image.as_deref(), configured].into_iter().flatten().find(|image| !image.is_empty());
+        given.unwrap_or(DEFAULT_EXECUTOR_IMAGE)
+    }
+
     pub(crate) fn rate(&self) -> Option<Rate> {
         self.qps.filter(|qps| *qps > 0.0).map(|per_second| Rate { per_second, burst: self.burst })
     }

@@ -1,4 +1,6 @@
-//! Holds Argo's own Lease, so that neither Argo nor another replica acts while this one does.
+//! Holds a role's Lease, so that neither Argo nor another replica acts while this one does.
+//!
+//! The workflow-controller's is Argo's own. The other parts have theirs, and hold them only while Argo does not hold its.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -7,8 +9,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{ApiError, Call, Client, FlagError, Lane, Resource, env_text, parse_duration};
+use crate::{ApiError, Call, Client, FlagError, Lane, Part, Resource, env_text, parse_duration};
 
+/// Repeats the holder's identity. Argo leaves it as it is, which tells Argo's claims from ours.
+const HOLDER: &str = "argosy.io/holder";
 /// How soon to look again at a Lease that another holds, or that we failed to renew.
 const POLL: Duration = Duration::from_secs(1);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -56,22 +60,40 @@ pub(crate) struct Lease {
     /// The object as we last wrote it.
     held: Option<Value>,
     acts_until: Instant,
-    /// Another's claim, and when we first saw it. Clocks differ, so only our own tells when it has run out.
-    rival: Option<(Value, Instant)>,
+    rival: Rival,
+    /// The name of Argo's Lease and Argo's claim to it, unless that is this Lease.
+    argo: Option<(String, Rival)>,
+}
+
+/// Another's claim, and when we first saw it. Clocks differ, so only our own tells when it has run out.
+#[derive(Default)]
+struct Rival(Option<(Value, Instant)>);
+
+impl Rival {
+    fn holds(&mut self, lease: &str, spec: &Value, terms: &Terms, now: Instant) -> bool {
+        let holder = spec["holderIdentity"].as_str().unwrap_or_default();
+        if holder.is_empty() || holder == terms.identity {
+            return false;
+        }
+        if self.0.as_ref().is_none_or(|(seen, _)| seen["holderIdentity"] != holder) {
+            tracing::info!(lease, leader = holder, "standing by");
+        }
+        self.0.take_if(|(seen, _)| seen != spec);
+        let (_, since) = self.0.get_or_insert_with(|| (spec.clone(), now));
+        now - *since < spec["leaseDurationSeconds"].as_u64().map_or(terms.duration, Duration::from_secs)
+    }
 }
 
 impl Lease {
-    pub(crate) fn new(client: Client, namespace: &str, instance_id: Option<&str>, terms: Terms) -> Self {
-        let name = instance_id.map_or("workflow-controller".to_owned(), |id| format!("workflow-controller-{id}"));
-        Self {
-            client,
-            namespace: namespace.to_owned(),
-            name,
-            terms,
-            held: None,
-            acts_until: Instant::now(),
-            rival: None,
-        }
+    pub(crate) fn new(client: Client, namespace: &str, part: Part, instance_id: Option<&str>, terms: Terms) -> Self {
+        let suffix = instance_id.map(|id| format!("-{id}")).unwrap_or_default();
+        let argos = format!("workflow-controller{suffix}");
+        let (name, argo) = match part {
+            Part::Workflow => (argos, None),
+            _ => (format!("argosy-{part}{suffix}"), Some((argos, Rival::default()))),
+        };
+        let (namespace, rival) = (namespace.to_owned(), Rival::default());
+        Self { client, namespace, name, terms, held: None, acts_until: Instant::now(), rival, argo }
     }
 
     pub(crate) async fn acquire(&mut self) {
@@ -110,7 +132,7 @@ impl Lease {
     pub(crate) async fn release(self) {
         self.client.act_until(Instant::now());
         let release = async {
-            let Some(mut lease) = self.read().await? else { return Ok(()) };
+            let Some(mut lease) = self.read(&self.name).await? else { return Ok(()) };
             if lease["spec"]["holderIdentity"] != self.terms.identity {
                 return Ok(());
             }
@@ -125,19 +147,27 @@ impl Lease {
 
     /// Takes or renews the Lease, unless another holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
+        let started = Instant::now();
+        if self.argo_leads().await? {
+            return Ok(false);
+        }
         let current = match self.held.take() {
             Some(lease) => Some(lease),
-            None => self.read().await?,
+            None => self.read(&self.name).await?,
         };
-        let started = Instant::now();
+        let mark = json!(self.terms.identity);
         let call = match current {
-            Some(lease) if self.is_anothers(&lease["spec"], started) => return Ok(false),
+            Some(lease) if self.rival.holds(&self.name, &lease["spec"], &self.terms, Instant::now()) => {
+                return Ok(false);
+            }
             Some(mut lease) => {
                 lease["spec"] = self.spec(&lease["spec"]);
+                lease["metadata"]["annotations"][HOLDER] = mark;
                 Call::update(Resource::LEASES, &self.namespace, &self.name, &lease)
             }
             None => {
-                let lease = json!({"metadata": {"name": self.name}, "spec": self.spec(&Value::Null)});
+                let metadata = json!({"name": self.name, "annotations": {HOLDER: mark}});
+                let lease = json!({"metadata": metadata, "spec": self.spec(&Value::Null)});
                 Call::create(Resource::LEASES, &self.namespace, &lease)
             }
         };
@@ -147,17 +177,11 @@ impl Lease {
         Ok(true)
     }
 
-    fn is_anothers(&mut self, spec: &Value, now: Instant) -> bool {
-        let holder = spec["holderIdentity"].as_str().unwrap_or_default();
-        if holder.is_empty() || holder == self.terms.identity {
-            return false;
-        }
-        if self.rival.as_ref().is_none_or(|(seen, _)| seen["holderIdentity"] != holder) {
-            tracing::info!(lease = self.name, leader = holder, "standing by");
-        }
-        self.rival.take_if(|(seen, _)| seen != spec);
-        let (_, since) = self.rival.get_or_insert_with(|| (spec.clone(), now));
-        now - *since < spec["leaseDurationSeconds"].as_u64().map_or(self.terms.duration, Duration::from_secs)
+    async fn argo_leads(&mut self) -> Result<bool, ApiError> {
+        let Some((name, _)) = &self.argo else { return Ok(false) };
+        let (Some(lease), Some((name, argo))) = (self.read(name).await?, &mut self.argo) else { return Ok(false) };
+        let is_ours = lease["metadata"]["annotations"][HOLDER] == lease["spec"]["holderIdentity"];
+        Ok(!is_ours && argo.holds(name, &lease["spec"], &self.terms, Instant::now()))
     }
 
     fn spec(&self, before: &Value) -> Value {
@@ -172,8 +196,8 @@ impl Lease {
         })
     }
 
-    async fn read(&self) -> Result<Option<Value>, ApiError> {
-        match self.send(Call::get(Resource::LEASES, &self.namespace, &self.name)).await {
+    async fn read(&self, name: &str) -> Result<Option<Value>, ApiError> {
+        match self.send(Call::get(Resource::LEASES, &self.namespace, name)).await {
             Err(error) if error.is_not_found() => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -195,7 +219,14 @@ mod tests {
         let [duration, renew_deadline, renew_period] = [15, 10, 5].map(Duration::from_secs);
         let terms = Terms { identity: "me".to_owned(), duration, renew_deadline, renew_period };
         // Nothing is sent.
-        Lease::new(Client::at("http://unused.invalid".parse().unwrap()).unwrap(), "argo", Some("blue"), terms)
+        let client = Client::at("http://unused.invalid".parse().unwrap()).unwrap();
+        Lease::new(client, "argo", Part::Workflow, Some("blue"), terms)
+    }
+
+    impl Lease {
+        fn is_anothers(&mut self, spec: &Value, now: Instant) -> bool {
+            self.rival.holds(&self.name, spec, &self.terms, now)
+        }
     }
 
     #[tokio::test]

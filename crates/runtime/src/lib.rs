@@ -1,6 +1,6 @@
 //! What every controller shares: a client, watches, Argo's Lease and ConfigMap, health, metrics, logs and shutdown.
 //!
-//! A controller's `main` hands its work to [`Process::run`], which starts it once this replica leads.
+//! A controller's `main` hands its [`Role`] to [`Process::run`], which starts it once this replica leads.
 
 mod backoff;
 mod client;
@@ -10,6 +10,7 @@ mod logging;
 pub mod metrics;
 mod process;
 mod rate;
+mod role;
 mod server;
 mod settings;
 mod watch;
@@ -19,6 +20,7 @@ pub use client::{ApiError, Call, Client, Lane, Resource};
 pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, parse_duration};
 pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
+pub use role::{Part, Role};
 pub use settings::SettingsError;
 pub use watch::{Change, Header, Object, Owner, Watch, is_newer};
 

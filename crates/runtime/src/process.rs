@@ -1,17 +1,18 @@
-//! A controller's life: connect, read the settings, take the Lease, work, flush and let go.
+//! A process's life: connect, read the settings, play its roles, flush and let go.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::config::Config;
 use argosy_core::keys::label;
+use futures::future::{join_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::lease::{Lease, Terms};
 use crate::settings::{self, SettingsError};
-use crate::{ApiError, Client, CommonFlags, FlagError, env_text, logging, metrics, server};
+use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, env_text, logging, metrics, server};
 
 /// Leaves time to release the Lease within a pod's default grace period.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,8 +52,10 @@ pub enum ProcessError {
     Connect(#[source] ApiError),
     #[error("cannot use the ConfigMap {namespace}/{name}")]
     Settings { namespace: String, name: String, source: SettingsError },
-    #[error("lost the Lease, so another replica may be acting")]
-    LeaseLost,
+    #[error("the {0} lost the Lease, so another replica or Argo may be acting")]
+    LeaseLost(Part),
+    #[error("the {0} stopped, for the reason logged above")]
+    Ended(Part),
 }
 
 pub struct Process {
@@ -66,8 +69,8 @@ impl Process {
         Self { flags }
     }
 
-    /// Runs `work` while this replica leads, until SIGTERM or SIGINT.
-    pub fn run<F: Future<Output = ()>>(self, work: impl FnOnce(Environment) -> F) -> Result<(), ProcessError> {
+    /// Plays each role while this replica holds that role's Lease, until SIGTERM or SIGINT.
+    pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
         // Two at least, so that one workflow's long turn holds up no other. More than four only add wake-ups.
         let threads = std::thread::available_parallelism().map_or(2, |count| count.get().clamp(2, 4));
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -76,45 +79,35 @@ impl Process {
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build()?;
-        let outcome = runtime.block_on(self.lead(work));
+        let outcome = runtime.block_on(self.lead(roles));
         runtime.shutdown_background();
         outcome
     }
 
-    async fn lead<F: Future<Output = ()>>(self, work: impl FnOnce(Environment) -> F) -> Result<(), ProcessError> {
+    async fn lead(self, roles: Vec<Role>) -> Result<(), ProcessError> {
         let shutdown = on_signal()?;
+        let terms = Terms::from_env()?;
         let Some(prepared) = shutdown.run_until_cancelled(self.prepare(shutdown.clone())).await else { return Ok(()) };
-        let (environment, mut lease) = prepared?;
-        metrics::IS_LEADER.set(1);
-        let lost = async {
-            match &mut lease {
-                Some(lease) => lease.keep().await,
-                None => std::future::pending().await,
-            }
-        };
+        let environment = prepared?;
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(FLUSH_TIMEOUT).await;
         };
-        tokio::select! {
-            () = lost => return Err(ProcessError::LeaseLost),
-            () = work(environment) => {}
+        let leases = tokio::select! {
+            leases = try_join_all(roles.into_iter().map(|role| role.play(&environment, terms.clone()))) => leases?,
             () = overdue => {
-                // Requests may still be in flight, so the Lease is left to run out.
+                // Requests may still be in flight, so the Leases are left to run out.
                 tracing::warn!("stopping before everything is stored; the next leader derives the rest");
                 return Ok(());
             }
-        }
-        if let Some(lease) = lease {
-            lease.release().await;
-        }
+        };
+        join_all(leases.into_iter().flatten().map(Lease::release)).await;
         tracing::info!("stopped");
         Ok(())
     }
 
-    async fn prepare(&self, shutdown: CancellationToken) -> Result<(Environment, Option<Lease>), ProcessError> {
+    async fn prepare(&self, shutdown: CancellationToken) -> Result<Environment, ProcessError> {
         let flags = &self.flags;
-        let terms = Terms::from_env()?;
         self.announce()?;
         tokio::spawn(server::serve_health(flags.health_port));
 
@@ -130,12 +123,7 @@ impl Process {
             true => given(&flags.managed_namespace).unwrap_or_else(|| namespace.clone()),
             false => first.namespace.to_string(),
         };
-
-        let mut lease = terms.map(|terms| Lease::new(client.clone(), &namespace, first.instance_id.get(), terms));
-        if let Some(lease) = &mut lease {
-            lease.acquire().await;
-        }
-        Ok((Environment { client, namespace, managed_namespace, config, shutdown }, lease))
+        Ok(Environment { client, namespace, managed_namespace, config, shutdown })
     }
 
     fn announce(&self) -> Result<(), FlagError> {

@@ -20,13 +20,19 @@ mod user_metrics;
 
 use std::time::Duration;
 
-use argosy_runtime::Environment;
+use argosy_runtime::{CommonFlags, Environment, FlagError, Part, Role};
 
 pub use crate::options::{Flags, Options};
 use crate::shared::Shared;
 
 /// Cleanup that is cut short is found again at the next start.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The controller, for a process to run. Reads the environment too.
+pub fn role(flags: Flags, common: &CommonFlags) -> Result<Role, FlagError> {
+    let options = Options::new(flags, common)?;
+    Ok(Role::new(Part::Workflow, |environment| run(environment, options)))
+}
 
 /// Runs every unfinished workflow until shutdown, and returns once they are all stored.
 pub async fn run(environment: Environment, options: Options) {

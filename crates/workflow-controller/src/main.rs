@@ -1,7 +1,7 @@
 //! The `workflow-controller` program.
 
 use argosy_runtime::{CommonFlags, Process};
-use argosy_workflow_controller::{Flags, Options};
+use argosy_workflow_controller::Flags;
 use clap::{Parser, Subcommand};
 
 /// Runs Argo workflows.
@@ -29,6 +29,5 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     let process = Process::new(common.clone());
-    let options = Options::new(flags, &common)?;
-    Ok(process.run(|environment| argosy_workflow_controller::run(environment, options))?)
+    Ok(process.run(vec![argosy_workflow_controller::role(flags, &common)?])?)
 }

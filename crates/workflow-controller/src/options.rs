@@ -10,18 +10,12 @@ use argosy_runtime::{CommonFlags, FlagError, env_text};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
-const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
 const OVERRIDES: &str = "WORKFLOW_USER_OVERRIDE_ALLOWLIST";
 const DEFAULT_MAX_WORKFLOW_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Args)]
+#[group(skip)]
 pub struct Flags {
-    /// The supervisor's image, which also holds the executor [default: executor.image in the ConfigMap]
-    #[arg(long, env = "ARGO_EXECUTOR_IMAGE", value_name = "IMAGE")]
-    pub executor_image: Option<String>,
-    /// When to pull that image [default: executor.imagePullPolicy in the ConfigMap]
-    #[arg(long, env = "ARGO_EXECUTOR_IMAGE_PULL_POLICY", value_name = "POLICY")]
-    pub executor_image_pull_policy: Option<String>,
     /// Run the executor plugins that ConfigMaps declare
     #[arg(long, env = "ARGO_EXECUTOR_PLUGINS", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
         default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
@@ -36,6 +30,7 @@ pub struct Flags {
 /// What is fixed for the life of the process.
 #[derive(Clone, Debug)]
 pub struct Options {
+    common: CommonFlags,
     /// Without the ConfigMap's part.
     settings: Settings,
     allowed_overrides: Vec<String>,
@@ -57,8 +52,7 @@ impl Options {
             tracing::warn!("ALWAYS_OFFLOAD_NODE_STATUS is not supported yet: nodes stay in the workflow");
         }
         let settings = Settings {
-            executor_image: flags.executor_image.unwrap_or_default(),
-            executor_image_pull_policy: flags.executor_image_pull_policy.unwrap_or_default(),
+            executor_image_pull_policy: common.executor_image_pull_policy.clone().unwrap_or_default(),
             log_level: common.loglevel.as_str().to_owned(),
             log_format: common.log_format.as_str().to_owned(),
             pod_names: variable("POD_NAMES", "v1 or v2", PodNames::parse)?.unwrap_or_default(),
@@ -76,6 +70,7 @@ impl Options {
         let size = variable("MAX_WORKFLOW_SIZE", "a number of bytes", |text| text.parse().ok())?;
         let level = env_text("WORKFLOW_COMPRESSION_LEVEL").and_then(|text| text.parse().ok());
         Ok(Self {
+            common: common.clone(),
             settings,
             allowed_overrides: spec_fields(&env_text(OVERRIDES).unwrap_or_default())?,
             max_workflow_size: size.filter(|size| *size > 0).unwrap_or(DEFAULT_MAX_WORKFLOW_SIZE),
@@ -89,11 +84,7 @@ impl Options {
     pub(crate) fn settings(&self, config: &Config, namespace: &str) -> Settings {
         let mut settings =
             Settings { config: config.clone(), namespace: namespace.to_owned(), ..self.settings.clone() };
-        let configured_image = config.executor.as_ref().and_then(|executor| executor.get("image")?.as_str());
-        if settings.executor_image.is_empty() {
-            let image = configured_image.filter(|image| !image.is_empty());
-            settings.executor_image = image.unwrap_or(DEFAULT_EXECUTOR_IMAGE).to_owned();
-        }
+        settings.executor_image = self.common.executor_image(config).to_owned();
         if let Some(restrictions) = &mut settings.config.workflow_restrictions {
             restrictions.allowed_overrides = self.allowed_overrides.clone().into();
         }

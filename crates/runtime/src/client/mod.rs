@@ -84,14 +84,23 @@ impl Client {
     }
 
     fn new(config: kube::Config, rate: Option<Rate>) -> Result<Self, ApiError> {
-        Ok(Self(Arc::new(Inner {
-            kube: transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?,
+        Ok(Self::over(transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?, rate))
+    }
+
+    /// Shares the connections, but has its own queues and answers to its own Lease.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::over(self.0.kube.clone(), self.0.rate)
+    }
+
+    fn over(kube: kube::Client, rate: Option<Rate>) -> Self {
+        Self(Arc::new(Inner {
+            kube,
             queues: [Queue::new("workflow_queue", 16), Queue::new("pod_queue", 24), Queue::new("pod_cleanup_queue", 8)],
             rate,
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
             acts_until: Mutex::new(None),
-        })))
+        }))
     }
 
     pub(crate) fn default_namespace(&self) -> &str {

@@ -1,0 +1,12 @@
+//! Starts the workflows of CronWorkflows.
+
+use argosy_runtime::{CommonFlags, FlagError, Part, Role};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Flags {}
+
+/// The controller, for a process to run. Reads the environment too.
+pub fn role(_flags: Flags, _common: &CommonFlags) -> Result<Role, FlagError> {
+    Ok(Role::new(Part::Cron, |environment| environment.shutdown.cancelled_owned()))
+}

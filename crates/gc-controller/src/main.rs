@@ -1,0 +1,21 @@
+//! The `gc-controller` program.
+
+use argosy_gc_controller::Flags;
+use argosy_runtime::{CommonFlags, Process};
+use clap::Parser;
+
+/// Archives and cleans up what has finished.
+#[derive(Parser)]
+#[command(name = "gc-controller", version)]
+struct Arguments {
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn main() -> anyhow::Result<()> {
+    let Arguments { common, flags } = Arguments::parse();
+    let process = Process::new(common.clone());
+    Ok(process.run(vec![argosy_gc_controller::role(flags, &common)?])?)
+}
