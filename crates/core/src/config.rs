@@ -1,7 +1,10 @@
 //! The settings in `workflow-controller-configmap`.
 
+mod database;
+
 use serde_json::Value;
 
+pub use self::database::*;
 use crate::{Dict, List, Object, Text, Workflow};
 
 wire! {
@@ -31,8 +34,8 @@ wire! {
 
         artifact_repository: Option<Object>,
         artifact_drivers: List<Value>,
-        persistence: Option<Object>,
-        synchronization: Option<Object>,
+        persistence: Option<Persistence>,
+        synchronization: Option<SyncConfig>,
 
         pod_gc_grace_period_seconds as "podGCGracePeriodSeconds": Option<i64>,
         pod_gc_delete_delay_duration as "podGCDeleteDelayDuration": Text,

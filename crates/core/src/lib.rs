@@ -19,6 +19,8 @@ pub mod location;
 pub mod names;
 mod resources;
 mod spec;
+#[cfg(feature = "sql")]
+pub mod sql;
 mod status;
 mod template;
 #[cfg(feature = "yaml")]

@@ -4,6 +4,7 @@
 
 mod backoff;
 mod client;
+mod database;
 mod flags;
 mod lease;
 mod logging;
@@ -17,6 +18,7 @@ mod watch;
 
 pub use backoff::Backoff;
 pub use client::{ApiError, Call, Client, Lane, Resource};
+pub use database::Databases;
 pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, parse_duration};
 pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use argosy_core::config::Config;
-use argosy_core::{Dict, Object, yaml};
+use argosy_core::{Dict, Object, sql, yaml};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -16,8 +16,6 @@ const SERVER_KEYS: &[&str] = &["links", "columns", "navColor", "sso"];
 
 /// Keys that are accepted and not acted on, with what follows from that.
 const UNHONOURED_KEYS: &[(&str, &str)] = &[
-    ("persistence", "workflows are not archived, and node statuses are not offloaded"),
-    ("synchronization", "database locks are not available"),
     ("retentionPolicy", "finished workflows are not deleted"),
     ("podGCDeleteDelayDuration", "finished pods are not deleted"),
     ("telemetryConfig", "all metrics are served as metricsConfig says"),
@@ -118,6 +116,13 @@ fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
         .map_err(|error| invalid(&error.path().to_string(), error.inner()))?;
     check(&config)?;
     warnings.extend(config.unknown.keys().map(|key| format!("the setting {key} is unknown, and ignored")));
+    let persistence = config.persistence.iter().map(|settings| ("persistence", &settings.unknown, settings.database()));
+    let locks =
+        config.synchronization.iter().map(|settings| ("synchronization", &settings.unknown, settings.database()));
+    for (setting, unknown, database) in persistence.chain(locks) {
+        let keys = unknown.keys().chain(database.iter().flat_map(|database| database.server.unknown.keys()));
+        warnings.extend(keys.map(|key| format!("the setting {key} under {setting} is unknown, and ignored")));
+    }
     Ok(Parsed { config, warnings })
 }
 
@@ -150,7 +155,9 @@ fn check(config: &Config) -> Result<(), SettingsError> {
     if referencing.is_some_and(|mode| !matches!(mode, "Strict" | "Secure")) {
         return Err(invalid("workflowRestrictions.templateReferencing", "it must be Strict or Secure"));
     }
-    Ok(())
+    let below = |setting: &str, bad: sql::BadSetting| invalid(&format!("{setting}.{}", bad.key), bad.problem);
+    config.persistence.iter().try_for_each(sql::check_persistence).map_err(|bad| below("persistence", bad))?;
+    config.synchronization.iter().try_for_each(sql::check_synchronization).map_err(|bad| below("synchronization", bad))
 }
 
 fn invalid(key: &str, problem: impl ToString) -> SettingsError {
@@ -182,6 +189,9 @@ mod tests {
             ("executor", "{a: ", "executor: "),
             ("config", "parallelism: many", "parallelism: "),
             ("initialDelay", "soon", "initialDelay: "),
+            ("persistence", "archive: true", "persistence.postgresql: "),
+            ("persistence", "archiveTTL: a week", "persistence.archiveTTL: "),
+            ("synchronization", "mysql: {host: db}", "synchronization.mysql.userNameSecret: "),
             ("resourceRateLimit", "limit: 0", "resourceRateLimit.limit: "),
             ("workflowRestrictions", "templateReferencing: strict", "workflowRestrictions.templateReferencing: "),
         ] {
@@ -194,9 +204,9 @@ mod tests {
     #[test]
     fn keys_without_effect_are_warned_of_except_the_servers() {
         let warnings =
-            read(&[("persistence", "archive: true"), ("paralelism", "1"), ("sso", "issuer: x")]).unwrap().warnings;
+            read(&[("telemetryConfig", "port: 1"), ("paralelism", "1"), ("sso", "issuer: x")]).unwrap().warnings;
         assert!(
-            matches!(&warnings[..], [first, second] if first.contains("persistence") && second.contains("paralelism"))
+            matches!(&warnings[..], [first, second] if first.contains("telemetryConfig") && second.contains("paralelism"))
         );
     }
 

@@ -1,0 +1,141 @@
+//! Finished workflows, as Argo Server lists and shows them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::error::{Fault, Kind};
+use super::schema::{ARCHIVE, LABELS};
+use super::session::Parameter::{Text, Time};
+use super::session::{Session, marks};
+use super::{Error, Pool};
+use crate::config::Dialect;
+use crate::{ObjectMeta, Phase, Workflow};
+
+const STATUS_LABEL: &str = "workflows.argoproj.io/workflow-archiving-status";
+/// PostgreSQL's `jsonb` cannot hold a NUL. Argo Server turns this back into one.
+const NUL_STAND_IN: &str = "ARGO_POSTGRES_NULL_REPLACEMENT";
+/// Rows in one statement.
+const BATCH: usize = 500;
+
+/// A workflow that is ready to be stored.
+pub struct ArchiveRecord {
+    metadata: ObjectMeta,
+    phase: Phase,
+    created: Timestamp,
+    started: Timestamp,
+    finished: Timestamp,
+    json: String,
+}
+
+impl ArchiveRecord {
+    /// Serializes a workflow whose nodes are in `status.nodes`, and labels the copy `Persisted`.
+    pub fn new(mut workflow: Workflow) -> Result<Self, Error> {
+        workflow.metadata.labels.insert(STATUS_LABEL.to_owned(), "Persisted".to_owned());
+        let json = serde_json::to_string(&workflow)
+            .map_err(|error| Error::new(archiving(&workflow.metadata), Fault::new(Kind::Data, error)))?;
+        let status = workflow.status.unwrap_or_default();
+        // MySQL's timestamps begin in 1970, so a missing time is taken from the one before it.
+        let created = workflow.metadata.creation_timestamp.and_then(crate::Time::get).unwrap_or_else(Timestamp::now);
+        let started = status.started_at.get().unwrap_or(created);
+        let finished = status.finished_at.get().unwrap_or(started);
+        Ok(Self { metadata: workflow.metadata, phase: status.phase, created, started, finished, json })
+    }
+}
+
+/// The archive of one installation in one cluster.
+#[derive(Clone)]
+pub struct Archive {
+    pool: Pool,
+    cluster: Arc<str>,
+    instance_id: Arc<str>,
+}
+
+impl Archive {
+    pub fn new(pool: Pool, cluster: &str, instance_id: &str) -> Self {
+        Self { pool, cluster: cluster.into(), instance_id: instance_id.into() }
+    }
+
+    /// Stores a workflow and its labels together, in place of any with its UID.
+    pub async fn save(&self, record: &ArchiveRecord) -> Result<(), Error> {
+        let json = &match self.pool.database().dialect {
+            Dialect::Postgres => without_nul(&record.json),
+            Dialect::MySql => Cow::Borrowed(record.json.as_str()),
+        };
+        self.pool.run(archiving(&record.metadata), |session| self.write(session, record, json)).await
+    }
+
+    /// Deletes the workflows that finished before `cutoff`, a few at a time. An empty namespace means all. Returns how
+    /// many there were.
+    pub async fn delete_expired(&self, namespace: &str, cutoff: Timestamp) -> Result<u64, Error> {
+        let mut total = 0;
+        loop {
+            let batch = |session| self.delete_batch(session, namespace, cutoff);
+            match self.pool.run("delete expired workflows from the archive", batch).await? {
+                0 => return Ok(total),
+                deleted => total += deleted,
+            }
+        }
+    }
+
+    async fn write(&self, mut session: Session, record: &ArchiveRecord, json: &str) -> Result<(), Fault> {
+        let (cluster, uid) = (Text(&self.cluster), Text(&record.metadata.uid));
+        let values = [
+            ("instanceid", Text(&self.instance_id)),
+            ("name", Text(&record.metadata.name)),
+            ("namespace", Text(&record.metadata.namespace)),
+            ("phase", Text(record.phase.as_str())),
+            ("creationtimestamp", Time(record.created)),
+            ("startedat", Time(record.started)),
+            ("finishedat", Time(record.finished)),
+            ("workflow", Text(json)),
+        ];
+        // At a stricter level MySQL locks the gaps between rows, and unrelated workflows deadlock.
+        session.begin("read committed").await?;
+        session.upsert(ARCHIVE, &[("clustername", cluster), ("uid", uid)], &values, None).await?;
+        session.execute(&format!("delete from {LABELS} where clustername = ? and uid = ?"), &[cluster, uid]).await?;
+        let mut labels: Vec<_> =
+            record.metadata.labels.iter().map(|(name, value)| [cluster, uid, Text(name), Text(value)]).collect();
+        if session.dialect == Dialect::MySql {
+            // Its keys ignore case, so `app` and `App` cannot both have a row. The workflow itself keeps both.
+            let mut seen = std::collections::BTreeSet::new();
+            labels.retain(|[_, _, name, _]| seen.insert(name.text().to_lowercase()));
+        }
+        for batch in labels.chunks(BATCH) {
+            let rows = vec!["(?, ?, ?, ?)"; batch.len()].join(", ");
+            let sql = format!("insert into {LABELS} (clustername, uid, name, value) values {rows}");
+            session.execute(&sql, batch.as_flattened()).await?;
+        }
+        session.commit().await
+    }
+
+    async fn delete_batch(&self, mut session: Session, namespace: &str, cutoff: Timestamp) -> Result<u64, Fault> {
+        let mut expired = format!("from {ARCHIVE} where clustername = ? and instanceid = ? and finishedat < ?");
+        let cutoff = cutoff.max(Timestamp::UNIX_EPOCH);
+        let mut parameters = vec![Text(&self.cluster), Text(&self.instance_id), Time(cutoff)];
+        if !namespace.is_empty() {
+            expired += " and namespace = ?";
+            parameters.push(Text(namespace));
+        }
+        let uids = session.query(&format!("select uid {expired} limit {BATCH}"), &parameters).await?.concat();
+        if uids.is_empty() {
+            return Ok(0);
+        }
+        parameters.extend(uids.iter().map(|uid| Text(uid)));
+        session.execute(&format!("delete {expired} and uid in ({})", marks(uids.len())), &parameters).await
+    }
+}
+
+fn archiving(metadata: &ObjectMeta) -> String {
+    format!("archive workflow {}/{}", metadata.namespace, metadata.name)
+}
+
+/// Replaces the escape for NUL, but not the same letters after an escaped backslash.
+fn without_nul(json: &str) -> Cow<'_, str> {
+    const NUL: &str = r"\u0000";
+    if !json.contains(NUL) {
+        return Cow::Borrowed(json);
+    }
+    json.split(r"\\").map(|part| part.replace(NUL, NUL_STAND_IN)).collect::<Vec<_>>().join(r"\\").into()
+}

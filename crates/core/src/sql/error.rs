@@ -1,0 +1,53 @@
+//! Why an operation failed, and whether to try it again.
+
+/// Its text is whole, and has no credentials.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot {action}: {}", fault.message)]
+pub struct Error {
+    action: String,
+    fault: Fault,
+}
+
+impl Error {
+    pub(super) fn new(action: impl ToString, fault: Fault) -> Self {
+        Self { action: action.to_string(), fault }
+    }
+
+    /// False only if the database will not take this data, such as a value that is too large. An outage, a wrong
+    /// password or a missing table is no workflow's fault, and passes when someone mends it.
+    pub fn is_transient(&self) -> bool {
+        self.fault.kind != Kind::Data
+    }
+}
+
+/// A failure, before it is known what it kept from being done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Fault {
+    pub kind: Kind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The connection is of no more use, and a change may or may not have been made.
+    Connection,
+    /// The transaction lost to another one, and was rolled back.
+    Conflict,
+    /// The server is not set up as it must be.
+    Setup,
+    /// MySQL has made this change to the schema already.
+    Repeated,
+    Data,
+}
+
+impl Fault {
+    pub(super) fn new(kind: Kind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// Drivers wrap their errors in several layers, of which the innermost says what happened.
+    pub(super) fn connection(error: &(dyn std::error::Error + 'static)) -> Self {
+        let causes = std::iter::successors(Some(error), |error| error.source());
+        Self::new(Kind::Connection, causes.last().unwrap_or(error))
+    }
+}

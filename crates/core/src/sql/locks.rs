@@ -1,0 +1,178 @@
+//! The rows of the mutexes and semaphores that controllers in several clusters share.
+//!
+//! A controller writes only its own rows. What keeps a lock within its limit is that every controller, Argo's too,
+//! counts the holders and adds one in a serializable transaction.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use super::error::Fault;
+use super::schema::Schema;
+use super::session::Parameter::{Number, Text, Time};
+use super::session::{Parameter, Row, Session, columns, number};
+use super::{Access, Error, Pool};
+use crate::config::SyncConfig;
+
+const COLUMNS: &str = "name, workflowkey, controller, held, priority, cast(time as char(26))";
+
+pub(super) struct Tables {
+    pub limit: String,
+    pub state: String,
+    pub controller: String,
+    /// Only Argo uses it.
+    pub lock: String,
+}
+
+impl Tables {
+    pub(super) fn new(settings: &SyncConfig) -> Self {
+        let name = |given: &crate::Text, default| given.get().unwrap_or(default).to_owned();
+        Self {
+            limit: name(&settings.limit_table_name, "sync_limit"),
+            state: name(&settings.state_table_name, "sync_state"),
+            controller: name(&settings.controller_table_name, "sync_controller"),
+            lock: name(&settings.lock_table_name, "sync_lock"),
+        }
+    }
+}
+
+/// A holder of a lock, or a waiter for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockRow {
+    /// `mtx/<namespace>/<name>` or `sem/<namespace>/<key>`.
+    pub lock: String,
+    /// `<namespace>/<workflow>`, or `<namespace>/<workflow>/<node ID>`.
+    pub holder: String,
+    pub controller: String,
+    pub is_held: bool,
+    pub priority: i32,
+    /// When the workflow was created.
+    pub created: Timestamp,
+}
+
+/// The rows that one holder needs together, each with its lock's limit.
+pub type Grant = Vec<(LockRow, usize)>;
+
+/// One controller's view of the tables.
+#[derive(Clone)]
+pub struct LockStore(Arc<Inner>);
+
+struct Inner {
+    pool: Pool,
+    tables: Tables,
+    settings: SyncConfig,
+}
+
+impl LockStore {
+    /// The width of the columns for a lock's name and its holder.
+    pub const MAX_NAME: usize = 256;
+
+    /// `None` if the settings name no server. They must have passed
+    /// [`check_synchronization`](super::check_synchronization).
+    pub fn new(settings: &SyncConfig, access: Access) -> Option<Self> {
+        let (database, tables) = (settings.database()?, Tables::new(settings));
+        let schema =
+            (settings.skip_migration != Some(true)).then(|| Schema::synchronization(database.dialect, &tables));
+        Some(Self(Arc::new(Inner { pool: Pool::new(database, access, schema), tables, settings: settings.clone() })))
+    }
+
+    pub fn settings(&self) -> &SyncConfig {
+        &self.0.settings
+    }
+
+    /// Tells the other controllers that this one's waiters still count.
+    pub async fn heartbeat(&self, now: Timestamp) -> Result<(), Error> {
+        let beat = |mut session: Session| async move {
+            let key = [("controller", self.controller())];
+            session.upsert(&self.0.tables.controller, &key, &[("time", Time(now))], None).await
+        };
+        self.0.pool.run("record the controller's heartbeat", beat).await
+    }
+
+    /// The size of the semaphore `<namespace>/<key>`, if it has one.
+    pub async fn limit(&self, semaphore: &str) -> Result<Option<usize>, Error> {
+        let sql = format!("select sizelimit from {} where name = ?", self.0.tables.limit);
+        let rows = self.query(format!("read the limit of semaphore {semaphore}"), &sql, &[Text(semaphore)]).await?;
+        Ok(number(&rows).map(|limit| usize::try_from(limit).unwrap_or(0)))
+    }
+
+    /// All of this controller's rows.
+    pub async fn own_rows(&self) -> Result<Vec<LockRow>, Error> {
+        let sql = format!("select {COLUMNS} from {} where controller = ?", self.0.tables.state);
+        let rows = self.query("read the controller's locks".to_owned(), &sql, &[self.controller()]).await?;
+        Ok(rows.into_iter().map(lock_row).collect())
+    }
+
+    /// A lock's holders, and the waiters of the other controllers that are alive. A holder counts even if its
+    /// controller is not, since its pods may run on.
+    pub async fn rivals(&self, lock: &str, now: Timestamp) -> Result<Vec<LockRow>, Error> {
+        let Tables { state, controller, .. } = &self.0.tables;
+        let alive = format!("select controller from {controller} where controller <> ? and time > ?");
+        let sql = format!("select {COLUMNS} from {state} where name = ? and (held = true or controller in ({alive}))");
+        let since = now.checked_sub(self.0.settings.inactive_after()).unwrap_or_default().max(Timestamp::UNIX_EPOCH);
+        let rows = self.query(format!("read lock {lock}"), &sql, &[Text(lock), self.controller(), Time(since)]).await?;
+        Ok(rows.into_iter().map(lock_row).collect())
+    }
+
+    /// Writes one of this controller's rows, whatever the lock's limit.
+    pub async fn put(&self, row: &LockRow) -> Result<(), Error> {
+        let put = |mut session| async move { self.write(&mut session, row).await };
+        self.0.pool.run(format!("record {} at lock {}", row.holder, row.lock), put).await
+    }
+
+    /// Deletes one of this controller's rows.
+    pub async fn remove(&self, row: &LockRow) -> Result<(), Error> {
+        let sql = format!("delete from {} where name = ? and workflowkey = ? and controller = ?", self.0.tables.state);
+        let key = [Text(&row.lock), Text(&row.holder), self.controller()];
+        self.query(format!("remove {} from lock {}", row.holder, row.lock), &sql, &key).await.map(drop)
+    }
+
+    /// Writes all the rows, or none if one of their locks is full. Returns whether it did.
+    pub async fn take(&self, grant: &Grant) -> Result<bool, Error> {
+        let table = &self.0.tables.state;
+        let others = &format!(
+            "select count(*) from {table} where name = ? and held = true and not (workflowkey = ? and controller = ?)"
+        );
+        let take = |mut session: Session| async move {
+            session.begin("serializable").await?;
+            for (row, limit) in grant {
+                let holders = session.query(others, &[Text(&row.lock), Text(&row.holder), self.controller()]).await?;
+                if number(&holders).and_then(|count| usize::try_from(count).ok()).is_none_or(|count| count >= *limit) {
+                    return session.commit().await.map(|()| false);
+                }
+            }
+            for (row, _) in grant {
+                self.write(&mut session, row).await?;
+            }
+            session.commit().await.map(|()| true)
+        };
+        let locks: Vec<_> = grant.iter().map(|(row, _)| row.lock.as_str()).collect();
+        self.0.pool.run(format!("take lock {}", locks.join(" and ")), take).await
+    }
+
+    async fn write(&self, session: &mut Session, row: &LockRow) -> Result<(), Fault> {
+        let key = [("name", Text(&row.lock)), ("workflowkey", Text(&row.holder)), ("controller", self.controller())];
+        let values = [
+            ("held", Number(row.is_held.into())),
+            ("priority", Number(row.priority.into())),
+            ("time", Time(row.created)),
+        ];
+        session.upsert(&self.0.tables.state, &key, &values, None).await
+    }
+
+    async fn query(&self, action: String, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, Error> {
+        self.0.pool.run(action, |mut session| async move { session.query(sql, parameters).await }).await
+    }
+
+    fn controller(&self) -> Parameter<'_> {
+        Text(&self.0.settings.controller_name)
+    }
+}
+
+fn lock_row(row: Row) -> LockRow {
+    let [lock, holder, controller, held, priority, time] = columns(row);
+    let created = time.trim().parse::<DateTime>().and_then(|time| Offset::UTC.to_timestamp(time)).unwrap_or_default();
+    LockRow { lock, holder, controller, is_held: held == "1", priority: priority.parse().unwrap_or(0), created }
+}

@@ -1,0 +1,152 @@
+//! Speaks to MySQL and MariaDB.
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts, Value};
+
+use super::Login;
+use super::error::{Fault, Kind};
+use super::session::{Parameter, Row};
+use super::tls::{self, Certificates, KEEPALIVE, Mode};
+use crate::config::Database;
+use crate::{AnyString, Dict};
+
+/// Options of Go's driver that change nothing here. It takes any other name for a system variable.
+const IGNORED_OPTIONS: &[&str] = &[
+    "allowAllFiles",
+    "allowNativePasswords",
+    "allowOldPasswords",
+    "charset",
+    "checkConnLiveness",
+    "clientFoundRows",
+    "collation",
+    "columnsWithAlias",
+    "compress",
+    "connectionAttributes",
+    "interpolateParams",
+    "loc",
+    "maxAllowedPacket",
+    "multiStatements",
+    "parseTime",
+    "readTimeout",
+    "rejectReadOnly",
+    "serverPubKey",
+    "timeTruncate",
+    "timeout",
+    "writeTimeout",
+];
+/// What a packet needs beside its parameters, at most.
+const PACKET_OVERHEAD: usize = 1024;
+
+pub(super) struct Options {
+    tls: Mode,
+    may_fall_back: bool,
+    allows_cleartext: bool,
+    statements: Vec<String>,
+}
+
+impl Options {
+    pub(super) fn parse(given: &Dict<AnyString>) -> Result<Self, String> {
+        let statements = vec!["set names utf8mb4".to_owned()];
+        let mut options = Self { tls: Mode::Disable, may_fall_back: false, allows_cleartext: false, statements };
+        for (name, value) in given.iter() {
+            let lowered = value.to_lowercase();
+            let is_on = matches!(lowered.as_str(), "true" | "1");
+            match (name.as_str(), lowered.as_str()) {
+                ("tls", "true" | "1") => options.tls = Mode::VerifyFull,
+                ("tls", "false" | "0") => options.tls = Mode::Disable,
+                ("tls", "skip-verify") => options.tls = Mode::Require,
+                ("tls", "preferred") => options.tls = Mode::Prefer,
+                ("tls", _) => return Err("tls must be true, false, skip-verify or preferred".to_owned()),
+                ("allowFallbackToPlaintext", _) => options.may_fall_back = is_on,
+                ("allowCleartextPasswords", _) => options.allows_cleartext = is_on,
+                (name, _) if IGNORED_OPTIONS.contains(&name) => {}
+                // The value is SQL, as it is for Argo: a string needs its own quotes.
+                (name, _) => options.statements.push(format!("set {name} = {}", value.as_str())),
+            }
+        }
+        Ok(options)
+    }
+}
+
+pub(super) struct Connection {
+    inner: Conn,
+    max_packet: usize,
+}
+
+pub(super) async fn connect(database: &Database, login: &Login, files: &Certificates) -> Result<Connection, Fault> {
+    let setup = |problem| Fault::new(Kind::Setup, problem);
+    let options = Options::parse(&database.server.options).map_err(setup)?;
+    tls::install_provider();
+    let tls = match options.tls {
+        Mode::Disable => None,
+        Mode::Prefer | Mode::Require => Some(SslOpts::default().with_danger_accept_invalid_certs(true)),
+        Mode::VerifyAuthority | Mode::VerifyFull => {
+            let roots = files.roots().map_err(setup)?.into_iter().map(|root| root.to_vec().into());
+            Some(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots.collect()))
+        }
+    };
+    let plain = OptsBuilder::default()
+        .ip_or_hostname(database.host())
+        .tcp_port(database.port())
+        .prefer_socket(false)
+        .tcp_keepalive(Some(KEEPALIVE))
+        .user(Some(&login.user))
+        .pass(Some(&login.password))
+        .db_name(database.server.database.get())
+        .enable_cleartext_plugin(options.allows_cleartext)
+        .init(options.statements);
+    let may_fall_back = options.may_fall_back || options.tls == Mode::Prefer;
+    let connected = match Conn::new(plain.clone().ssl_opts(tls)).await {
+        Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if may_fall_back => {
+            Conn::new(plain).await
+        }
+        connected => connected,
+    };
+    let mut inner = connected.map_err(fault)?;
+    let max_packet = inner.query_first("select @@max_allowed_packet").await.map_err(fault)?.unwrap_or(usize::MAX);
+    Ok(Connection { inner, max_packet })
+}
+
+impl Connection {
+    pub(super) async fn send(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<(Vec<Row>, u64), Fault> {
+        // The server would only hang up, which looks like an outage.
+        let (size, limit) = (Parameter::total_size(parameters), self.max_packet);
+        if !parameters.is_empty() && size + PACKET_OVERHEAD > limit {
+            let problem = format!("it has {size} bytes, and the server takes {limit}: raise max_allowed_packet");
+            return Err(Fault::new(Kind::Data, problem));
+        }
+        let values = parameters.iter().map(|parameter| match parameter {
+            Parameter::Number(number) => Value::Int(*number),
+            Parameter::Text(_) | Parameter::Time(_) => Value::Bytes(parameter.text().into_owned().into_bytes()),
+        });
+        let values: Vec<_> = values.collect();
+        let rows: Vec<mysql_async::Row> =
+            if values.is_empty() { self.inner.query(sql).await } else { self.inner.exec(sql, values).await }
+                .map_err(fault)?;
+        let rows = rows.into_iter().map(|row| row.unwrap_raw().into_iter().map(cell).collect());
+        Ok((rows.collect::<Result<_, _>>()?, self.inner.affected_rows()))
+    }
+}
+
+fn cell(value: Option<Value>) -> Result<String, Fault> {
+    match value {
+        None | Some(Value::NULL) => Ok(String::new()),
+        Some(Value::Bytes(bytes)) => String::from_utf8(bytes).map_err(|error| Fault::new(Kind::Data, error)),
+        Some(other) => Ok(other.as_sql(true)),
+    }
+}
+
+fn fault(error: mysql_async::Error) -> Fault {
+    let mysql_async::Error::Server(refusal) = &error else { return Fault::connection(&error) };
+    let kind = match (refusal.code, refusal.state.get(..2).unwrap_or_default()) {
+        // A column or an index is there already, or an index is gone already.
+        (1060 | 1061 | 1091, _) => Kind::Repeated,
+        // The packet is too large, or the table's character set lacks a character.
+        (1153 | 1267 | 1366 | 3988, _) | (_, "22" | "23") => Kind::Data,
+        (_, "40") => Kind::Conflict,
+        // The server has become a replica, or has ended the session.
+        (1290 | 1836 | 1927 | 4031, _) | (_, "08" | "70") => Kind::Connection,
+        _ => Kind::Setup,
+    };
+    Fault::new(kind, format!("{} (error {})", refusal.message, refusal.code))
+}

@@ -1,0 +1,102 @@
+//! The nodes of workflows that are too large for the API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::session::Parameter::Text;
+use super::session::columns;
+use super::{Error, Pool};
+
+/// No row is older than this, and a longer interval overflows.
+const MAX_AGE_SECONDS: u64 = 50 * 365 * 24 * 3600;
+
+/// Argo's `offloadNodeStatusVersion` for this JSON: FNV-1 in 32 bits. Readers use it only as a key.
+pub fn offload_version(nodes: &str) -> String {
+    let hash = nodes.bytes().fold(0x811c_9dc5_u32, |hash, byte| hash.wrapping_mul(0x0100_0193) ^ u32::from(byte));
+    format!("fnv:{hash}")
+}
+
+/// One stored version of a workflow's nodes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OffloadRow {
+    pub namespace: String,
+    pub uid: String,
+    pub version: String,
+}
+
+/// One cluster's rows.
+#[derive(Clone)]
+pub struct Offload {
+    pool: Pool,
+    cluster: Arc<str>,
+}
+
+impl Offload {
+    pub fn new(pool: Pool, cluster: &str) -> Self {
+        Self { pool, cluster: cluster.into() }
+    }
+
+    /// Stores the JSON of `status.nodes` under its [`offload_version`]. A row that is there already becomes new again,
+    /// so that no sweep takes it before the workflow refers to it.
+    pub async fn save(&self, namespace: &str, uid: &str, version: &str, nodes: &str) -> Result<(), Error> {
+        let key = &[("clustername", Text(&self.cluster)), ("uid", Text(uid)), ("version", Text(version))];
+        let values = &[("namespace", Text(namespace)), ("nodes", Text(nodes))];
+        let save = |mut session: super::session::Session| async move {
+            session.upsert(self.table(), key, values, Some("updatedat")).await
+        };
+        self.pool.run(format!("offload the nodes of workflow {uid}"), save).await
+    }
+
+    /// The JSON of `status.nodes`. MySQL changes its spacing and the order of its keys.
+    pub async fn get(&self, uid: &str, version: &str) -> Result<Option<String>, Error> {
+        let sql = &format!("select nodes from {} where clustername = ? and uid = ? and version = ?", self.table());
+        let key = &[Text(&self.cluster), Text(uid), Text(version)];
+        let action = format!("read the offloaded nodes of workflow {uid}");
+        let rows = self.pool.run(action, |mut session| async move { session.query(sql, key).await }).await?;
+        Ok(rows.into_iter().flatten().next())
+    }
+
+    /// The rows that were saved more than `age` ago, by the server's clock, in order. An empty namespace means all.
+    pub async fn list_old(&self, namespace: &str, age: Duration) -> Result<Vec<OffloadRow>, Error> {
+        let (table, old) = (self.table(), older_than(age));
+        let mut sql = format!("select namespace, uid, version from {table} where {old} and clustername = ?");
+        let mut parameters = vec![Text(&self.cluster)];
+        if !namespace.is_empty() {
+            sql += " and namespace = ?";
+            parameters.push(Text(namespace));
+        }
+        let (sql, parameters) = (&sql, &parameters);
+        let rows = self
+            .pool
+            .run("list old offloaded nodes", |mut session| async move { session.query(sql, parameters).await });
+        let rows = rows.await?.into_iter().map(columns);
+        let mut rows: Vec<_> = rows.map(|[namespace, uid, version]| OffloadRow { namespace, uid, version }).collect();
+        rows.sort();
+        Ok(rows)
+    }
+
+    /// Deletes a row unless it was saved again within `age`. Returns whether it did.
+    pub async fn delete(&self, uid: &str, version: &str, age: Duration) -> Result<bool, Error> {
+        let (table, old) = (self.table(), older_than(age));
+        let sql = &format!("delete from {table} where clustername = ? and uid = ? and version = ? and {old}");
+        let key = &[Text(&self.cluster), Text(uid), Text(version)];
+        let action = format!("delete offloaded nodes of workflow {uid}");
+        Ok(self.pool.run(action, |mut session| async move { session.execute(sql, key).await }).await? > 0)
+    }
+
+    fn table(&self) -> &str {
+        &self.pool.database().server.table_name
+    }
+}
+
+fn older_than(age: Duration) -> String {
+    format!("updatedat < current_timestamp - interval '{}' second", age.as_secs().min(MAX_AGE_SECONDS))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_version_is_argos() {
+        assert_eq!(super::offload_version("null"), "fnv:784127654");
+    }
+}
