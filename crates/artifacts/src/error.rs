@@ -41,6 +41,14 @@ impl Error {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
 
+    /// For what goes missing during a transfer: half an artifact must not pass for a missing optional one.
+    pub(crate) fn vanished(self) -> Self {
+        match self {
+            Self::NotFound(cause) => Self::Failed(cause),
+            other => other,
+        }
+    }
+
     /// Names the artifact, and what was being done to it.
     pub fn of_artifact(self, name: &str, action: &'static str) -> ArtifactError {
         ArtifactError { name: name.to_owned(), action, cause: self }

@@ -14,11 +14,15 @@ use crate::environment::{Environment, SecretRef, settings};
 use crate::error::{Error, Result};
 use crate::http::{basic, take_login};
 
+/// Holds the lines of a `known_hosts` file, so that one setting serves every pod without a volume.
+const KNOWN_HOSTS: &str = "ARGOSY_SSH_KNOWN_HOSTS";
+
 /// What git, curl and ssh say when the network or the server failed for the moment.
-const TRANSIENT: [&str; 10] = [
+const TRANSIENT: [&str; 11] = [
     "Connection refused",
     "Connection reset",
     "Couldn't connect",
+    "Could not connect",
     "timed out",
     "Temporary failure",
     "early EOF",
@@ -61,8 +65,8 @@ struct Git<'a> {
     environment: &'a Environment,
     settings: Settings,
     variables: Vec<(String, String)>,
-    /// Removed when this is dropped.
-    _key: Option<NamedTempFile>,
+    /// The private key and the hosts' keys, which are removed when this is dropped.
+    _keys: [Option<NamedTempFile>; 2],
 }
 
 impl<'a> Git<'a> {
@@ -99,8 +103,9 @@ impl<'a> Git<'a> {
         }
         let key = environment.secret(&settings.ssh_private_key_secret)?;
         let key = key.map(|key| key_file(&key, &environment.scratch)).transpose()?;
-        variables.push(("GIT_SSH_COMMAND".into(), ssh_command(&settings, key.as_ref(), environment)));
-        Ok(Self { environment, settings, variables, _key: key })
+        let hosts = environment.variable(KNOWN_HOSTS).map(|keys| key_file(keys, &environment.scratch)).transpose()?;
+        variables.push(("GIT_SSH_COMMAND".into(), ssh_command(&settings, key.as_ref(), hosts.as_ref(), environment)));
+        Ok(Self { environment, settings, variables, _keys: [key, hosts] })
     }
 
     async fn check_out(&self, target: &Path) -> Result<()> {
@@ -172,8 +177,13 @@ impl<'a> Git<'a> {
             return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
         }
         let said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        let hint =
-            if said.contains("terminal prompts disabled") { " (the credentials are missing or wrong)" } else { "" };
+        let hint = if said.contains("terminal prompts disabled") {
+            " (the credentials are missing or wrong)".to_owned()
+        } else if said.contains("Host key verification failed") {
+            format!(" (add the server's key to {KNOWN_HOSTS} in the env of the controller's executor setting)")
+        } else {
+            String::new()
+        };
         let message = format!("git {} failed: {said}{hint}", arguments.first().unwrap_or(&""));
         Err(if TRANSIENT.iter().any(|sign| said.contains(sign)) {
             Error::Transient(message)
@@ -190,7 +200,12 @@ fn key_file(key: &str, scratch: &Path) -> Result<NamedTempFile> {
     Ok(file)
 }
 
-fn ssh_command(settings: &Settings, key: Option<&NamedTempFile>, environment: &Environment) -> String {
+fn ssh_command(
+    settings: &Settings,
+    key: Option<&NamedTempFile>,
+    hosts: Option<&NamedTempFile>,
+    environment: &Environment,
+) -> String {
     let mut options = vec!["BatchMode=yes".to_owned(), "ConnectTimeout=30".into(), "ServerAliveInterval=60".into()];
     if let Some(key) = key {
         options.extend(["IdentitiesOnly=yes".into(), format!("IdentityFile=\"{}\"", key.path().display())]);
@@ -203,6 +218,9 @@ fn ssh_command(settings: &Settings, key: Option<&NamedTempFile>, environment: &E
         options.extend(unchecked.map(str::to_owned));
     } else {
         options.push("StrictHostKeyChecking=yes".into());
+        let with_the_images =
+            |hosts: &NamedTempFile| format!("\"{}\" /etc/ssh/ssh_known_hosts", hosts.path().display());
+        options.extend(hosts.map(|hosts| format!("GlobalKnownHostsFile={}", with_the_images(hosts))));
         let files = environment.variable("SSH_KNOWN_HOSTS");
         options.extend(files.map(|files| format!("UserKnownHostsFile=\"{}\"", files.replace(':', "\" \""))));
     }

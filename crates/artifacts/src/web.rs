@@ -1,6 +1,7 @@
 //! HTTP for every driver: clients, bodies that stream from and to files, and errors without URLs.
 
 use std::io::{self, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,15 +13,16 @@ use http::header::CONTENT_LENGTH;
 use reqwest::{Body, Client, ClientBuilder, Request, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::time::timeout;
 
-use crate::error::{Error, Result, describe};
+use crate::error::{Error, Result, blocking, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A transfer may take any time, but not stand still for longer than this.
 const STALL_TIMEOUT: Duration = Duration::from_secs(180);
-const CHUNK: usize = 256 << 10;
+/// How much is read from a file or written to one at a time.
+pub(crate) const CHUNK: usize = 512 << 10;
 /// The most that is read of a listing's page or any other reply that is not an artifact.
 const MAX_REPLY: usize = 16 << 20;
 
@@ -127,13 +129,46 @@ async fn file_body(path: &Path, offset: u64, length: u64, moved: Arc<AtomicBool>
 }
 
 /// Writes the body to the file, in place of whatever an earlier try left there.
-pub(crate) async fn download(mut response: Response, path: &Path) -> Result<()> {
-    let file = File::create(path).await.map_err(Error::file("create", path))?;
-    let mut file = BufWriter::with_capacity(CHUNK, file);
-    while let Some(chunk) = next_chunk(&mut response).await? {
-        file.write_all(&chunk).await.map_err(Error::file("write", path))?;
+pub(crate) async fn download(response: Response, path: &Path) -> Result<()> {
+    Sink::create(path).await?.write(response, 0).await.map(drop)
+}
+
+/// A file that several responses can be written to at once.
+#[derive(Clone)]
+pub(crate) struct Sink(Arc<(std::fs::File, PathBuf)>);
+
+impl Sink {
+    pub(crate) async fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).await.map_err(Error::file("create", path))?;
+        Ok(Self(Arc::new((file.into_std().await, path.to_owned()))))
     }
-    file.flush().await.map_err(Error::file("write", path))
+
+    /// Returns the offset after the body. Its chunks are written from the buffers that they arrived in.
+    pub(crate) async fn write(&self, mut response: Response, mut offset: u64) -> Result<u64> {
+        loop {
+            let (mut batch, mut size) = (Vec::new(), 0);
+            while size < CHUNK
+                && let Some(chunk) = next_chunk(&mut response).await?
+            {
+                size += chunk.len();
+                batch.push(chunk);
+            }
+            let sink = self.clone();
+            offset = blocking(move || sink.write_chunks(&batch, offset)).await?;
+            if size < CHUNK {
+                return Ok(offset);
+            }
+        }
+    }
+
+    fn write_chunks(&self, chunks: &[Bytes], mut offset: u64) -> Result<u64> {
+        let (file, path) = &*self.0;
+        for chunk in chunks {
+            file.write_all_at(chunk, offset).map_err(Error::file("write", path))?;
+            offset += chunk.len() as u64;
+        }
+        Ok(offset)
+    }
 }
 
 pub(crate) async fn read(mut response: Response) -> Result<Vec<u8>> {

@@ -15,7 +15,9 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use serde::Deserialize;
 
+use super::parts::Parts;
 use super::request::{Call, bucket_url, credential_retries, no_credentials, parse};
+use super::upload::content_type;
 use super::{Bucket, Page, Service};
 use crate::environment::{Environment, SecretRef, settings};
 use crate::error::{Error, Result};
@@ -72,7 +74,15 @@ pub(super) fn open<'a>(location: &Location, environment: &'a Environment) -> Res
     };
     let client = web::build(web::client_for(&url))?;
     let service = Service::Azure(Azure { account, credentials });
-    Ok(Bucket { environment, client, url, name: settings.container, key: settings.blob, service })
+    Ok(Bucket {
+        environment,
+        client,
+        url,
+        name: settings.container,
+        key: settings.blob,
+        service,
+        parts: Parts::new(environment),
+    })
 }
 
 /// An emulator has the account in its path, and Azure in its host.
@@ -166,5 +176,6 @@ pub(super) async fn upload_blocks(bucket: &Bucket<'_>, key: &str, parts: Vec<Pay
     let block = |number| Call::new(Method::PUT, key).query("comp", "block").query("blockid", id(number));
     bucket.send_parts(parts, block).await?;
     let document = format!("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>{list}</BlockList>");
-    bucket.call(&Call::new(Method::PUT, key).query("comp", "blocklist").xml(document).await?).await.map(drop)
+    let commit = Call::new(Method::PUT, key).query("comp", "blocklist");
+    bucket.call(&commit.header("x-ms-blob-content-type", content_type(key)).xml(document).await?).await.map(drop)
 }

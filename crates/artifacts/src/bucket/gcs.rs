@@ -6,6 +6,7 @@ use object_store::client::HttpRequest;
 use object_store::gcp::{GcpCredentialProvider, GoogleCloudStorageBuilder};
 use serde::Deserialize;
 
+use super::parts::Parts;
 use super::request::{bucket_url, credential_retries, no_credentials};
 use super::{Bucket, Service};
 use crate::environment::{Environment, SecretRef, settings};
@@ -50,7 +51,15 @@ pub(super) fn open<'a>(location: &Location, environment: &'a Environment) -> Res
 
     let slash = if settings.key.ends_with('/') { "/" } else { "" };
     let key = location::clean(&settings.key) + slash;
-    Ok(Bucket { environment, client: web::build(web::client_for(&url))?, url, name: settings.bucket, key, service })
+    Ok(Bucket {
+        environment,
+        client: web::build(web::client_for(&url))?,
+        url,
+        name: settings.bucket,
+        key,
+        service,
+        parts: Parts::new(environment),
+    })
 }
 
 impl Gcs {

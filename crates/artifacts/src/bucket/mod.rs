@@ -4,8 +4,10 @@
 //! create a bucket, derive a customer key for each object, or stream a part from a file.
 
 mod azure;
+mod download;
 mod gcs;
 mod oss;
+mod parts;
 mod request;
 mod s3;
 mod upload;
@@ -18,6 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use reqwest::{Client, Url};
 
+use self::parts::Parts;
 use self::request::Call;
 use crate::environment::Environment;
 use crate::error::{Error, Result, blocking};
@@ -35,6 +38,7 @@ pub(crate) struct Bucket<'a> {
     name: String,
     key: String,
     service: Service,
+    parts: Parts,
 }
 
 enum Service {
@@ -100,6 +104,9 @@ impl<'a> Bucket<'a> {
     pub(crate) async fn delete(&self) -> Result<()> {
         let is_azure = matches!(self.service, Service::Azure(_));
         if self.key.ends_with('/') || is_azure {
+            if self.folder().is_empty() {
+                return Err(Error::Failed(format!("the key {:?} stands for all of {}", self.key, self.name)));
+            }
             let (mut markers, files): (Vec<_>, Vec<_>) =
                 self.keys_under(&self.folder()).await?.into_iter().partition(|key| key.ends_with('/'));
             self.remove_all(files).await?;
@@ -119,50 +126,9 @@ impl<'a> Bucket<'a> {
         }
     }
 
-    /// Makes a folder at the target if the object stands for one.
-    async fn download(&self, key: &str, target: &Path) -> Result<()> {
-        let call = Call::new(Method::GET, key).headers(self.encryption(key).await?.reading);
-        let attempt = || async {
-            let response = self.send(&call).await?;
-            if azure::is_folder(response.headers()) {
-                return tokio::fs::create_dir_all(target).await.map_err(Error::file("create", target));
-            }
-            web::download(response, target).await
-        };
-        self.environment.retry(attempt).await
-    }
-
-    /// Returns whether there was anything under the key.
-    async fn download_folder(&self, target: &Path) -> Result<bool> {
-        let prefix = self.folder();
-        let (mut token, mut found) = (None, false);
-        loop {
-            let Page { keys, next } = self.page(&prefix, token.as_deref()).await?;
-            found |= !keys.is_empty();
-            let downloads = stream::iter(keys).map(|key| self.download_entry(key, &prefix, target));
-            downloads.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
-            token = next;
-            if token.is_none() {
-                return Ok(found);
-            }
-        }
-    }
-
-    async fn download_entry(&self, key: String, prefix: &str, root: &Path) -> Result<()> {
-        let relative = key.trim_start_matches('/').strip_prefix(prefix.trim_start_matches('/'));
-        let relative = relative.filter(|relative| relative.split('/').all(|part| part != ".."));
-        let relative = relative.ok_or_else(|| Error::Failed(format!("the key {key:?} leads out of its folder")))?;
-        let path = root.join(relative.trim_start_matches('/'));
-        let folder = if key.ends_with('/') { &path } else { path.parent().unwrap_or(root) };
-        std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
-        if key.ends_with('/') {
-            return Ok(());
-        }
-        match self.download(&key, &path).await {
-            // Half a folder must not pass for a missing optional artifact.
-            Err(Error::NotFound(cause)) => Err(Error::Failed(cause)),
-            outcome => outcome,
-        }
+    /// A customer key takes most of the memory while it is derived.
+    fn objects_at_once(&self) -> usize {
+        if matches!(&self.service, Service::S3(s3) if s3.has_customer_key()) { 1 } else { OBJECTS_AT_ONCE }
     }
 
     /// After a failure, takes back what it has written, so that no reader finds half a folder.
@@ -174,22 +140,22 @@ impl<'a> Bucket<'a> {
         let mut running = stream::FuturesUnordered::new();
         let mut waiting = names.iter();
         loop {
-            let room = if failure.is_none() { OBJECTS_AT_ONCE - running.len() } else { 0 };
+            let room = if failure.is_none() { self.objects_at_once() - running.len() } else { 0 };
             for name in waiting.by_ref().take(room) {
                 let (key, path) = (format!("{prefix}{name}"), source.join(name));
                 running.push(async move {
                     let is_folder = key.ends_with('/');
-                    if is_folder { self.mark_folder(&key).await } else { self.upload(&key, &path).await }.map(|()| key)
+                    if is_folder { self.mark_folder(&key).await } else { self.upload(&key, &path).await }.map(|()| name)
                 });
             }
             match running.next().await {
-                Some(Ok(key)) => written.push(key),
+                Some(Ok(name)) => written.push(name),
                 Some(Err(error)) => failure = failure.or(Some(error)),
                 None => break,
             }
         }
         let Some(failure) = failure else { return Ok(()) };
-        if let Err(cause) = self.remove_all(written).await {
+        if let Err(cause) = self.remove_all(written.iter().map(|name| format!("{prefix}{name}")).collect()).await {
             tracing::warn!(%cause, "cannot remove the part of a folder that was saved");
         }
         Err(failure)

@@ -11,6 +11,7 @@ use quick_xml::escape::escape;
 use ring::{digest, hmac};
 use serde::Deserialize;
 
+use super::parts::Parts;
 use super::request::{Call, bucket_url};
 use super::{Bucket, Service};
 use crate::environment::{Environment, SecretRef, settings};
@@ -79,7 +80,15 @@ pub(super) async fn open<'a>(location: &Location, environment: &'a Environment) 
     let oss =
         Oss { credentials, creates_bucket: settings.create_bucket_if_not_present, lifecycle: settings.lifecycle_rule };
     let client = web::build(web::client_for(&url))?;
-    Ok(Bucket { environment, client, url, name: settings.bucket, key: settings.key, service: Service::Oss(oss) })
+    Ok(Bucket {
+        environment,
+        client,
+        url,
+        name: settings.bucket,
+        key: settings.key,
+        service: Service::Oss(oss),
+        parts: Parts::new(environment),
+    })
 }
 
 /// Keys from the environment, or else the role of the pod's service account (RRSA).

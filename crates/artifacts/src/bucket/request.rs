@@ -1,6 +1,8 @@
 //! One request to an object store: its URL, its signature, and what a refusal means.
 
+use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -51,15 +53,9 @@ impl<'a> Call<'a> {
 
     /// With its checksum, so that the server stores nothing that was damaged or changed on the way.
     pub(super) async fn payload(mut self, payload: Payload) -> Result<Self> {
-        self.payload = payload.clone();
-        let digest = blocking(move || match &payload {
-            Payload::Empty => Ok(Md5::digest([]).into()),
-            Payload::Bytes(bytes) => Ok(Md5::digest(bytes).into()),
-            Payload::File { path, offset, length } => {
-                digest_of(path, *offset, *length).map_err(Error::file("read", path))
-            }
-        });
-        self.headers.insert("content-md5", web::header_value("Content-MD5", &BASE64_STANDARD.encode(digest.await?))?);
+        let (payload, digest) = blocking(move || with_digest(payload)).await?;
+        self.payload = payload;
+        self.headers.insert("content-md5", web::header_value("Content-MD5", &BASE64_STANDARD.encode(digest))?);
         Ok(self)
     }
 
@@ -68,11 +64,28 @@ impl<'a> Call<'a> {
     }
 }
 
+/// A small file is read only once, and then leaves in one write with its headers.
+fn with_digest(payload: Payload) -> Result<(Payload, [u8; 16])> {
+    let digest = match &payload {
+        Payload::Empty => Md5::digest([]).into(),
+        Payload::Bytes(bytes) => Md5::digest(bytes).into(),
+        Payload::File { path, offset, length } if *length <= web::CHUNK as u64 => {
+            let mut bytes = vec![0; *length as usize];
+            let read = File::open(path).and_then(|file| file.read_exact_at(&mut bytes, *offset));
+            return read.map_err(Error::file("read", path)).and_then(|()| with_digest(Payload::Bytes(bytes.into())));
+        }
+        Payload::File { path, offset, length } => {
+            digest_of(path, *offset, *length).map_err(Error::file("read", path))?
+        }
+    };
+    Ok((payload, digest))
+}
+
 fn digest_of(path: &std::path::Path, offset: u64, length: u64) -> io::Result<[u8; 16]> {
-    let mut file = std::fs::File::open(path)?;
+    let mut file = File::open(path)?;
     file.seek(io::SeekFrom::Start(offset))?;
     let (mut file, mut digest) = (file.take(length), Md5::new());
-    let mut buffer = vec![0; length.min(128 << 10) as usize];
+    let mut buffer = vec![0; 128 << 10];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(digest.finalize().into()),

@@ -1,8 +1,8 @@
 //! Writes one object. A large one goes in parts, each read from the file as it is sent, and appears with the last.
 
+use std::ops::Range;
 use std::path::Path;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, Method};
 
 use super::request::Call;
@@ -10,10 +10,6 @@ use super::{Bucket, Service, azure, xml};
 use crate::error::Result;
 use crate::tree;
 use crate::web::Payload;
-
-const DEFAULT_PART_MIB: u64 = 32;
-const DEFAULT_PARTS_AT_ONCE: usize = 4;
-const MAX_PARTS: u64 = 10_000;
 
 /// The headers that ask for an object's encryption.
 #[derive(Default)]
@@ -26,15 +22,11 @@ pub(super) struct Encryption {
 impl Bucket<'_> {
     pub(super) async fn upload(&self, key: &str, source: &Path) -> Result<()> {
         let size = tree::inspect(source)?.len();
-        let asked = self.environment.variable("ARTIFACT_S3_UPLOAD_PART_SIZE_MIB").and_then(|text| text.parse().ok());
-        let part_mib = asked.filter(|mib| (5..=4000).contains(mib)).unwrap_or(DEFAULT_PART_MIB);
-        let part_size = (part_mib << 20).max(size.div_ceil(MAX_PARTS));
-        let part =
-            |offset: u64| Payload::File { path: source.to_owned(), offset, length: part_size.min(size - offset) };
-        if size <= part_size {
-            return self.put(Call::new(Method::PUT, key), part(0)).await;
-        }
-        let parts = (0..size.div_ceil(part_size)).map(|index| part(index * part_size)).collect();
+        let part = |Range { start, end }| Payload::File { path: source.to_owned(), offset: start, length: end - start };
+        let Some(parts) = self.parts.of(size) else {
+            return self.put(Call::new(Method::PUT, key), part(0..size)).await;
+        };
+        let parts = parts.into_iter().map(part).collect();
         match self.service {
             Service::Azure(_) => azure::upload_blocks(self, key, parts).await,
             _ => xml::upload_parts(self, key, parts).await,
@@ -55,7 +47,8 @@ impl Bucket<'_> {
             call = call.header("x-ms-blob-type", "BlockBlob");
         }
         let encryption = self.encryption(call.key).await?;
-        let call = call.header("content-type", "application/octet-stream").headers(encryption.creating);
+        let kind = content_type(call.key);
+        let call = call.header("content-type", kind).headers(encryption.creating);
         self.call(&call.payload(payload).await?).await.map(drop)
     }
 
@@ -65,10 +58,7 @@ impl Bucket<'_> {
         parts: Vec<Payload>,
         call_for: impl Fn(usize) -> Call<'k>,
     ) -> Result<Vec<String>> {
-        let asked = self.environment.variable("ARTIFACT_S3_UPLOAD_THREADS").and_then(|text| text.parse().ok());
-        let at_once = asked.filter(|count| *count > 0).unwrap_or(DEFAULT_PARTS_AT_ONCE);
-        let uploads = parts.into_iter().zip(1..).map(|(part, number)| self.send_part(call_for(number), part));
-        stream::iter(uploads).buffered(at_once).try_collect().await
+        self.parts.run(parts.into_iter().zip(1..).map(|(part, number)| self.send_part(call_for(number), part))).await
     }
 
     async fn send_part(&self, call: Call<'_>, part: Payload) -> Result<String> {
@@ -82,4 +72,9 @@ impl Bucket<'_> {
             _ => Ok(Encryption::default()),
         }
     }
+}
+
+/// By the key's extension, so that a browser shows a report or a picture that it fetches from the bucket.
+pub(super) fn content_type(key: &str) -> &'static str {
+    mime_guess::from_path(key).first_raw().unwrap_or("application/octet-stream")
 }

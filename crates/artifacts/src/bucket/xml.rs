@@ -8,6 +8,7 @@ use quick_xml::escape::escape;
 use serde::Deserialize;
 
 use super::request::{Call, parse};
+use super::upload::content_type;
 use super::{Bucket, Page, Service};
 use crate::error::{Error, Result};
 use crate::web::Payload;
@@ -57,7 +58,7 @@ pub(super) async fn page(bucket: &Bucket<'_>, prefix: &str, token: Option<&str>)
 
 pub(super) async fn upload_parts(bucket: &Bucket<'_>, key: &str, parts: Vec<Payload>) -> Result<()> {
     let encryption = bucket.encryption(key).await?;
-    let start = Call::new(Method::POST, key).query("uploads", "").header("content-type", "application/octet-stream");
+    let start = Call::new(Method::POST, key).query("uploads", "").header("content-type", content_type(key));
     let Upload { upload_id } = parse(&bucket.call(&start.headers(encryption.creating)).await?.body)?;
     let call = |method| Call::new(method, key).query("uploadId", &upload_id).headers(encryption.reading.clone());
 

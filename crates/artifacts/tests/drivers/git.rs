@@ -140,8 +140,14 @@ async fn ssh_needs_the_right_key_and_a_known_host() {
     });
     assert_says(pod.load(&location).await, "Host key verification failed");
     assert_eq!(file(&pod.load(&with(&location, "git.insecureIgnoreHostKey", true)).await.unwrap()), "second");
-    let known = pod.write("known", format!("[127.0.0.1]:{port} {}", fs::read_to_string(host + ".pub").unwrap()));
-    pod.set("SSH_KNOWN_HOSTS", known.display());
+    let line = |key: &str| format!("[127.0.0.1]:{port} {}", fs::read_to_string(pod.path(key)).unwrap());
+    let (known, impostor) = (line("host.pub"), line("stranger.pub"));
+    pod.set("ARGOSY_SSH_KNOWN_HOSTS", impostor);
+    assert_says(pod.load(&location).await, "add the server's key to ARGOSY_SSH_KNOWN_HOSTS");
+    pod.set("ARGOSY_SSH_KNOWN_HOSTS", &known);
+    assert_eq!(file(&pod.load(&location).await.unwrap()), "second");
+    pod.set("ARGOSY_SSH_KNOWN_HOSTS", "");
+    pod.set("SSH_KNOWN_HOSTS", pod.write("known", known).display().to_string());
     assert_eq!(file(&pod.load(&location).await.unwrap().join("library")), "library");
     assert_says(pod.load(&wrong).await, "Permission denied");
 }

@@ -30,7 +30,7 @@ impl Objects {
         }
         match seen.method.as_str() {
             "GET" if key.is_empty() => return self.list(seen),
-            "GET" => return self.stored.get(key).map_or(refusal(404, "NoSuchKey"), |body| reply(200, body.clone())),
+            "GET" => return self.stored.get(key).map_or(refusal(404, "NoSuchKey"), |body| content(seen, body)),
             "POST" if has("uploads") => return reply(200, "<Result><UploadId>an+id=</UploadId></Result>"),
             "POST" => {
                 drop(self.stored.insert(key.into(), std::mem::take(&mut self.parts).into_values().flatten().collect()))
@@ -63,6 +63,18 @@ impl Objects {
             ),
         )
     }
+}
+
+/// All of the object, or the range that was asked for. Its version is its length.
+fn content(seen: &Seen, body: &[u8]) -> Reply {
+    let version = format!("\"{}\"", body.len());
+    match seen.header("range").trim_start_matches("bytes=").split_once('-') {
+        None => reply(200, body.to_vec()).header("content-length", body.len()),
+        Some(_) if seen.header("if-match") != version => refusal(412, "PreconditionFailed"),
+        Some((first, last)) => reply(206, body[first.parse().unwrap()..=last.parse().unwrap()].to_vec()),
+    }
+    .header("etag", version)
+    .header("accept-ranges", "bytes")
 }
 
 fn refusal(status: u16, code: &str) -> Reply {
@@ -183,15 +195,20 @@ async fn faulty(pod: &Pod, mut fault: impl FnMut(&Seen) -> Option<Reply> + Send 
 async fn each_request_outlasts_a_transient_error() {
     let (pod, mut failed) = (Pod::new(), std::collections::BTreeSet::new());
     let (server, location) = faulty(&pod, move |seen| {
-        failed.insert((seen.method.clone(), seen.query.clone())).then(|| match seen.method.as_str() {
-            "GET" => reply(200, "half").header("content-length", 100),
-            "POST" => refusal(200, "InternalError"),
-            _ => refusal(503, "SlowDown"),
+        failed.insert((seen.method.clone(), seen.query.clone(), seen.header("range").to_owned())).then(|| {
+            match seen.method.as_str() {
+                "GET" => {
+                    reply(if seen.header("range").is_empty() { 200 } else { 206 }, "half").header("content-length", 100)
+                }
+                "POST" => refusal(200, "InternalError"),
+                _ => refusal(503, "SlowDown"),
+            }
         })
     })
     .await;
     pod.save(&location, &pod.write("file", large_content())).await.unwrap();
     assert!(pod.read(&location).await.into_bytes() == large_content());
+    assert_eq!(server.seen().iter().filter(|seen| !seen.header("range").is_empty()).count(), 3 * 2);
     assert!(server.seen().iter().all(|seen| seen.header("x-amz-security-token") == "session"));
 }
 
@@ -229,4 +246,44 @@ async fn listing_a_missing_key_fails() {
     let (_server, location) = faulty(&pod, |_| None).await;
     let outcome = pod.storage(&Value::Null).list(&artifact(&location)).await;
     assert_says(outcome.map_err(|error| error.to_string()), "no key found of name key");
+}
+
+#[tokio::test]
+async fn an_object_that_changes_between_its_ranges_is_not_loaded() {
+    let pod = Pod::new();
+    let faults: [(fn() -> Reply, _); 4] = [
+        (|| refusal(412, "PreconditionFailed"), "PreconditionFailed"),
+        (|| refusal(404, "NoSuchKey"), "NoSuchKey"),
+        (|| reply(206, "short"), "did not send the range"),
+        (|| reply(200, vec![0; 1 << 20]), "did not send the range"),
+    ];
+    for (fault, cause) in faults {
+        let answer = move |seen: &Seen| match seen.header("range") {
+            "bytes=10485760-11534335" => fault(),
+            _ => content(seen, &vec![0; 11 << 20]),
+        };
+        let (_server, location) = faulty(&pod, move |seen| Some(answer(seen))).await;
+        assert_says(pod.load(&with(&location, "optional", true)).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn an_objects_type_follows_its_extension() {
+    let pod = Pod::new();
+    let (server, location) = faulty(&pod, |_| None).await;
+    for (key, expected) in [("report/index.html", "text/html"), ("data", "application/octet-stream")] {
+        pod.save(&with(&location, "s3.key", key), &pod.write("file", "text")).await.unwrap();
+        assert_eq!(server.seen().last().unwrap().header("content-type"), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_stands_for_the_whole_bucket_is_not_deleted() {
+    let pod = Pod::new();
+    let (server, location) = faulty(&pod, |_| None).await;
+    for key in ["/", "./", "a/../"] {
+        let outcome = pod.storage(&Value::Null).delete(&artifact(&with(&location, "s3.key", key))).await;
+        assert_says(outcome.map_err(|error| error.to_string()), "stands for all of bucket");
+    }
+    assert!(server.seen().is_empty());
 }

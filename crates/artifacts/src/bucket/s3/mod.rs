@@ -1,8 +1,8 @@
 //! Amazon S3 and the stores that speak its protocol: endpoints, regions, encryption and the creation of buckets.
 
 mod credentials;
+mod customer_key;
 
-use argon2::{Algorithm, Argon2, Params, Version};
 use argosy_core::location::Location;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,8 +13,8 @@ use object_store::client::HttpRequest;
 use quick_xml::escape::escape;
 use reqwest::Url;
 use serde::Deserialize;
-use tokio::sync::Mutex;
 
+use super::parts::Parts;
 use super::request::{Call, Refusal, bucket_url, parse};
 use super::upload::Encryption;
 use super::{Bucket, Service};
@@ -66,8 +66,8 @@ enum Cipher {
         key_id: String,
         context: String,
     },
-    /// The lock lets one key be derived at a time, since each takes 64 MiB.
-    Customer(Mutex<String>),
+    /// The password that each object's key is derived from.
+    Customer(String),
 }
 
 pub(super) struct S3 {
@@ -102,6 +102,7 @@ pub(super) async fn open<'a>(location: &Location, environment: &'a Environment) 
         name: settings.bucket.clone(),
         key: settings.key.clone(),
         service: Service::S3(s3),
+        parts: Parts::new(environment),
     };
     if region.is_none()
         && let Some(region) = environment.retry(|| ask_region(&bucket)).await?
@@ -177,7 +178,7 @@ fn cipher(settings: &Settings, environment: &Environment) -> Result<Cipher> {
             Ok(Cipher::Kms { key_id: key_id.to_owned(), context: options.kms_encryption_context.clone() })
         }
         (Some(_), "") if settings.insecure => refuse("serverSideCustomerKeySecret cannot be used with insecure"),
-        (Some(password), "") => Ok(Cipher::Customer(Mutex::new(password))),
+        (Some(password), "") => Ok(Cipher::Customer(password)),
         (Some(_), _) => refuse("serverSideCustomerKeySecret and kmsKeyId cannot be set together"),
     }
 }
@@ -185,6 +186,10 @@ fn cipher(settings: &Settings, environment: &Environment) -> Result<Cipher> {
 impl S3 {
     pub(super) async fn sign(&self, request: &mut HttpRequest) -> Result<()> {
         credentials::sign(&self.credentials, "s3", &self.region, request).await
+    }
+
+    pub(super) fn has_customer_key(&self) -> bool {
+        matches!(self.cipher, Cipher::Customer(_))
     }
 
     pub(super) async fn encryption(&self, bucket: &str, key: &str) -> Result<Encryption> {
@@ -201,9 +206,8 @@ impl S3 {
                 }
             }
             Cipher::Customer(password) => {
-                let guard = password.lock().await;
-                let (password, salt) = (guard.clone(), format!("{bucket}{key}"));
-                let key = blocking(move || derive_key(&password, &salt)).await?;
+                let (password, salt) = (password.clone(), format!("{bucket}{key}"));
+                let key = blocking(move || Ok(customer_key::derive(password.as_bytes(), salt.as_bytes()))).await?;
                 fields.push(("x-amz-server-side-encryption-customer-algorithm", "AES256".to_owned()));
                 fields.push(("x-amz-server-side-encryption-customer-key", BASE64_STANDARD.encode(key)));
                 fields
@@ -214,7 +218,7 @@ impl S3 {
         for (name, value) in fields {
             creating.insert(name, web::header_value(name, &value)?);
         }
-        let reading = if matches!(self.cipher, Cipher::Customer(_)) { creating.clone() } else { HeaderMap::new() };
+        let reading = if self.has_customer_key() { creating.clone() } else { HeaderMap::new() };
         Ok(Encryption { creating, reading })
     }
 
@@ -256,21 +260,6 @@ impl S3 {
 
 fn document(root: &str, content: &str) -> String {
     format!("<{root} xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">{content}</{root}>")
-}
-
-/// An object's customer key, derived as Argo's S3 client derives it, or neither could read the other's objects.
-fn derive_key(password: &str, salt: &str) -> Result<[u8; 32]> {
-    let mut key = [0; 32];
-    Params::new(64 << 10, 1, 4, Some(key.len()))
-        .and_then(|params| {
-            Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password_into(
-                password.as_bytes(),
-                salt.as_bytes(),
-                &mut key,
-            )
-        })
-        .map_err(|cause| Error::Failed(format!("cannot derive the customer key for {salt}: {cause}")))?;
-    Ok(key)
 }
 
 #[cfg(test)]
