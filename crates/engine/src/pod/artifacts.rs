@@ -72,16 +72,8 @@ fn holders(template: &Template) -> impl Iterator<Item = &Object> {
 }
 
 /// Whether the input says where it is. An optional one need not.
-fn is_supplied(artifact: &Artifact) -> bool {
+pub(super) fn is_supplied(artifact: &Artifact) -> bool {
     Location::of(&artifact.unknown).is_some_and(|location| location.is_complete() || location.key().is_some())
-}
-
-/// Whether a program could tell that the pod has no `init`. A mount cannot be made once its container has started, and
-/// a link in its place is no file to `lstat` and fails on a read-only root. Init containers expect the inputs too.
-pub(super) fn need_init(template: &Template) -> bool {
-    let is_loaded = |artifact: &&Artifact| is_supplied(artifact) || artifact.optional != Some(true);
-    let mut inputs = template.input_artifacts().iter().filter(is_loaded);
-    inputs.any(|artifact| !template.is_on_volume(&artifact.path) || !template.init_containers.is_empty())
 }
 
 /// Gives the `loader` all that it writes inputs to, and mounts each input in the main container.

@@ -3,6 +3,7 @@
 pub mod agent;
 mod artifacts;
 mod containers;
+mod layout;
 mod metadata;
 mod offload;
 mod patch;
@@ -19,11 +20,12 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use argosy_core::Template;
 use argosy_core::config::ImageCommand;
-use argosy_core::{Template, TemplateKind};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use self::layout::Layout;
 use self::spec::Spec;
 pub(crate) use self::spec::mistyped_field;
 use crate::WorkflowContext;
@@ -106,18 +108,15 @@ pub struct Built {
 /// Builds the pod, in the layout that the settings choose.
 pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
     let plan = &*artifacts::complete(plan)?;
-    let layout = Layout::of(plan, facts)?;
+    let mut layout = Layout::of(plan, facts)?;
     variables::refuse_unresolved(plan)?;
-    let mut spec = Spec::default();
-    volumes::add_own(plan, facts, layout, &mut spec)?;
-    let main_containers = containers::main_containers(plan)?;
-    placement::apply(plan, &main_containers, &mut spec)?;
-    volumes::add_referenced(plan, &main_containers, &mut spec)?;
-    let metadata = metadata::of_pod(plan, &main_containers)?;
-    containers::arrange(plan, layout, main_containers, &mut spec)?;
+    let (mut metadata, mut spec) = draft(plan, facts, layout)?;
+    if layout.initless && layout::needs_init(&plan.template, &spec) {
+        layout.initless = false;
+        (metadata, spec) = draft(plan, facts, layout)?;
+    }
 
     // A patch may change any image, command or argument, so what depends on those comes after it.
-    let mut spec = patch::apply(plan, spec)?;
     wrap::apply(plan, facts, layout, &mut spec)?;
     let config_map = offload::apply(plan, &mut spec)?;
     placement::avoid_failed_hosts(plan, &mut spec)?;
@@ -129,28 +128,16 @@ pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
     Ok(Built { pod, config_map })
 }
 
-/// Which of our containers a pod has.
-#[derive(Clone, Copy)]
-struct Layout {
-    /// The executor comes from an image volume, and not from an `init` container.
-    initless: bool,
-    /// There is a `wait` or `supervisor` container. Without one, the main container reports for itself.
-    supervised: bool,
-}
-
-impl Layout {
-    fn of(plan: &Plan, facts: &Facts) -> Result<Self, BuildError> {
-        let supervised = match plan.template.kind() {
-            Some(TemplateKind::Container | TemplateKind::Script | TemplateKind::ContainerSet) => true,
-            Some(TemplateKind::Resource) => plan.template.archives_logs(),
-            Some(TemplateKind::Data) => false,
-            _ => return Err(invalid(format!("template '{}' does not run in a pod", plan.template.name))),
-        };
-        let initless = plan.workflow.settings.config.is_initless()
-            && !facts.lacks_image_volumes
-            && !artifacts::need_init(&plan.template);
-        Ok(Self { initless, supervised })
-    }
+/// The pod's metadata, and its spec as the patches leave it.
+fn draft(plan: &Plan, facts: &Facts, layout: Layout) -> Result<(Value, Spec), BuildError> {
+    let mut spec = Spec::default();
+    volumes::add_own(plan, facts, layout, &mut spec)?;
+    let main_containers = containers::main_containers(plan)?;
+    placement::apply(plan, &main_containers, &mut spec)?;
+    volumes::add_referenced(plan, &main_containers, &mut spec)?;
+    let metadata = metadata::of_pod(plan, &main_containers)?;
+    containers::arrange(plan, layout, main_containers, &mut spec)?;
+    Ok((metadata, patch::apply_adapted(plan, spec, |patch| layout::retarget(plan, layout, patch))?))
 }
 
 fn invalid(message: impl Into<String>) -> BuildError {

@@ -41,6 +41,8 @@ pub(crate) struct State {
     /// Each request, as `METHOD plural/name`.
     pub(crate) requests: Vec<String>,
     faults: Vec<(String, Fault)>,
+    /// Only a dry run shows it.
+    pub(crate) lacks_image_volumes: bool,
 }
 
 pub(crate) enum Fault {
@@ -230,6 +232,7 @@ impl State {
     ) -> Outcome {
         let selected: Vec<_> = self.all(plural).filter(|object| selects(query, object)).cloned().collect();
         match (method, name) {
+            ("POST", _) if query.contains_key("dryRun") => return Ok(self.dry_run(body)),
             ("POST", _) => return self.create(plural, body),
             ("GET", "") => return Ok(self.page(&selected, query)),
             ("DELETE", "") => {
@@ -260,6 +263,13 @@ impl State {
             return Err((409, "Conflict"));
         }
         Ok(self.put(plural, name, Some(after)))
+    }
+
+    fn dry_run(&self, mut pod: Value) -> Value {
+        if let Value::Array(volumes) = &mut pod["spec"]["volumes"] {
+            volumes.retain(|volume| !self.lacks_image_volumes || volume["image"].is_null());
+        }
+        pod
     }
 
     /// A continued list keeps the version of its first page.

@@ -6,6 +6,7 @@ mod harness;
 
 mod bad_workflows;
 mod images;
+mod layouts;
 mod process;
 mod requests;
 mod running;

@@ -82,6 +82,51 @@ fn inputs_on_volumes_need_no_init_unless_an_init_container_could_read_them() {
 }
 
 #[test]
+fn a_pod_that_acts_on_its_inputs_before_its_command_starts_keeps_init() {
+    let has_wait = |more: &str| {
+        let template = format!("{ON_VOLUME}\n{}\n{more}", input("/work/in"));
+        spec(&stored_in(S3, &template, INITLESS))["containers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|each| each["name"] == "wait")
+    };
+    let of_main = |fields: &str| format!("podSpecPatch: 'containers: [{{name: main, {fields}}}]'");
+    let sidecar = "sidecars: [{name: side, image: app, command: [run], volumeMounts: [{name: work, mountPath: /a, subPath: in}]}]";
+    for (more, keeps_init) in [
+        (of_main("workingDir: /work/in"), true),
+        (of_main("workingDir: /work/"), false),
+        (of_main("workingDir: /workshop/a"), false),
+        (of_main("lifecycle: {postStart: {exec: {command: [look]}}}"), true),
+        (of_main("lifecycle: {preStop: {exec: {command: [look]}}}"), false),
+        (of_main("livenessProbe: {tcpSocket: {port: 80}}"), true),
+        (sidecar.to_owned(), true),
+        ("daemon: true".to_owned(), true),
+        ("podSpecPatch: 'initContainers: [{name: own, image: app}]'".to_owned(), true),
+    ] {
+        assert_eq!(has_wait(&more), keeps_init, "{more}");
+    }
+}
+
+#[test]
+fn a_patch_finds_our_containers_under_the_names_of_either_layout() {
+    let patched = |list: &str, name: &str, more: &str| {
+        let patch = format!("podSpecPatch: '{list}: [{{name: {name}, resources: {{limits: {{memory: 1Gi}}}}}}]'");
+        let spec = spec(&stored_in(S3, &format!("{CONTAINER}\n{patch}\n{more}"), INITLESS));
+        let all = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
+        let describe = |each: &Value| {
+            format!("{}{}", each["name"].as_str().unwrap(), if each["resources"].is_object() { "*" } else { "" })
+        };
+        all.map(describe).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(patched("containers", "wait", ""), "init wait* main");
+    assert_eq!(patched("initContainers", "init", ""), "init* wait main");
+    assert_eq!(patched("containers", "supervisor", ""), "supervisor* main");
+    let with_init = format!("{}\ninitContainers: [{{name: own, image: app}}]", input("/in"));
+    assert_eq!(patched("containers", "supervisor", &with_init), "init* own wait* main");
+}
+
+#[test]
 fn a_plugin_has_one_sidecar_when_initless_and_an_init_container_too_otherwise() {
     let template = format!("{ON_VOLUME}\n{}\n{OUTPUT}", input("/work/in"));
     let repository = "plugin: {name: test, configuration: x}";
