@@ -1,5 +1,6 @@
 """The project's folders, and reading files of Kubernetes objects."""
 
+import os
 from pathlib import Path
 
 import yaml
@@ -8,6 +9,10 @@ from .kube import Object
 
 E2E = Path(__file__).resolve().parent.parent
 DEPLOY = E2E.parent / "deploy"
+# Where `install` puts programs.
+TOOLS = Path(
+    os.environ.get("LAB_TOOLS") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "argosy-lab")
+)
 LIBRARY_KINDS = {"WorkflowTemplate", "ClusterWorkflowTemplate", "ConfigMap", "Secret"}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import subprocess
 import threading
 from functools import partial
@@ -9,9 +10,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from support import PREFIX, call, shell, steps, workflow
+from support import PREFIX, call, dag, shell, steps, workflow
 
-from harness import controller
+from harness import controller, files, kube
 from harness.images import Image
 
 NODE = "10.244.0.1"
@@ -69,6 +70,68 @@ def test_a_folder_passes_to_a_step_with_a_read_only_root(argo, layout, archive):
     assert run.status["artifactRepositoryRef"]["key"] == "good"
 
 
+@pytest.fixture
+def initless(own_controller):
+    own_controller({"initlessPod": {"enabled": True}})
+
+
+def test_a_pod_is_initless_only_if_no_program_could_tell(argo, initless):
+    def reader(name, command, path, **container):
+        container["volumeMounts"] = [{"name": "work", "mountPath": "/work"}]
+        return shell(name, command, container=container, inputs=artifact("in", path, raw={"data": "text"}))
+
+    locked = {"securityContext": {"readOnlyRootFilesystem": True}}
+    readers = {
+        # As a mount, the input is a regular file that can be written to, and that `rm` cannot take from its reader.
+        "wait": [
+            reader("mounted", "[ ! -L /in ] && echo more >> /in && ! rm /in && grep text /in", "/in", **locked),
+            reader("inside", "grep text in", "/work/source/in", workingDir="/work/source"),
+        ],
+        "supervisor": [
+            reader("on-volume", "[ ! -L /work/in ] && grep text /work/in && rm /work/in", "/work/in", **locked)
+        ],
+    }
+    templates = [template for group in readers.values() for template in group]
+    volumes = [{"name": "work", "emptyDir": {}}]
+    argo.run(workflow("choice", dag(*(template["name"] for template in templates)), *templates, volumes=volumes))
+    for ours, group in readers.items():
+        for template in group:
+            assert {each["name"] for each in argo.pod("choice", template["name"])["spec"]["containers"]} == {
+                ours,
+                "main",
+            }
+
+
+@pytest.mark.skipif(os.environ.get("LAB_IMAGE_VOLUMES") != "false", reason="needs a cluster without image volumes")
+def test_a_cluster_without_image_volumes_gets_init_and_wait_and_is_told_once(argo, initless):
+    patch = json.dumps({"containers": [{"name": "supervisor", "resources": {"limits": {"memory": "64Mi"}}}]})
+    argo.run(workflow("fallback", dag(call("a", "step"), call("b", "step")), shell("step", "true"), podSpecPatch=patch))
+    for pod in argo.pods("fallback"):
+        ours = pod["spec"]["initContainers"] + [each for each in pod["spec"]["containers"] if each["name"] != "main"]
+        assert {each["name"]: each["resources"]["limits"]["memory"] for each in ours} == {
+            "init": "64Mi",
+            "wait": "64Mi",
+        }
+
+    def events():
+        return [event for event in argo.namespace.items("Event") if event["reason"] == "InitlessPodUnavailable"]
+
+    [event] = kube.until("the event", events)
+    assert argo.controller.log.read_text().count(event["message"]) == 1
+
+
+def test_a_full_disk_is_named_with_the_artifact(argo):
+    mounts = {"volumeMounts": [{"name": "small", "mountPath": "/small"}]}
+    produce = shell("produce", "head -c 3000000 /dev/zero > /tmp/out", outputs=artifact("out", "/tmp/out"))
+    consume = shell("consume", "true", container=mounts, inputs=artifact("in", "/small/in"))
+    volumes = [{"name": "small", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]
+    message = argo.run(workflow("full", passing(), produce, consume, volumes=volumes), "Failed").nodes["consume"][
+        "message"
+    ]
+    assert "artifact in failed to load" in message
+    assert "No space left on device" in message
+
+
 def test_archived_logs_are_listed_by_a_data_template(argo, layout):
     listing = {
         "source": {"artifactPaths": {"name": "all", "s3": {"key": "logs"}}},
@@ -101,7 +164,7 @@ def test_a_resource_comes_from_an_artifact_and_keeps_its_outputs_beside_its_log(
     assert list(saved(run, "resource")) == ["main-logs"]
 
 
-def test_a_failure_names_the_artifact_and_its_cause(argo, layout):
+def test_a_failure_names_the_artifact_and_its_cause(argo):
     missing = shell("missing", "true", inputs=artifact("in", "/in", http={"url": f"http://{NODE}:9000/no/key"}))
     assert "artifact in failed to load" in argo.run(workflow("missing", missing), "Error").message
 
@@ -115,7 +178,10 @@ def test_a_failure_names_the_artifact_and_its_cause(argo, layout):
     assert run.message.startswith("failed to resolve artifact repository")
 
 
-def test_git_clones_with_submodules_from_the_supervisors_image(argo, tmp_path):
+@pytest.fixture
+def repositories(tmp_path):
+    """A folder with `project.git`, which has `library.git` as a submodule."""
+
     def git(folder, *arguments):
         settings = ["-c", "user.name=Test", "-c", "user.email=test@test", "-c", "protocol.file.allow=always"]
         subprocess.run(["git", *settings, *arguments], cwd=tmp_path / folder, check=True)
@@ -129,21 +195,73 @@ def test_git_clones_with_submodules_from_the_supervisors_image(argo, tmp_path):
         git(name, "commit", "-qm", "Start")
         git(".", "clone", "-q", "--bare", name, f"{name}.git")
         git(f"{name}.git", "update-server-info")
+    return tmp_path
 
-    with ThreadingHTTPServer((NODE, 0), partial(SimpleHTTPRequestHandler, directory=str(tmp_path))) as server:
+
+def cloning(**git):
+    return shell("read", "grep library /src/library/file", inputs=artifact("source", "/src", git=git))
+
+
+def test_the_supervisors_image_clones_over_https_from_a_named_host(argo, repositories):
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "tls.key", "-out", "tls.crt"]
+    subprocess.run(["openssl", "req", "-x509", "-subj", "/CN=git", *key], cwd=repositories, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(repositories / "tls.crt", repositories / "tls.key")
+    with ThreadingHTTPServer((NODE, 0), partial(SimpleHTTPRequestHandler, directory=str(repositories))) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        source = artifact("source", "/src", git={"repo": f"http://{NODE}:{server.server_port}/project.git"})
-        argo.run(workflow("clone", shell("read", "grep library /src/library/file", inputs=source)))
+        metadata = {"name": "git", "labels": {"kubernetes.io/service-name": "git"}}
+        argo.namespace.apply(
+            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None"}}
+        )
+        kind = {
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": metadata,
+            "addressType": "IPv4",
+        }
+        argo.namespace.apply(kind | {"endpoints": [{"addresses": [NODE]}], "ports": [{"port": server.server_port}]})
+        repo = f"https://git:{server.server_port}/project.git"
+        trusting = argo.submit(workflow("trusting", cloning(repo=repo, insecureSkipTLS=True)))
+        assert "certificate" in argo.run(workflow("wary", cloning(repo=repo)), "Error").message
+        argo.finished(trusting)
         server.shutdown()
 
 
-@pytest.mark.parametrize("initless", [False, True])
-def test_a_plugin_saves_and_loads(argo, own_controller, initless):
+def test_the_supervisors_image_clones_over_ssh_as_any_user_on_a_read_only_root(argo, own_controller, repositories):
+    programs, port = files.TOOLS / "servers/conda/bin", controller.free_port()
+    for name in "host", "user":
+        subprocess.run(
+            [programs / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", repositories / name], check=True
+        )
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "ssh"}}
+    argo.namespace.apply(secret | {"stringData": {"key": (repositories / "user").read_text()}})
+    known = {"name": "ARGOSY_SSH_KNOWN_HOSTS", "value": f"[{NODE}]:{port} {(repositories / 'host.pub').read_text()}"}
+    own_controller(
+        {"executor": {"env": [known], "securityContext": {"runAsUser": 4321, "readOnlyRootFilesystem": True}}}
+    )
+
+    # sshd needs two users and a folder, which it gets in a private view of the file system.
+    (repositories / "passwd").write_text(f"git:*:0:0::{repositories}:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n")
+    prepare = 'mount --bind passwd /etc/passwd && mount -t tmpfs none /var && mkdir /var/empty && exec "$0" "$@"'
+    settings = [f"ListenAddress={NODE}:{port}", f"HostKey={repositories}/host", "AuthorizedKeysFile=user.pub"]
+    settings += ["StrictModes=no", "PidFile=none", "AuthenticationMethods=publickey"]
+    sshd = [programs / "sshd", "-D", "-e", "-f", "/dev/null", *(f"-o{setting}" for setting in settings)]
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", prepare, *sshd], cwd=repositories) as server:
+        try:
+            repo = f"ssh://{NODE}:{port}{repositories}/project.git"
+            argo.run(workflow("clone", cloning(repo=repo, sshPrivateKeySecret={"name": "ssh", "key": "key"})))
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("is_initless", [False, True])
+def test_a_plugin_saves_and_loads(argo, own_controller, is_initless):
     image, program = "localhost/tests/folder-plugin:1", Path(os.environ["ARGOSY_BIN"], "folder-plugin")
     Image({"plugin": program.read_bytes()}, {"Entrypoint": ["/plugin"]}).load(image)
     own_controller(
         {
-            "initlessPod": {"enabled": initless},
+            "initlessPod": {"enabled": is_initless},
             "artifactDrivers": [{"name": "folder", "image": image}],
             "images": {image: {"entrypoint": ["/plugin"]}},
         }
@@ -160,5 +278,5 @@ def test_a_plugin_saves_and_loads(argo, own_controller, initless):
     argo.run(workflow("plugin", passing(), produce, consume, **volumes))
     spec = argo.pod("plugin", "consume")["spec"]
     names = {container["name"] for container in spec.get("initContainers", []) + spec["containers"]}
-    expected = {"supervisor", "artifact-plugin-folder"} if initless else {"init", "init-artifact-folder", "wait"}
+    expected = {"supervisor", "artifact-plugin-folder"} if is_initless else {"init", "init-artifact-folder", "wait"}
     assert names == expected | {"main"}

@@ -120,6 +120,8 @@ impl<'a> Suite<'a> {
     }
 
     fn end_to_end(&mut self, cluster: &Cluster, arguments: &[OsString]) -> Result<()> {
+        // For sshd.
+        self.project.install("servers")?;
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
         pytest.args(arguments).current_dir(self.project.path("e2e"));
         pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
