@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::wire::{Field, or_default};
@@ -233,4 +233,14 @@ impl NodeStatus {
     pub fn template(&self) -> &str {
         self.template_ref.as_ref().map_or(&self.template_name, |reference| &reference.template)
     }
+}
+
+/// Nodes, each with its ID, as a JSON object of about `size` bytes. They go in the order of their names, which puts like
+/// next to like: it compresses better than the order of their IDs, which are hashes.
+pub fn nodes_to_json<'a>(nodes: impl Iterator<Item = (&'a str, &'a NodeStatus)>, size: usize) -> String {
+    let mut nodes: Vec<_> = nodes.collect();
+    nodes.sort_unstable_by_key(|(id, node)| (node.name.as_str(), *id));
+    let mut json = Vec::with_capacity(size);
+    serde_json::Serializer::new(&mut json).collect_map(nodes).expect("a node has only string keys, so it serializes");
+    String::from_utf8(json).expect("JSON is UTF-8")
 }

@@ -44,6 +44,10 @@ pub enum Event {
     },
     /// An [`Effect::Metric`] clashes with a metric of the same name.
     MetricRefused(String),
+    /// The status will soon be too large to store.
+    SizeWarning(String),
+    /// The nodes no longer fit anywhere, so writes leave them out. All work ends but the exit handlers.
+    TooLarge(String),
     /// The last [`Effect::Write`] is stored. After a conflict or an unknown outcome, restore the run instead.
     Written,
 }

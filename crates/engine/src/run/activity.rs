@@ -28,11 +28,13 @@ pub(super) struct Ending {
     pub message: String,
     /// When, if that was not just now.
     pub moment: Option<Timestamp>,
+    /// Whether a restored run would find the same failure, even if the pod were gone by then.
+    pub is_evident: bool,
 }
 
 impl Ending {
     pub(super) fn new(phase: Phase, message: impl Into<String>) -> Self {
-        Self { phase, message: message.into(), moment: None }
+        Self { phase, message: message.into(), moment: None, is_evident: false }
     }
 }
 
@@ -223,7 +225,7 @@ impl Run {
         let status = self.nodes.edit(node);
         (status.daemoned, status.synchronization_status) = (None, None);
         // What a failure was, and when it was noticed, may not show in the pod or outlive it.
-        if ending.phase.is_unsuccessful() {
+        if ending.phase.is_unsuccessful() && !ending.is_evident {
             self.store.note_fact();
         }
     }

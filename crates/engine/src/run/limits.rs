@@ -18,6 +18,8 @@ pub(super) const MAX_DEPTH: usize = 100;
 pub(super) const MAX_UNLIMITED_DEPTH: usize = 2_000;
 /// The condition that records which limit a workflow has passed.
 pub(super) const LIMIT_EXCEEDED: &str = "LimitExceeded";
+/// The condition which says that a status is nearly too large to store.
+pub(super) const SIZE_WARNING: &str = "SizeWarning";
 
 /// A number of slots, and the frames that wait for one.
 #[derive(Default)]
@@ -149,6 +151,15 @@ impl Run {
     /// Whether a step that has not begun is never to begin.
     pub(super) fn abandons(&self, body: &Body) -> bool {
         self.bodies.has_tripped(body.id) || matches!(self.halt(body.on_exit), Some(Halt::Limit(_)))
+    }
+
+    /// Warns once in an attempt.
+    pub(super) fn warn_of_size(&mut self, message: &str) {
+        if self.store.condition(SIZE_WARNING).is_none() {
+            self.store.set_condition(SIZE_WARNING, true, message);
+            self.store.urge();
+            self.notify_of_workflow("WorkflowSizeWarning", message, true);
+        }
     }
 
     /// Ends all work but the exit handlers.

@@ -120,7 +120,9 @@ impl Run {
             Event::PodCreation { name, outcome } => return self.track_creation(&name, outcome),
             Event::TaskResult(result) => return self.track_result(result),
             Event::Task { node_id, result } => return self.track_answer(node_id, result),
-            Event::MetricRefused(_) if self.is_finishing() => return,
+            Event::MetricRefused(_) | Event::SizeWarning(_) | Event::TooLarge(_) if self.is_finishing() => return,
+            Event::SizeWarning(message) => return self.warn_of_size(&message),
+            Event::TooLarge(message) => return self.exceed_limit(&message),
             Event::MetricRefused(error) => return self.report_metrics_error(&error),
             Event::Written => return self.acknowledge_write(),
         };
@@ -153,7 +155,7 @@ impl Run {
 
     /// Has the next advance write what is unstored, without waiting to batch it.
     pub fn flush(&mut self) {
-        self.store.urge();
+        self.store.flush();
     }
 
     /// Whether everything is stored.

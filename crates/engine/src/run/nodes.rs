@@ -69,6 +69,8 @@ pub(super) struct Nodes {
     by_id: HashMap<Box<str>, NodeKey>,
     changed: Vec<NodeKey>,
     size: usize,
+    /// How many of the nodes have been written.
+    stored: usize,
     progress: Progress,
     resources: BTreeMap<String, i64>,
     running_pods: usize,
@@ -104,6 +106,7 @@ impl Nodes {
             (node.stored_phase, node.stored_size, node.is_orphan) = (node.status.phase, size, true);
             nodes.size += size;
         }
+        nodes.stored = nodes.len();
         nodes.find_containers();
         for key in nodes.keys() {
             nodes.drop_dangling_children(key);
@@ -360,8 +363,14 @@ impl Nodes {
         self.size
     }
 
+    /// How many nodes there were at the last write.
+    pub(super) fn stored(&self) -> usize {
+        self.stored
+    }
+
     /// The nodes that have changed since the last call.
     pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        self.stored = self.len();
         let mut changes = Vec::with_capacity(self.changed.len());
         for key in self.changed.drain(..) {
             let node = &mut self.nodes[key.0];
@@ -385,9 +394,8 @@ impl Nodes {
     }
 
     pub(super) fn to_json(&self) -> String {
-        let by_id: BTreeMap<&str, &NodeStatus> =
-            self.nodes.iter().map(|node| (&*node.status.id, &node.status)).collect();
-        super::store::to_json(&by_id)
+        let nodes = self.nodes.iter().map(|node| (node.status.id.as_str(), &node.status));
+        argosy_core::nodes_to_json(nodes, self.size + self.len() * r#""":,"#.len() + 1)
     }
 
     /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.

@@ -46,6 +46,24 @@ fn is_complete(result: &WorkflowTaskResult) -> bool {
     result.metadata.labels.text(label::REPORT_OUTPUTS_COMPLETED) == Some("true")
 }
 
+fn exit_code(result: &WorkflowTaskResult) -> Option<&str> {
+    result.metadata.annotations.text(annotation::EXIT_CODE)
+}
+
+/// A complete task result outlives its pod. Unless the deletion itself ended the work, it tells how that went.
+fn reported_ending(result: Option<&WorkflowTaskResult>, is_daemon: bool) -> Ending {
+    let ending = match (result, result.and_then(exit_code)) {
+        (Some(result), Some("0")) if result.phase.is_unsuccessful() => {
+            Ending::new(result.phase, result.message.as_str())
+        }
+        (_, Some("0")) if !is_daemon => Ending::new(Phase::Succeeded, ""),
+        (_, None | Some("0" | "137" | "143")) => Ending::new(Phase::Error, verdict::POD_DELETED),
+        (_, Some(code)) => Ending::new(Phase::Failed, format!("main: Error (exit code {code})")),
+    };
+    let moment = result.and_then(|result| result.metadata.annotations.text(annotation::FINISHED_AT)?.parse().ok());
+    Ending { moment, ..ending }
+}
+
 impl Run {
     pub(super) fn begin_pod(&mut self, job: &Job) -> PodWork {
         let id = self.nodes[job.node].id.to_string();
@@ -338,31 +356,22 @@ impl Run {
         {
             ending.message = Halt::Deadline.message();
         }
+        // Were each failed attempt a fact, a large workflow of flaky steps would do little but write its status.
+        if job.place.attempt.is_some() && template.daemon != Some(true) && ending.phase == Phase::Failed {
+            let reported = reported_ending(result.filter(|result| is_complete(result)), false);
+            ending.is_evident = reported.phase == ending.phase && reported.message == ending.message;
+        }
         Poll::Ready(ending)
     }
 
-    /// A task result outlives its pod. Unless the deletion itself ended the work, it tells how that went.
     fn judge_lost_pod(&mut self, job: &Job, result: Option<&WorkflowTaskResult>) -> Ending {
         self.store.note_fact();
         let result = result.filter(|result| is_complete(result));
-        let exit_code = result.and_then(|result| result.metadata.annotations.text(annotation::EXIT_CODE));
-        self.set_outputs(job, result, exit_code.map(String::from));
+        self.set_outputs(job, result, result.and_then(exit_code).map(String::from));
         if self.nodes[job.node].phase.is_final() {
             return self.stored_ending(job);
         }
-        let is_daemon = job.locals.compiled.template.daemon == Some(true);
-        let ending = match (result, exit_code) {
-            (Some(result), Some("0")) if result.phase.is_unsuccessful() => {
-                Ending::new(result.phase, result.message.as_str())
-            }
-            (_, Some("0")) if !is_daemon => Ending::new(Phase::Succeeded, ""),
-            (_, None | Some("0" | "137" | "143")) => Ending::new(Phase::Error, verdict::POD_DELETED),
-            (_, Some(code)) => Ending::new(Phase::Failed, format!("main: Error (exit code {code})")),
-        };
-        Ending {
-            moment: result.and_then(|result| result.metadata.annotations.text(annotation::FINISHED_AT)?.parse().ok()),
-            ..ending
-        }
+        reported_ending(result, job.locals.compiled.template.daemon == Some(true))
     }
 
     fn set_outputs(&mut self, job: &Job, result: Option<&WorkflowTaskResult>, exit_code: Option<String>) {

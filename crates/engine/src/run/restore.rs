@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::names::{self, PodNames};
-use argosy_core::{NodeKind, ObjectMeta, Phase, Time, Workflow, WorkflowTaskResult};
+use argosy_core::{Condition, NodeKind, ObjectMeta, Phase, Time, Workflow, WorkflowTaskResult};
 
 use super::Run;
 use super::body::FAIL_FAST;
 use super::frames::Frame;
-use super::limits::LIMIT_EXCEEDED;
+use super::limits::{LIMIT_EXCEEDED, SIZE_WARNING};
 use super::locks::Locks;
 use super::nodes::Nodes;
 use super::start::Source;
@@ -84,8 +84,8 @@ impl Run {
     fn begin_attempt(&mut self) {
         let status = self.store.edit();
         status.finished_at = Time::default();
-        status.conditions =
-            status.conditions.iter().filter(|condition| condition.kind != LIMIT_EXCEEDED).cloned().collect();
+        let is_kept = |condition: &&Condition| ![LIMIT_EXCEEDED, SIZE_WARNING].contains(&condition.kind.as_str());
+        status.conditions = status.conditions.iter().filter(is_kept).cloned().collect();
         if self.store.condition("Completed").is_some() {
             self.store.set_condition("Completed", false, "");
         }

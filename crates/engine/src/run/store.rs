@@ -11,15 +11,24 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::Run;
 use super::frames::FrameId;
+use super::{Run, time};
 use crate::{Effect, Write};
 
 /// Changes are batched for this long, and for `BATCH_PER_NODE` more, since a write costs the API server in
 /// proportion to the whole object.
 const SHORTEST_BATCH: SignedDuration = SignedDuration::from_secs(1);
 const BATCH_PER_NODE: SignedDuration = SignedDuration::from_millis(3);
-const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(120);
+const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(300);
+/// A batch also ends once the nodes have grown by a quarter, and by this many. All the writes of a fast workflow then
+/// add up to a few times its final size, and few of its pods wait to be retired.
+const LEAST_GROWTH: usize = 500;
+/// Nodes that take more than this are written whole each time, so even an urgent write lets the last one rest, for a
+/// millisecond for each `BYTES_PER_REST`.
+const LARGE_BYTES: usize = 1 << 20;
+const BYTES_PER_REST: usize = 8 << 10;
+/// The most nodes in one write that get events. The shell would only drop more.
+const MAX_NOTIFIED_NODES: usize = 1_000;
 
 pub(super) fn to_json<T: Serialize>(value: &T) -> String {
     serde_json::to_string(value).expect("a status has only string keys, so it always serializes")
@@ -46,6 +55,9 @@ pub(super) struct Store {
     /// When the batch is due.
     due: Option<Timestamp>,
     urgent: bool,
+    is_flushing: bool,
+    /// When the last write has rested, unless it has only just been stored.
+    rested: Option<Timestamp>,
     sent: u64,
     acknowledged: u64,
     /// The write that carries the newest fact.
@@ -58,7 +70,7 @@ pub(super) struct Store {
 impl Store {
     pub(super) fn restore(status: WorkflowStatus, stored_fields: Vec<(&'static str, Option<String>)>) -> Self {
         let stored_fields = stored_fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Self { status, stored_fields, ..Self::default() }
+        Self { status, stored_fields, rested: Some(Timestamp::MIN), ..Self::default() }
     }
 
     pub(super) fn status(&self) -> &WorkflowStatus {
@@ -123,6 +135,11 @@ impl Store {
     /// Has the changes so far written at once, because a user or other work waits for them.
     pub(super) fn urge(&mut self) {
         self.urgent = true;
+    }
+
+    /// The same, however soon after the last write.
+    pub(super) fn flush(&mut self) {
+        self.is_flushing = true;
     }
 
     /// Ready once every fact that was known at the first call with this `ticket` is stored.
@@ -194,7 +211,7 @@ impl Run {
 
     pub(super) fn acknowledge_write(&mut self) {
         let stored = self.store.sent;
-        self.store.acknowledged = stored;
+        (self.store.acknowledged, self.store.rested) = (stored, None);
         self.effects.extend(self.store.held.extract_if(.., |(ticket, _)| ticket.0 <= stored).map(|(_, effect)| effect));
         let woken: Vec<_> = self.store.waiters.extract_if(.., |(ticket, _)| ticket.0 <= stored).collect();
         for (_, waiter) in woken.into_iter().rev() {
@@ -203,14 +220,23 @@ impl Run {
     }
 
     pub(super) fn write_if_due(&mut self) {
+        let (now, size, stored) = (self.now, self.nodes.size(), self.nodes.stored());
+        let rest = if size > LARGE_BYTES { (size / BYTES_PER_REST) as i64 } else { 0 };
+        let rested = *self.store.rested.get_or_insert_with(|| time::after(now, SignedDuration::from_millis(rest)));
         if !self.has_changes() {
-            (self.store.due, self.store.urgent) = (None, false);
+            (self.store.due, self.store.urgent, self.store.is_flushing) = (None, false, false);
             return;
         }
         let per_node = BATCH_PER_NODE * self.nodes.len().try_into().unwrap_or(i32::MAX);
-        let batch = (SHORTEST_BATCH + per_node).min(LONGEST_BATCH);
-        let due = *self.store.due.get_or_insert(super::time::after(self.now, batch));
-        if !self.store.is_writing() && (self.store.urgent || due <= self.now) {
+        let mut due = *self.store.due.get_or_insert(time::after(now, (SHORTEST_BATCH + per_node).min(LONGEST_BATCH)));
+        if self.store.is_writing() {
+            return;
+        }
+        if self.store.urgent || self.nodes.len() - stored >= LEAST_GROWTH.max(stored / 4) {
+            due = due.min(rested);
+            self.store.due = Some(due);
+        }
+        if due <= now || self.store.is_flushing || self.is_finishing() {
             let write = self.collect_write();
             self.effects.push(Effect::Write(Box::new(write)));
         }
@@ -220,7 +246,7 @@ impl Run {
         let is_edited = self.store.changed;
         self.summarize(is_edited);
         let store = &mut self.store;
-        (store.changed, store.urgent, store.due) = (false, false, None);
+        (store.changed, store.urgent, store.is_flushing, store.due) = (false, false, false, None);
         store.sent += 1;
         let mut write = Write {
             labels: std::mem::take(&mut store.labels),
@@ -243,8 +269,11 @@ impl Run {
         write
             .fields
             .extend(std::mem::take(&mut store.large_fields).into_iter().map(|(name, value)| (name, Some(value))));
+        let mut notified = 0;
         for change in self.nodes.take_changes() {
-            self.notify_of_node(change.key, change.phase_before);
+            if notified < MAX_NOTIFIED_NODES {
+                notified += usize::from(self.notify_of_node(change.key, change.phase_before));
+            }
             write.nodes.push((self.nodes[change.key].id.to_string(), change.json));
         }
         write.nodes_size = self.nodes.size();

@@ -38,18 +38,20 @@ impl Run {
         }
     }
 
-    /// As in Argo, a node that ran between two writes has its `Running` event all the same.
-    pub(super) fn notify_of_node(&mut self, key: NodeKey, before: Phase) {
+    /// As in Argo, a node that ran between two writes has its `Running` event all the same. Returns whether there
+    /// was anything to say.
+    pub(super) fn notify_of_node(&mut self, key: NodeKey, before: Phase) -> bool {
         let phase = self.nodes[key].phase;
         let is_news = phase != before && (before != Phase::Unset || phase == Phase::Running || phase.is_completed());
         if !is_news || !self.context.settings.config.sends_node_events() {
-            return;
+            return false;
         }
         let was_missed = phase.is_completed() && matches!(before, Phase::Unset | Phase::Pending);
         for phase in was_missed.then_some(Phase::Running).into_iter().chain([phase]) {
             let notice = self.node_notice(&self.nodes[key], phase);
             self.after_write(Effect::Notify(Box::new(notice)));
         }
+        true
     }
 
     fn node_notice(&self, node: &NodeStatus, phase: Phase) -> Notice {

@@ -112,7 +112,7 @@ impl<'a> Members<'a> {
         };
         let exits = status.init_container_statuses.iter().chain(&status.container_statuses);
         let moment = exits.filter_map(|container| container.state.terminated.as_ref()?.finished_at.get()).max();
-        Ending { phase, message, moment }
+        Ending { moment, ..Ending::new(phase, message) }
     }
 
     /// It then reads the same whether or not we saw the pod's last moments.

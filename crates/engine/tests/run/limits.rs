@@ -1,5 +1,7 @@
 //! Parallelism, `failFast`, and the limits on a workflow's size.
 
+use argosy_engine::Event;
+
 use crate::sim::Sim;
 
 #[test]
@@ -105,4 +107,44 @@ fn a_memoized_step_has_no_node_to_time_out_while_it_waits_for_a_slot() {
             {name: cached, timeout: 8s, inputs: {parameters: [{name: k}]}, memoize: {key: "{{inputs.parameters.k}}", cache: {configMap: {name: c}}}, container: {image: i, command: [c]}}]}"#,
     );
     assert_eq!((sim.phase(), sim.plans.len()), ("Succeeded", 5));
+}
+
+#[test]
+fn the_failed_attempts_of_a_wide_loop_do_not_each_cost_a_write() {
+    let sim = Sim::finished(
+        r#"{parallelism: 10, templates: [{name: main, steps: [[{name: a, template: flaky, withSequence: {count: 100}}]]},
+            {name: flaky, retryStrategy: {limit: 1}, container: {image: i, command: [c], args: ["secs=0", "exit={{=retries == '1' ? 0 : 1}}"]}}]}"#,
+    );
+    assert_eq!((sim.phase(), sim.plans.len()), ("Succeeded", 200));
+    assert!(sim.writes < 10, "{} writes", sim.writes);
+}
+
+#[test]
+fn urgent_writes_of_a_large_status_keep_their_distance() {
+    let value = "x".repeat(100_000);
+    let mut sim = Sim::new(&format!(
+        r#"templates:
+        - {{name: main, steps: [[{{name: a, template: nap, withSequence: {{count: 20}}}}]]}}
+        - {{name: nap, inputs: {{parameters: [{{name: p, value: {value}}}]}}, suspend: {{}}}}"#
+    ));
+    let writes = sim.run_for(0).writes;
+    sim.reply(Event::SizeWarning("nearly".into()));
+    assert_eq!(sim.run_for(0).writes, writes);
+    assert_eq!(sim.run_for(1).writes, writes + 1);
+}
+
+#[test]
+fn a_status_that_is_too_large_warns_once_and_then_leaves_only_the_exit_handler() {
+    let mut sim = Sim::new(
+        "{onExit: ok, templates: [{name: main, steps: [[{name: a, template: ok}], [{name: b, template: ok}]]}]}",
+    );
+    for event in
+        [Event::SizeWarning("nearly".into()), Event::SizeWarning("again".into()), Event::TooLarge("full".into())]
+    {
+        sim.run_for(0).reply(event);
+    }
+    sim.finish();
+    assert_eq!((sim.message(), sim.started()), ("full", vec!["wf[0].a", "wf.onExit"]));
+    let warnings = sim.notices.iter().filter(|notice| notice.reason == "WorkflowSizeWarning");
+    assert_eq!(warnings.map(|notice| notice.message.as_str()).collect::<Vec<_>>(), ["nearly"]);
 }
