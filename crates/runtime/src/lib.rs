@@ -9,6 +9,7 @@ mod flags;
 mod lease;
 mod logging;
 pub mod metrics;
+pub mod nodes;
 mod process;
 mod rate;
 mod role;

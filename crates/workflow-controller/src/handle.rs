@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::patch::WriteError;
+use crate::patch::{Receipt, WriteError};
 
 /// One workflow object. Its name may be used again after it is deleted; its UID never is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub(crate) enum Ending {
     /// Its final status is stored. `argo retry` may bring it back.
     Finished,
     Deleted,
-    /// It belongs to another installation, or has a status that we cannot read.
+    /// It belongs to another installation.
     Untouched,
 }
 
@@ -45,8 +45,7 @@ pub(crate) enum Message {
         name: String,
         outcome: Option<Creation>,
     },
-    /// The workflow's new version.
-    Written(Result<String, WriteError>),
+    Written(Result<Receipt, WriteError>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

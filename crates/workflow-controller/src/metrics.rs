@@ -69,6 +69,10 @@ impl Progress {
         }
     }
 
+    pub(crate) fn is_final(&self) -> bool {
+        self.phase.is_some_and(Phase::is_final)
+    }
+
     pub(crate) fn ended(phase: Phase) -> Self {
         Self { phase: Some(phase), conditions: None }
     }

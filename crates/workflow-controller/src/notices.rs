@@ -14,7 +14,7 @@ use crate::handle::WorkflowId;
 use crate::metrics;
 use crate::shared::Shared;
 
-const MAX_QUEUED: usize = 2000;
+const MAX_QUEUED: usize = 4000;
 const MAX_MESSAGE: usize = 1024;
 const RATE: Rate = Rate { per_second: 50.0, burst: 200 };
 
@@ -32,10 +32,10 @@ struct Queued {
 }
 
 impl Notices {
-    /// Drops the notice if the queue is full.
+    /// Drops the notice if the queue is full. Those about nodes may fill only half, so that they crowd out no others.
     pub(crate) fn push(&self, workflow: &Arc<WorkflowId>, mut notice: Notice, pod_uid: Option<String>) {
         let mut queue = lock(&self.queue);
-        if queue.len() >= MAX_QUEUED {
+        if queue.len() >= if notice.reason.starts_with("WorkflowNode") { MAX_QUEUED / 2 } else { MAX_QUEUED } {
             return metrics::count_error("EventDropped");
         }
         notice.message.truncate(notice.message.floor_char_boundary(MAX_MESSAGE));

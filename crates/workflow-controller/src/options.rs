@@ -1,17 +1,16 @@
 //! The controller's own flags and environment.
 
-use argosy_core::compression::DEFAULT_LEVEL;
 use argosy_core::config::Config;
 use argosy_core::layout::env;
 use argosy_core::names::PodNames;
 use argosy_core::{Wire, WorkflowSpec};
 use argosy_engine::Settings;
+use argosy_runtime::nodes::Policy;
 use argosy_runtime::{CommonFlags, FlagError, env_text};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
 const OVERRIDES: &str = "WORKFLOW_USER_OVERRIDE_ALLOWLIST";
-const DEFAULT_MAX_WORKFLOW_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
@@ -34,9 +33,7 @@ pub struct Options {
     /// Without the ConfigMap's part.
     settings: Settings,
     allowed_overrides: Vec<String>,
-    /// `MAX_WORKFLOW_SIZE`.
-    pub max_workflow_size: usize,
-    pub(crate) compression_level: u32,
+    pub nodes: Policy,
     pub(crate) removes_claim_protection: bool,
     pub(crate) estimates_durations: bool,
 }
@@ -45,12 +42,6 @@ impl Options {
     /// Reads the environment too.
     pub fn new(flags: Flags, common: &CommonFlags) -> Result<Self, FlagError> {
         let is = |name, value| env_text(name).as_deref() == Some(value);
-        if let Some(algorithm) = env_text("WORKFLOW_COMPRESSION_ALGORITHM").filter(|name| name != "gzip") {
-            tracing::warn!(algorithm, "WORKFLOW_COMPRESSION_ALGORITHM is not supported yet: gzip is used");
-        }
-        if is("ALWAYS_OFFLOAD_NODE_STATUS", "true") {
-            tracing::warn!("ALWAYS_OFFLOAD_NODE_STATUS is not supported yet: nodes stay in the workflow");
-        }
         let settings = Settings {
             executor_image_pull_policy: common.executor_image_pull_policy.clone().unwrap_or_default(),
             log_level: common.loglevel.as_str().to_owned(),
@@ -67,14 +58,11 @@ impl Options {
             transient_error_pattern: env_text("TRANSIENT_ERROR_PATTERN"),
             ..Settings::default()
         };
-        let size = variable("MAX_WORKFLOW_SIZE", "a number of bytes", |text| text.parse().ok())?;
-        let level = env_text("WORKFLOW_COMPRESSION_LEVEL").and_then(|text| text.parse().ok());
         Ok(Self {
             common: common.clone(),
             settings,
             allowed_overrides: spec_fields(&env_text(OVERRIDES).unwrap_or_default())?,
-            max_workflow_size: size.filter(|size| *size > 0).unwrap_or(DEFAULT_MAX_WORKFLOW_SIZE),
-            compression_level: level.filter(|level| (1..=9).contains(level)).unwrap_or(DEFAULT_LEVEL),
+            nodes: Policy::from_env()?,
             removes_claim_protection: !is("ARGO_REMOVE_PVC_PROTECTION_FINALIZER", "false"),
             estimates_durations: !is("SKIP_WORKFLOW_DURATION_ESTIMATION", "true"),
         })

@@ -3,22 +3,33 @@
 use std::collections::BTreeMap;
 
 use argosy_core::keys::label;
-use argosy_core::{Phase, Time, Workflow, compression};
+use argosy_core::{Phase, Time, Workflow};
 use argosy_engine::Write;
 use argosy_runtime::ApiError;
+use argosy_runtime::nodes::{Packed, Parcel, StoreError};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use crate::handle::WorkflowId;
 
 /// The API server takes 10,000 operations in a patch, and 3 MiB.
 const MAX_NODE_OPERATIONS: usize = 9_000;
 /// A failure's message can quote what was too large to store.
 const MAX_MESSAGE: usize = 4096;
 
+/// The fields of a status that hold or stand for its nodes. At most one is set.
+const PLAIN: &str = "nodes";
+const COMPRESSED: &str = "compressedNodes";
+const OFFLOADED: &str = "offloadNodeStatusVersion";
+const NODE_FIELDS: [&str; 3] = [PLAIN, COMPRESSED, OFFLOADED];
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
-    #[error("workflow is longer than maximum allowed size. compressed size {size} > maxSize {limit}")]
-    TooLarge { size: usize, limit: usize },
+    #[error(transparent)]
+    Nodes(StoreError),
+    #[error("the write was given up before it was sent")]
+    Abandoned,
     #[error("cannot store the workflow's status: {0}")]
     Api(#[from] ApiError),
 }
@@ -27,14 +38,46 @@ impl WriteError {
     /// Whether the trouble lies in what we wrote, rather than in who else wrote or in the server.
     pub(crate) fn is_refusal(&self) -> bool {
         match self {
-            Self::TooLarge { .. } => true,
+            Self::Nodes(_) => true,
             Self::Api(ApiError::Status { code: 400 | 403 | 413 | 422, .. }) => true,
             Self::Api(ApiError::Status { message, .. }) => {
                 message.contains("request is too large") || message.contains("larger than max")
             }
-            Self::Api(_) => false,
+            Self::Api(_) | Self::Abandoned => false,
         }
     }
+
+    /// Whether the workflow is no longer the one that the write was meant for.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        match self {
+            Self::Api(error) => error.is_conflict() || error.is_not_found(),
+            Self::Abandoned => true,
+            Self::Nodes(_) => false,
+        }
+    }
+}
+
+/// What a write has stored.
+#[derive(Debug)]
+pub(crate) struct Receipt {
+    /// The workflow's new version.
+    pub(crate) version: String,
+    pub(crate) placement: Option<Placement>,
+}
+
+/// What became of nodes that could not stay in `status.nodes`.
+#[derive(Debug)]
+pub(crate) enum Placement {
+    Compressed {
+        warning: Option<String>,
+    },
+    Offloaded {
+        version: String,
+    },
+    /// They fit nowhere, and the workflow keeps those that it had.
+    Refused {
+        reason: String,
+    },
 }
 
 /// Which parents the stored object has, and about how large its parts are.
@@ -46,24 +89,27 @@ pub(crate) struct Shape {
     nodes: Nodes,
     metadata_size: usize,
     spec_size: usize,
-    /// The fields of the status, other than the nodes in either form.
+    /// The fields of the status, other than the nodes in any form.
     field_sizes: BTreeMap<String, usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 enum Nodes {
     Absent,
     Plain,
     Compressed,
+    Offloaded,
+    /// For this reason, they are not written any more.
+    Refused(String),
 }
 
-/// A patch that may still lack its compressed nodes, which take long to make.
+/// A patch that may still lack its nodes, which take long to compress or offload.
 #[derive(Debug)]
 pub(crate) struct Draft {
     operations: Operations,
-    to_compress: Option<String>,
+    to_pack: Option<String>,
     size_without_nodes: usize,
-    limit: usize,
+    was_offloaded: bool,
 }
 
 impl Shape {
@@ -76,12 +122,13 @@ impl Shape {
             status: Option<BTreeMap<String, &'a RawValue>>,
         }
         let parts: Parts = serde_json::from_slice(json)?;
-        let fields = parts.status.into_iter().flatten().filter(|(key, _)| key != "nodes" && key != "compressedNodes");
+        let fields = parts.status.into_iter().flatten().filter(|(key, _)| !NODE_FIELDS.contains(&key.as_str()));
         Ok(Self {
             has_labels: !workflow.metadata.labels.is_empty(),
             has_annotations: !workflow.metadata.annotations.is_empty(),
             has_status: workflow.status.is_some(),
             nodes: match &workflow.status {
+                Some(status) if !status.offload_node_status_version.is_empty() => Nodes::Offloaded,
                 Some(status) if !status.compressed_nodes.is_empty() => Nodes::Compressed,
                 Some(status) if !status.nodes.is_empty() => Nodes::Plain,
                 _ => Nodes::Absent,
@@ -97,7 +144,7 @@ impl Shape {
         &mut self,
         write: &Write,
         version: &str,
-        limit: usize,
+        keeps_plain: impl FnOnce(usize) -> bool,
         nodes: impl FnOnce() -> String,
     ) -> Draft {
         let mut operations = Operations(String::new());
@@ -125,52 +172,72 @@ impl Shape {
         }
         let fields: usize = self.field_sizes.iter().map(|(key, size)| key.len() + size + r#""":,"#.len()).sum();
         let size_without_nodes = self.metadata_size + self.spec_size + fields;
-        let mut draft = Draft { operations, to_compress: None, size_without_nodes, limit };
-        self.draft_nodes(&mut draft, write, nodes);
-        draft
+        let to_pack =
+            self.draft_nodes(&mut operations, write, keeps_plain(size_without_nodes + write.nodes_size), nodes);
+        Draft { operations, to_pack, size_without_nodes, was_offloaded: self.nodes == Nodes::Offloaded }
     }
 
-    fn draft_nodes(&mut self, draft: &mut Draft, write: &Write, all_nodes: impl FnOnce() -> String) {
-        let operations = &mut draft.operations;
-        if draft.size_without_nodes + write.nodes_size > draft.limit {
-            if self.nodes != Nodes::Compressed {
-                operations.remove("/status", "nodes");
-            }
-            if self.nodes != Nodes::Compressed || !write.nodes.is_empty() {
-                draft.to_compress = Some(all_nodes());
-            }
-            self.nodes = Nodes::Compressed;
-        } else if self.nodes == Nodes::Compressed || write.nodes.len() > MAX_NODE_OPERATIONS {
-            operations.remove("/status", "compressedNodes");
-            operations.add("/status", "nodes", &all_nodes());
-            self.nodes = Nodes::Plain;
-        } else if !write.nodes.is_empty() {
-            if std::mem::replace(&mut self.nodes, Nodes::Plain) == Nodes::Absent {
-                operations.add("/status", "nodes", "{}");
+    /// Returns the JSON of all the nodes if they are to be packed.
+    fn draft_nodes(
+        &mut self,
+        operations: &mut Operations,
+        write: &Write,
+        is_plain: bool,
+        all_nodes: impl FnOnce() -> String,
+    ) -> Option<String> {
+        let is_packed = matches!(self.nodes, Nodes::Compressed | Nodes::Offloaded);
+        if write.nodes_size == 0 || self.refusal().is_some() {
+            return None;
+        }
+        if !is_plain {
+            return (!is_packed || !write.nodes.is_empty()).then(all_nodes);
+        }
+        if is_packed || write.nodes.len() > MAX_NODE_OPERATIONS {
+            operations.set_nodes(PLAIN, &all_nodes());
+        } else {
+            if self.nodes == Nodes::Absent {
+                operations.add("/status", PLAIN, "{}");
             }
             for (id, node) in &write.nodes {
                 operations.add("/status/nodes", id, node);
             }
         }
+        self.nodes = Nodes::Plain;
+        None
+    }
+
+    pub(crate) fn placed(&mut self, placement: &Placement) {
+        self.nodes = match placement {
+            Placement::Compressed { .. } => Nodes::Compressed,
+            Placement::Offloaded { .. } => Nodes::Offloaded,
+            Placement::Refused { reason } => Nodes::Refused(reason.clone()),
+        };
+    }
+
+    /// Why the stored nodes are behind the run's, and will stay so.
+    pub(crate) fn refusal(&self) -> Option<&str> {
+        if let Nodes::Refused(reason) = &self.nodes { Some(reason) } else { None }
     }
 }
 
 impl Draft {
-    pub(crate) fn is_slow(&self) -> bool {
-        self.to_compress.is_some()
+    /// The nodes to pack, for [`Draft::place`].
+    pub(crate) fn take_parcel(&mut self, id: &WorkflowId) -> Option<Parcel> {
+        let (json, namespace, uid) = (self.to_pack.take()?.into(), id.namespace.clone(), id.uid.clone());
+        Some(Parcel { namespace, uid, json, rest: self.size_without_nodes, was_offloaded: self.was_offloaded })
     }
 
-    pub(crate) fn finish(mut self, compression_level: u32) -> Result<String, WriteError> {
-        if let Some(nodes) = self.to_compress {
-            let compressed = compression::compress(&nodes, compression_level);
-            let size = self.size_without_nodes + compressed.len();
-            if size > self.limit {
-                return Err(WriteError::TooLarge { size, limit: self.limit });
-            }
-            self.operations.add("/status", "compressedNodes", &format!("\"{compressed}\""));
-        }
-        self.operations.0.push(']');
-        Ok(self.operations.0)
+    pub(crate) fn place(&mut self, packed: Packed) -> Placement {
+        let (field, text, placement) = match packed {
+            Packed::Compressed { text, warning } => (COMPRESSED, text, Placement::Compressed { warning }),
+            Packed::Offloaded { version } => (OFFLOADED, version.clone(), Placement::Offloaded { version }),
+        };
+        self.operations.set_nodes(field, &Value::String(text).to_string());
+        placement
+    }
+
+    pub(crate) fn finish(self) -> String {
+        self.operations.0 + "]"
     }
 }
 
@@ -211,6 +278,11 @@ impl Operations {
         self.0.push('}');
     }
 
+    fn set_nodes(&mut self, field: &str, json: &str) {
+        NODE_FIELDS.into_iter().filter(|other| *other != field).for_each(|other| self.remove("/status", other));
+        self.add("/status", field, json);
+    }
+
     fn add_texts(&mut self, map: &str, texts: &BTreeMap<String, String>, exists: &mut bool) {
         if !texts.is_empty() && !std::mem::replace(exists, true) {
             self.add("/metadata", map, "{}");
@@ -229,7 +301,6 @@ impl Operations {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::stored::decode;
 
@@ -242,12 +313,15 @@ mod tests {
             Self(object, shape)
         }
 
-        /// Returns the number of operations.
-        fn write(&mut self, write: &Write, limit: usize, all_nodes: &Value) -> Result<usize, WriteError> {
-            let patch = self.1.draft(write, "7", limit, || all_nodes.to_string()).finish(6)?;
-            let patch: json_patch::Patch = serde_json::from_str(&patch).unwrap();
+        /// Offloads what is over the limit, under its length. Returns the number of operations.
+        fn write(&mut self, write: &Write, limit: usize, all_nodes: &Value) -> usize {
+            let mut draft = self.1.draft(write, "7", |size| size <= limit, || all_nodes.to_string());
+            if let Some(json) = draft.to_pack.take() {
+                self.1.placed(&draft.place(Packed::Offloaded { version: json.len().to_string() }));
+            }
+            let patch: json_patch::Patch = serde_json::from_str(&draft.finish()).unwrap();
             json_patch::patch(&mut self.0, &patch).unwrap();
-            Ok(patch.len())
+            patch.len()
         }
     }
 
@@ -266,7 +340,7 @@ mod tests {
         for key in ["a/b~1", "c\"d"] {
             let texts = BTreeMap::from([(key.to_owned(), "\"x\"".to_owned())]);
             let write = Write { labels: texts.clone(), annotations: texts, ..writing(&json!({key: {}})) };
-            stored.write(&write, 1000, &Value::Null).unwrap();
+            stored.write(&write, 1000, &Value::Null);
         }
         let texts = json!({"a/b~1": "\"x\"", "c\"d": "\"x\""});
         assert_eq!(stored.0["metadata"], json!({"resourceVersion": "7", "labels": texts, "annotations": texts}));
@@ -279,7 +353,7 @@ mod tests {
         let mut stored = Stored::new(json!({"metadata": {"labels": {"team": "a"}}, "status": status}));
         let fields = vec![("message", None), ("outputs", None), ("finishedAt", Some("null".to_owned()))];
         let labels = [("b".to_owned(), "c".to_owned())].into();
-        stored.write(&Write { fields, labels, ..writing(&nodes(1)) }, 1000, &Value::Null).unwrap();
+        stored.write(&Write { fields, labels, ..writing(&nodes(1)) }, 1000, &Value::Null);
         let nodes = json!({"kept": {"future": null}, "n0": {"phase": "Running"}});
         assert_eq!(stored.0["status"], json!({"future": 1, "finishedAt": null, "nodes": nodes}));
         assert_eq!(stored.0["metadata"]["labels"], json!({"team": "a", "b": "c"}));
@@ -288,26 +362,29 @@ mod tests {
     #[test]
     fn many_nodes_stay_within_the_servers_limit_on_operations() {
         let (mut stored, nodes) = (Stored::new(json!({"metadata": {}})), nodes(10_001));
-        assert!(stored.write(&writing(&nodes), 1 << 20, &nodes).unwrap() < 10);
+        assert!(stored.write(&writing(&nodes), 1 << 20, &nodes) < 10);
         assert_eq!(stored.0["status"], json!({"nodes": nodes}));
     }
 
     #[test]
-    fn nodes_are_compressed_only_while_too_large() {
-        let (mut stored, many) = (Stored::new(json!({"metadata": {}, "status": {"nodes": nodes(1)}})), nodes(100));
-        stored.write(&writing(&many), 1000, &many).unwrap();
-        assert!(stored.0["status"].get("nodes").is_none());
-        assert_eq!(decode(stored.0.to_string().as_bytes()).unwrap().0.status.unwrap().nodes.len(), 100);
+    fn nodes_are_packed_only_while_too_large_and_only_when_they_change() {
+        for status in [json!({"nodes": nodes(1)}), json!({"compressedNodes": "H4sI"})] {
+            let (mut stored, many) = (Stored::new(json!({"metadata": {}, "status": status})), nodes(100));
+            stored.write(&writing(&many), 1000, &many);
+            stored.write(&Write { nodes: Vec::new(), ..writing(&many) }, 1000, &Value::Null);
+            assert_eq!(stored.0["status"], json!({OFFLOADED: many.to_string().len().to_string()}));
 
-        let mut stored = Stored::new(stored.0);
-        stored.write(&writing(&nodes(1)), 1000, &nodes(2)).unwrap();
-        assert_eq!(stored.0["status"], json!({"nodes": nodes(2)}));
+            let mut stored = Stored::new(stored.0);
+            stored.write(&writing(&nodes(1)), 1000, &nodes(2));
+            assert_eq!(stored.0["status"], json!({"nodes": nodes(2)}));
+        }
     }
 
     #[test]
-    fn what_does_not_fit_compressed_is_refused_in_argos_words() {
-        let (mut stored, many) = (Stored::new(json!({"metadata": {}})), nodes(2000));
-        let error = stored.write(&writing(&many), 1000, &many).unwrap_err();
-        assert!(error.is_refusal() && error.to_string().starts_with("workflow is longer than maximum allowed size."));
+    fn after_a_refusal_only_the_other_fields_are_written() {
+        let mut stored = Stored::new(json!({"metadata": {}, "status": {"compressedNodes": "H4sI"}}));
+        stored.1.placed(&Placement::Refused { reason: "too large".into() });
+        stored.write(&Write { fields: vec![("progress", Some("1".into()))], ..writing(&nodes(1)) }, 1000, &nodes(1));
+        assert_eq!(stored.0["status"], json!({"compressedNodes": "H4sI", "progress": 1}));
     }
 }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use argosy_core::names::DEFAULT_POOL;
 use argosy_engine::Settings;
-use argosy_runtime::{Client, Environment, lock};
+use argosy_runtime::nodes::NodeStore;
+use argosy_runtime::{Client, Databases, Environment, lock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) drivers: TaskTracker,
     /// Cleanup that outlives the run which asked for it.
     pub(crate) chores: TaskTracker,
+    pub(crate) nodes: NodeStore,
     pub(crate) routes: Routes,
     pub(crate) locks: Locks,
     pub(crate) user_metrics: UserMetrics,
@@ -51,6 +53,7 @@ impl Shared {
         Arc::new(Self {
             client: environment.client.clone(),
             locks: Locks::new(&environment),
+            nodes: NodeStore::new(Databases::new(&environment), options.nodes),
             user_metrics: UserMetrics::register(environment.config.clone()),
             environment,
             options,

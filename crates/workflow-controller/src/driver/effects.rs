@@ -1,23 +1,23 @@
 //! Advances the run, and sets each of its effects going.
 
-use argosy_core::{Phase, Workflow};
-use argosy_engine::{Effect, Event, PodRequest, Write};
-use argosy_runtime::{ApiError, Call, Object, Resource};
+use argosy_core::Phase;
+use argosy_engine::{Effect, Event, PodRequest};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{Driver, Stage};
-use crate::handle::{Ending, Message, RunHandle, WorkflowId};
-use crate::metrics::{self, Progress};
-use crate::patch::{Draft, WriteError};
-use crate::shared::Shared;
-use crate::{pods, requests, task_sets};
+use crate::handle::{Ending, Message, RunHandle};
+use crate::{metrics, pods, requests, task_sets};
 
 impl Driver {
     /// Gives the run its turn, and drops it if someone else has changed the workflow.
     pub(super) fn advance(&mut self) {
         let superseded = self.writing.is_none() && self.versions.has_news();
+        // News that comes before a patch is sent is another's change, for which the patch would be refused.
+        if let Some(writing) = self.writing.as_ref().filter(|_| self.versions.has_news()) {
+            writing.abandon.cancel();
+        }
         let (now, stopping) = (Timestamp::now(), self.stopping);
         let turn = self.with_run(|active| {
             let (told, written) = (std::mem::take(&mut active.told), std::mem::take(&mut active.written));
@@ -36,6 +36,8 @@ impl Driver {
                 match effect {
                     Effect::Write(_) | Effect::CreatePod(_) | Effect::StartTask { .. } if superseded => {}
                     Effect::CreatePod(_) if stopping => {}
+                    // With the nodes left out of the status, pods are all that a restored run could go by.
+                    Effect::RetirePod { .. } if self.lacks_nodes() => {}
                     effect => self.carry_out(&run, effect),
                 }
             }
@@ -43,6 +45,10 @@ impl Driver {
         if superseded && matches!(self.stage, Stage::Running(_)) {
             self.stage = Stage::Stale(Instant::now());
         }
+    }
+
+    fn lacks_nodes(&self) -> bool {
+        matches!(&self.stage, Stage::Running(active) if active.shape.refusal().is_some())
     }
 
     fn carry_out(&mut self, run: &RunHandle, effect: Effect) {
@@ -92,16 +98,6 @@ impl Driver {
         self.end(Ending::Finished);
     }
 
-    fn write(&mut self, run: &RunHandle, write: &Write) {
-        let (version, limit) = (self.versions.current().to_owned(), self.shared.options.max_workflow_size);
-        let draft = self.with_run(|active| active.shape.draft(write, &version, limit, || active.run.nodes_json()));
-        let Some(draft) = draft else { return };
-        self.writing = Some(Progress::of(write));
-        let (shared, run) = (self.shared.clone(), run.clone());
-        let store = async move { run.post(Message::Written(store(&shared, run.workflow(), draft).await)) };
-        tokio::spawn(store.in_current_span());
-    }
-
     fn create_pod(&mut self, run: &RunHandle, request: PodRequest) {
         let Stage::Running(active) = &self.stage else { return };
         self.creations += 1;
@@ -112,17 +108,4 @@ impl Driver {
         };
         tokio::spawn(create.in_current_span());
     }
-}
-
-/// Sending the patch twice is safe: if the first one landed unknown to us, the second is a conflict.
-async fn store(shared: &Shared, id: &WorkflowId, draft: Draft) -> Result<String, WriteError> {
-    let level = shared.options.compression_level;
-    let patch = if draft.is_slow() {
-        let compressed = tokio::task::spawn_blocking(move || draft.finish(level)).await;
-        compressed.map_err(|error| ApiError::Invalid(error.to_string()))??
-    } else {
-        draft.finish(level)?
-    };
-    let call = Call::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, patch).metadata_only();
-    Ok(Object::parse(shared.client.persist(&call).await?)?.header.resource_version)
 }

@@ -5,6 +5,7 @@ mod cleanup;
 mod effects;
 mod restore;
 mod versions;
+mod write;
 
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,10 +24,11 @@ use tracing::Instrument;
 use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
 use self::versions::Versions;
+use self::write::{Offloads, Writing};
 use crate::handle::{Ending, Kind, Message, RunHandle, Sender, WorkflowId};
 use crate::locks::Member;
-use crate::metrics::{self, Progress, Tally};
-use crate::patch::{Shape, WriteError};
+use crate::metrics::{self, Tally};
+use crate::patch::Shape;
 use crate::shared::Shared;
 
 /// How long a pod or result waits for the watch to bring its workflow, before we ask the API server.
@@ -47,12 +49,14 @@ struct Driver {
     locks: Member,
     /// How many runs have been restored.
     runs: u64,
-    /// What the write in flight would store.
-    writing: Option<Progress>,
+    writing: Option<Writing>,
     /// How many pod creations are in flight or waiting.
     creations: usize,
     /// The UIDs of pods that came and went while creations were in flight.
     departed: HashSet<String>,
+    has_warned_of_size: bool,
+    /// Whether its nodes could not be loaded at the last try.
+    awaits_database: bool,
     stopping: bool,
 }
 
@@ -70,6 +74,7 @@ enum Stage {
 struct Active {
     run: Run,
     shape: Shape,
+    offloads: Offloads,
     handle: RunHandle,
     /// Keeps a wide workflow's pods from filling the queue that all workflows share.
     creation_slots: Arc<Semaphore>,
@@ -101,6 +106,8 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
         writing: None,
         creations: 0,
         departed: HashSet::new(),
+        has_warned_of_size: false,
+        awaits_database: false,
         stopping: false,
     };
     shared.drivers.spawn(Box::new(driver).drive(mailbox).instrument(span));
@@ -203,34 +210,6 @@ impl Driver {
                 self.tell(Event::PodLeft { name });
             }
         }
-    }
-
-    fn written(&mut self, outcome: Result<String, WriteError>) {
-        let progress = self.writing.take().unwrap_or_default();
-        match outcome {
-            Ok(version) => {
-                self.versions.wrote(version);
-                self.tally.stored(&self.id, progress);
-                self.tell(Event::Written);
-                if let Stage::Running(active) = &mut self.stage {
-                    active.written = true;
-                }
-            }
-            Err(_) if !matches!(self.stage, Stage::Running(_)) => {}
-            // A patch may also be refused for not fitting another's change. Failing is conditional too, and finds out.
-            Err(error) if error.is_refusal() => self.stage = Stage::Failing(Phase::Error, error.to_string()),
-            Err(error) => self.write_failed(&error),
-        }
-    }
-
-    fn write_failed(&mut self, error: &WriteError) {
-        let overtaken = matches!(error, WriteError::Api(error) if error.is_conflict() || error.is_not_found());
-        if overtaken {
-            tracing::debug!(%error, "restoring after a conflict");
-        } else {
-            tracing::error!(%error, "a write failed; trying again shortly");
-        }
-        self.stage = Stage::Stale(Instant::now() + if overtaken { Duration::ZERO } else { RETRY_DELAY });
     }
 
     fn tell(&mut self, event: Event) {

@@ -11,11 +11,12 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::versions::News;
+use super::write::{DATABASE_WAIT, Offloads};
 use super::{Active, Driver, RETRY_DELAY, Stage, guard};
 use crate::handle::{Ending, RunHandle};
 use crate::metrics::Progress;
 use crate::patch::{self, Shape};
-use crate::stored::{self, DecodeError, Labelled};
+use crate::stored::{self, Labelled};
 use crate::task_sets;
 
 /// How many of one workflow's pods may be on their way to the API server.
@@ -92,22 +93,32 @@ impl Driver {
         let json = object.json;
         let decoded = if json.len() > LARGE_BYTES {
             let decoding = tokio::task::spawn_blocking(move || stored::decode(&json)).await;
-            decoding.unwrap_or_else(|error| Err(DecodeError::Invalid(error.to_string())))
+            decoding.unwrap_or_else(|error| Err(error.to_string()))
         } else {
             stored::decode(&json)
         };
-        match decoded {
-            Ok((workflow, shape)) => self.begin_run(workflow, shape),
-            Err(error @ DecodeError::Invalid(_)) => {
+        let (mut workflow, shape) = match decoded {
+            Ok(decoded) => decoded,
+            Err(problem) => {
                 self.locks.excuse();
-                self.stage = Stage::Failing(Phase::Failed, error.to_string());
+                return self.stage = Stage::Failing(Phase::Failed, format!("invalid spec: {problem}"));
             }
-            Err(error @ DecodeError::Unsupported(_)) => {
-                tracing::error!("{error}");
-                self.shared.notices.warn(&self.id, "WorkflowUnreadable", error.to_string());
-                self.end(Ending::Untouched);
-            }
+        };
+        let loaded = self.shared.nodes.load(&mut workflow).await;
+        let has_waited = std::mem::replace(&mut self.awaits_database, loaded.is_err());
+        let Err(error) = loaded else { return self.begin_run(workflow, shape) };
+        // What it holds is outside its nodes, and stays held.
+        self.tally.restored(&workflow);
+        self.locks.restore(&workflow, drop);
+        self.locks.excuse();
+        if !error.is_transient() {
+            return self.stage = Stage::Failing(Phase::Error, error.to_string());
         }
+        if !has_waited {
+            tracing::warn!(%error, "waiting for the database");
+            self.shared.notices.warn(&self.id, DATABASE_WAIT, error.to_string());
+        }
+        self.stage = Stage::Stale(Instant::now() + RETRY_DELAY);
     }
 
     fn begin_run(&mut self, workflow: Workflow, shape: Shape) {
@@ -125,7 +136,16 @@ impl Driver {
         self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {
             Ok(run) => {
                 let creation_slots = Arc::new(Semaphore::new(CREATIONS_IN_FLIGHT));
-                Stage::Running(Box::new(Active { run, shape, handle, creation_slots, told: true, written: false }))
+                let offloads = Offloads::default();
+                Stage::Running(Box::new(Active {
+                    run,
+                    shape,
+                    offloads,
+                    handle,
+                    creation_slots,
+                    told: true,
+                    written: false,
+                }))
             }
             Err(message) => {
                 handle.dropped().cancel();

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::keys::label;
-use argosy_core::{List, Text, Time, Workflow, WorkflowStatus};
+use argosy_core::{List, NodeStatus, Object, Text, Time, Workflow, WorkflowStatus};
 use argosy_runtime::{Call, Resource};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Found;
 use crate::memo::Memo;
@@ -16,6 +16,8 @@ use crate::stored;
 
 /// An estimate from a run that is not quite the newest is as good.
 const MAX_AGE: Duration = Duration::from_secs(30);
+/// Estimates are not worth loading the nodes of a workflow that had more pods than this.
+const MAX_WORK: u64 = 5_000;
 const WORKFLOWS: Resource = Resource::of::<Workflow>();
 
 /// By namespace and selector. An absence counts as an error, which is not kept.
@@ -48,17 +50,24 @@ pub(super) async fn find(shared: &Shared, namespace: &str, key: &str, value: &st
     shared.requests.baselines.get((namespace.to_owned(), selector.clone()), MAX_AGE, look_up).await.ok()
 }
 
-/// The workflow without its spec and templates.
+/// The names and times of the workflow and its nodes.
 async fn newest(shared: &Shared, namespace: &str, selector: &str) -> Found {
     let list = Call::list(WORKFLOWS, namespace).query("labelSelector", selector).query("resourceVersion", "0");
     let found: Candidates = serde_json::from_slice(&shared.client.send(&list.metadata_only()).await.ok()?).ok()?;
     let newest = found.items.iter().max_by_key(|candidate| candidate.metadata.creation_timestamp)?;
     let json = shared.client.send(&Call::get(WORKFLOWS, namespace, &newest.metadata.name)).await.ok()?;
-    let trim = move || {
-        let (Workflow { metadata, status, .. }, _) = stored::decode(&json).ok()?;
-        let WorkflowStatus { phase, started_at, finished_at, nodes, .. } = status?;
-        let status = WorkflowStatus { phase, started_at, finished_at, nodes, ..WorkflowStatus::default() };
-        serde_json::to_value(Workflow { metadata, status: Some(status), ..Workflow::default() }).ok().map(Arc::new)
-    };
-    tokio::task::spawn_blocking(trim).await.ok()?
+    let (mut workflow, _) = tokio::task::spawn_blocking(move || stored::decode(&json)).await.ok()?.ok()?;
+    let work = workflow.status.as_ref()?.progress.rsplit('/').next().and_then(|total| total.parse().ok());
+    if work.unwrap_or(0) <= MAX_WORK {
+        // Without its nodes, it still says how long the whole took.
+        let _ = shared.nodes.load(&mut workflow).await;
+    }
+    let (name, WorkflowStatus { started_at, finished_at, nodes, .. }) = (workflow.metadata.name, workflow.status?);
+    let times =
+        |node: NodeStatus| json!({"name": node.name, "startedAt": node.started_at, "finishedAt": node.finished_at});
+    let nodes: Object = nodes.into_map().into_iter().map(|(id, node)| (id, times(node))).collect();
+    let mut baseline =
+        json!({"metadata": {"name": name}, "status": {"startedAt": started_at, "finishedAt": finished_at}});
+    baseline["status"]["nodes"] = nodes.into();
+    Some(Arc::new(baseline))
 }

@@ -1,9 +1,11 @@
 //! A workflow that cannot be read or stored harms no other.
 
-use serde_json::json;
+use argosy_core::compression::Method;
+use argosy_core::keys::annotation;
+use serde_json::{Value, json};
 
 use crate::api::{Api, Fault};
-use crate::harness::{Controller, work, workflow};
+use crate::harness::{Controller, fan_out, work, workflow};
 
 #[tokio::test]
 async fn one_that_cannot_be_decoded_fails_with_the_path_of_the_fault() {
@@ -21,16 +23,47 @@ async fn one_that_cannot_be_decoded_fails_with_the_path_of_the_fault() {
 }
 
 #[tokio::test]
-async fn one_with_offloaded_nodes_is_left_untouched() {
+async fn one_whose_offloaded_nodes_are_out_of_reach_waits_and_keeps_its_lock() {
     let api = Api::start().await;
-    let mut offloaded = workflow("big", &[work()]);
-    offloaded["status"] = json!({"phase": "Running", "offloadNodeStatusVersion": "fnv:1"});
-    api.create("workflows", offloaded);
+    let locking = |name| {
+        let mut workflow = workflow(name, &[work()]);
+        workflow["spec"]["synchronization"] = json!({"mutexes": [{"name": "m"}]});
+        workflow
+    };
+    let mut big = locking("big");
+    let namespace = api.create("workflows", locking("next"))["metadata"]["namespace"].take();
+    let namespace = namespace.as_str().unwrap();
+    let holding = json!([{"mutex": format!("{namespace}/Mutex/m"), "holder": format!("{namespace}/big")}]);
+    big["status"] = json!({"phase": "Running", "offloadNodeStatusVersion": "fnv:1", "synchronization": {"mutex": {"holding": holding}}});
+    api.create("workflows", big);
     let controller = Controller::start(&api);
-    let event = api.until(|state| state.all("events").next().cloned()).await;
+    let is_wait = |event: &&Value| event["reason"] == "WorkflowWaitingForDatabase";
+    let event = api.until(|state| state.all("events").find(is_wait).cloned()).await;
     assert!(event["message"].as_str().unwrap().contains("offloaded"));
+    let next = api.object("workflows", "next", |next| next["status"]["phase"].is_string()).await;
+    assert_eq!(next["status"]["phase"], "Pending");
     controller.stop().await;
-    assert_eq!(api.count("PATCH workflows"), 0);
+    assert_eq!(api.count("PATCH workflows/big"), 0);
+}
+
+#[tokio::test]
+async fn one_with_corrupt_nodes_ends_in_error_and_keeps_them() {
+    let api = Api::start().await;
+    let not_nodes = Method::default().compress("[1]");
+    let cases = [("text", "?"), ("gzip", "H4sIAAAA"), ("zstd", "KLUv/QAA"), ("brotli", "AAAA"), ("json", &not_nodes)];
+    for (name, text) in cases {
+        let mut corrupt = workflow(name, &[work()]);
+        corrupt["status"] = json!({"phase": "Running", "compressedNodes": text});
+        api.create("workflows", corrupt);
+    }
+    let _controller = Controller::start(&api);
+    for (name, text) in cases {
+        let status = api.outcome(name).await;
+        let message = status["message"].as_str().unwrap();
+        assert!(message.starts_with("cannot read the workflow's nodes: status.compressedNodes: "), "{message}");
+        assert!(status["phase"] == "Error" && status["compressedNodes"] == text && status["nodes"].is_null());
+    }
+    assert_eq!(api.count("POST pods"), 0);
 }
 
 #[tokio::test]
@@ -45,10 +78,22 @@ async fn one_whose_status_the_server_refuses_ends_in_error() {
 }
 
 #[tokio::test]
-async fn one_that_does_not_fit_even_compressed_ends_in_argos_words() {
+async fn one_that_does_not_fit_even_compressed_runs_its_exit_handler_once_and_ends_in_argos_words() {
     let api = Api::start().await;
-    api.create("workflows", workflow("wf", &[work()]));
-    let _controller = Controller::with(&api, json!({}), |options| options.max_workflow_size = 100);
+    let mut wide = fan_out("wf", 200);
+    wide["spec"]["onExit"] = "work".into();
+    api.create("workflows", wide);
+    let start = || Controller::with(&api, json!({}), |options| options.nodes.max_size = 2000);
+    let first = start();
+    let handler = api.pods(1).await.remove(0);
+    assert_eq!(handler["metadata"]["annotations"][annotation::NODE_NAME], "wf.onExit");
+    first.stop().await;
+
+    let _second = start();
+    api.finish(&handler, 0);
     let status = api.outcome("wf").await;
-    assert!(status["message"].as_str().unwrap().starts_with("workflow is longer than maximum allowed size."));
+    let message = status["message"].as_str().unwrap();
+    assert!(message.starts_with("workflow is longer than maximum allowed size. compressed size "), "{message}");
+    assert!(message.contains(" > maxSize 2000. Set persistence.nodeStatusOffLoad "), "{message}");
+    assert!(status["phase"] == "Error" && api.count("POST pods") == 1);
 }

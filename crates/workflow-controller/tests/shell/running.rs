@@ -105,7 +105,7 @@ async fn a_workflow_created_again_does_not_take_its_predecessors_pod() {
 async fn shutdown_stores_compressed_nodes_from_which_the_next_controller_goes_on() {
     let api = Api::start().await;
     api.create("workflows", fan_out("wf", 40));
-    let start = || Controller::with(&api, json!({}), |options| options.max_workflow_size = 6000);
+    let start = || Controller::with(&api, json!({}), |options| options.nodes.max_size = 6000);
     let first = start();
     let pods = api.pods(40).await;
     first.stop().await;

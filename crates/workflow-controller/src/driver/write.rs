@@ -1,0 +1,193 @@
+//! Stores a run's changes, with its nodes by the way that has room for them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use argosy_core::{Phase, Workflow};
+use argosy_engine::{Event, Write};
+use argosy_runtime::nodes::{Packed, Parcel, StoreError};
+use argosy_runtime::{Backoff, Call, Object, Resource};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Driver, RETRY_DELAY, Stage};
+use crate::handle::{Message, RunHandle};
+use crate::metrics::Progress;
+use crate::patch::{Draft, Placement, Receipt, WriteError};
+use crate::shared::Shared;
+
+/// How long an offloaded version is kept after the next is stored, for clients that have just read the workflow.
+const READERS_GRACE: Duration = Duration::from_secs(30);
+/// The reason of the event that says why a workflow makes no progress.
+pub(super) const DATABASE_WAIT: &str = "WorkflowWaitingForDatabase";
+
+/// The write in flight.
+pub(super) struct Writing {
+    progress: Progress,
+    /// Gives it up, unless its patch is on its way.
+    pub(super) abandon: CancellationToken,
+}
+
+/// The versions that a run has offloaded. Each is a whole copy of the nodes, so waiting minutes for the gc-controller's
+/// sweep could cost the database gigabytes.
+#[derive(Default)]
+pub(super) struct Offloads {
+    current: Option<String>,
+    /// With when each was replaced.
+    replaced: VecDeque<(Instant, String)>,
+}
+
+impl Offloads {
+    /// Notes the version that the workflow refers to now, and returns those that nobody needs any more.
+    fn stored(&mut self, version: String, now: Instant) -> Vec<String> {
+        self.replaced.extend(self.current.take().map(|old| (now, old)));
+        // A version is a hash of the nodes, so it comes back if they do.
+        self.replaced.retain(|(_, old)| *old != version);
+        self.current = Some(version);
+        let expired = self.replaced.partition_point(|(since, _)| *since + READERS_GRACE <= now);
+        self.replaced.drain(..expired).map(|(_, old)| old).collect()
+    }
+}
+
+impl Driver {
+    pub(super) fn write(&mut self, run: &RunHandle, write: &Write) {
+        let (shared, version, progress) =
+            (self.shared.clone(), self.versions.current().to_owned(), Progress::of(write));
+        let draft = self.with_run(|active| match active.shape.refusal() {
+            // A final status must not pass for whole without its nodes.
+            Some(reason) if progress.is_final() => Err(reason.to_owned()),
+            _ => Ok(active.shape.draft(
+                write,
+                &version,
+                |size| shared.nodes.keeps_plain(size),
+                || active.run.nodes_json(),
+            )),
+        });
+        let draft = match draft {
+            Some(Ok(draft)) => draft,
+            Some(Err(reason)) => return self.stage = Stage::Failing(Phase::Error, reason),
+            None => return,
+        };
+        let (run, abandon, is_final) = (run.clone(), CancellationToken::new(), progress.is_final());
+        self.writing = Some(Writing { progress, abandon: abandon.clone() });
+        let store = async move { run.post(Message::Written(store(&shared, &run, draft, is_final, &abandon).await)) };
+        tokio::spawn(store.in_current_span());
+    }
+
+    pub(super) fn written(&mut self, outcome: Result<Receipt, WriteError>) {
+        let progress = self.writing.take().map(|writing| writing.progress).unwrap_or_default();
+        match outcome {
+            Ok(Receipt { version, placement }) => {
+                self.versions.wrote(version);
+                self.tally.stored(&self.id, progress);
+                placement.into_iter().for_each(|placement| self.placed(placement));
+                self.tell(Event::Written);
+                if let Stage::Running(active) = &mut self.stage {
+                    active.written = true;
+                }
+            }
+            Err(_) if !matches!(self.stage, Stage::Running(_)) => {}
+            // A patch may also be refused for not fitting another's change. Failing is conditional too, and finds out.
+            Err(error) if error.is_refusal() => self.stage = Stage::Failing(Phase::Error, error.to_string()),
+            Err(error) => self.write_failed(&error),
+        }
+    }
+
+    pub(super) fn write_failed(&mut self, error: &WriteError) {
+        if error.is_overtaken() {
+            tracing::debug!(%error, "restoring after a conflict");
+        } else {
+            tracing::error!(%error, "a write failed; trying again shortly");
+        }
+        self.stage = Stage::Stale(Instant::now() + if error.is_overtaken() { Duration::ZERO } else { RETRY_DELAY });
+    }
+
+    fn placed(&mut self, placement: Placement) {
+        let Stage::Running(active) = &mut self.stage else { return };
+        active.shape.placed(&placement);
+        match placement {
+            Placement::Compressed { warning: None } => {}
+            Placement::Compressed { warning: Some(warning) } => {
+                if !std::mem::replace(&mut self.has_warned_of_size, true) {
+                    tracing::warn!("{warning}");
+                }
+                self.tell(Event::SizeWarning(warning));
+            }
+            Placement::Offloaded { version } => {
+                let expired = active.offloads.stored(version, Instant::now());
+                expired.into_iter().for_each(|version| self.discard(version));
+            }
+            Placement::Refused { reason } => {
+                tracing::error!("{reason}");
+                self.tell(Event::TooLarge(reason));
+            }
+        }
+    }
+
+    /// It ends well within the grace, so it cannot take a version that is saved again meanwhile.
+    fn discard(&self, version: String) {
+        let (nodes, id) = (self.shared.nodes.clone(), self.id.clone());
+        self.shared.chore(async move {
+            if !matches!(timeout(READERS_GRACE / 2, nodes.discard(&id.uid, &version, READERS_GRACE)).await, Ok(Ok(())))
+            {
+                tracing::debug!(version, "an old version of the nodes is left to the sweep");
+            }
+        });
+    }
+}
+
+/// Sending the patch twice is safe: if the first one landed unknown to us, the second is a conflict.
+async fn store(
+    shared: &Shared,
+    run: &RunHandle,
+    mut draft: Draft,
+    is_final: bool,
+    abandon: &CancellationToken,
+) -> Result<Receipt, WriteError> {
+    let (id, mut placement) = (run.workflow(), None);
+    if let Some(parcel) = draft.take_parcel(id) {
+        // Boxed, so that the many writes that only patch stay small.
+        let packed = abandon.run_until_cancelled(Box::pin(pack(shared, run, parcel))).await.flatten();
+        placement = Some(match packed.ok_or(WriteError::Abandoned)? {
+            Ok(packed) => draft.place(packed),
+            Err(error) if is_final => return Err(WriteError::Nodes(error)),
+            Err(error) => Placement::Refused { reason: error.to_string() },
+        });
+    }
+    let call = Call::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, draft.finish()).metadata_only();
+    Ok(Receipt { version: Object::parse(shared.client.persist(&call).await?)?.header.resource_version, placement })
+}
+
+/// Waits for as long as the database is away, or until shutdown.
+async fn pack(shared: &Shared, run: &RunHandle, mut parcel: Parcel) -> Option<Result<Packed, StoreError>> {
+    let mut backoff = Backoff::default();
+    loop {
+        match shared.nodes.pack(&parcel).await {
+            Err(error) if error.is_transient() && backoff.is_fresh() => {
+                tracing::warn!(%error, "waiting for the database");
+                shared.notices.warn(run.workflow(), DATABASE_WAIT, error.to_string());
+            }
+            Err(error) if error.is_transient() => tracing::debug!(%error, "still waiting for the database"),
+            outcome => return Some(outcome),
+        }
+        parcel.was_offloaded = true;
+        shared.environment.shutdown.run_until_cancelled(backoff.wait()).await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_goes_only_once_it_has_been_out_of_use_for_the_grace() {
+        let (mut offloads, start) = (Offloads::default(), Instant::now());
+        let mut stored = |version: &str, second| offloads.stored(version.into(), start + Duration::from_secs(second));
+        assert!(stored("a", 0).is_empty() && stored("b", 100).is_empty() && stored("c", 110).is_empty());
+        assert_eq!(stored("a", 140), ["b"]);
+        assert_eq!(stored("a", 200), ["c"]);
+        assert!(stored("d", 300).is_empty());
+        assert_eq!(stored("e", 330), ["a"]);
+    }
+}
