@@ -39,7 +39,7 @@ wire! {
 
         pod_gc_grace_period_seconds as "podGCGracePeriodSeconds": Option<i64>,
         pod_gc_delete_delay_duration as "podGCDeleteDelayDuration": Text,
-        retention_policy: Option<Object>,
+        retention_policy: Option<RetentionPolicy>,
 
         metrics_config: Option<MetricsConfig>,
         telemetry_config: Option<MetricsConfig>,
@@ -87,6 +87,14 @@ wire! {
         /// More fields of the spec that a workflow may set, from `WORKFLOW_USER_OVERRIDE_ALLOWLIST`.
         #[serde(skip_deserializing)]
         allowed_overrides: List<String>,
+    }
+
+    /// How many finished workflows of each phase to keep. A count that is left out is 0.
+    pub struct RetentionPolicy {
+        /// Those that succeeded.
+        completed: Option<u32>,
+        failed: Option<u32>,
+        errored: Option<u32>,
     }
 
     pub struct MetricsConfig {

@@ -4,6 +4,8 @@
 pub mod label {
     pub const PHASE: &str = "workflows.argoproj.io/phase";
     pub const COMPLETED: &str = "workflows.argoproj.io/completed";
+    /// `Pending` from the completing write, and `Archived` once the archive has the workflow.
+    pub const ARCHIVING_STATUS: &str = "workflows.argoproj.io/workflow-archiving-status";
     pub const WORKFLOW: &str = "workflows.argoproj.io/workflow";
     pub const WORKFLOW_TEMPLATE: &str = "workflows.argoproj.io/workflow-template";
     pub const CLUSTER_WORKFLOW_TEMPLATE: &str = "workflows.argoproj.io/cluster-workflow-template";
@@ -19,6 +21,8 @@ pub mod label {
     pub const BUCKET: &str = "argosy.io/bucket";
     /// The Deployment that serves the workflow's namespace.
     pub const POOL: &str = "argosy.io/pool";
+    /// On a retired pod that is to be deleted: the strategy that says when.
+    pub const POD_GC: &str = "argosy.io/pod-gc";
     /// Counts the runs of one workflow object: `argo retry` keeps the UID and reuses pod names.
     pub const ATTEMPT: &str = "argosy.io/attempt";
 }
@@ -30,6 +34,8 @@ pub mod annotation {
     pub const NODE_TYPE: &str = "workflows.argoproj.io/node-type";
     pub const NODE_START_TIME: &str = "workflows.argoproj.io/node-start-time";
     pub const POD_NAME_FORMAT: &str = "workflows.argoproj.io/pod-name-format";
+    /// `<strategy>/<delay>`.
+    pub const POD_GC_STRATEGY: &str = "workflows.argoproj.io/pod-gc-strategy";
     pub const PROGRESS: &str = "workflows.argoproj.io/progress";
     pub const DISPLAY_NAME: &str = "workflows.argoproj.io/display-name";
     pub const SCHEDULED_TIME: &str = "workflows.argoproj.io/scheduled-time";
@@ -37,6 +43,10 @@ pub mod annotation {
     pub const KILL_COMMAND_PREFIX: &str = "workflows.argoproj.io/kill-cmd-";
     pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
+    /// On a pod: its workflow's `podGC.labelSelector`, as JSON.
+    pub const POD_GC_SELECTOR: &str = "argosy.io/pod-gc-selector";
+    /// On a pod that is to be deleted: when the status had recorded its end, in RFC 3339.
+    pub const RETIRED_AT: &str = "argosy.io/retired-at";
     /// On a complete task result: the main container's exit code. With the next two, it outlives the pod.
     pub const EXIT_CODE: &str = "argosy.io/exit-code";
     /// On a complete task result: when the work began, in RFC 3339.

@@ -18,6 +18,7 @@ pub mod layout;
 pub mod location;
 pub mod names;
 mod resources;
+pub mod selector;
 mod spec;
 #[cfg(feature = "sql")]
 pub mod sql;

@@ -7,9 +7,11 @@ mod client;
 mod database;
 mod flags;
 mod lease;
+mod list;
 mod logging;
 pub mod metrics;
 pub mod nodes;
+mod owned;
 mod process;
 mod rate;
 mod role;
@@ -21,11 +23,12 @@ pub use backoff::Backoff;
 pub use client::{ApiError, Call, Client, Lane, Resource};
 pub use database::Databases;
 pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, parse_duration};
+pub use owned::is_owned;
 pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
 pub use settings::SettingsError;
-pub use watch::{Change, Header, Object, Owner, Watch, is_newer};
+pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

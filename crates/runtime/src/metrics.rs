@@ -16,12 +16,14 @@ pub(crate) static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let buckets = [0.01, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0, 180.0];
     histogram("k8s_request_duration", "Seconds until the API server replied.", REQUEST_LABELS, &buckets)
 });
-pub(crate) static QUEUE_DEPTH: LazyLock<IntGaugeVec> =
+pub static QUEUE_DEPTH: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("queue_depth_gauge", "Requests that wait for their turn.", &["queue_name"]));
-pub(crate) static RETRIES: LazyLock<IntCounterVec> =
+pub static RETRIES: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("queue_retries", "Requests that were sent again.", &["queue_name"]));
-pub(crate) static BUSY: LazyLock<IntGaugeVec> =
+pub static BUSY: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("workers_busy_count", "Requests in flight.", &["worker_type"]));
+/// The workflow-controller counts the unfinished ones, and the gc-controller the finished.
+pub static WORKFLOWS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("gauge", "Workflows in each phase.", &["phase"]));
 pub(crate) static LOG_MESSAGES: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("log_messages", "Lines logged.", &["level"]));
 pub(crate) static IS_LEADER: LazyLock<IntGauge> = LazyLock::new(|| {

@@ -16,8 +16,6 @@ const SERVER_KEYS: &[&str] = &["links", "columns", "navColor", "sso"];
 
 /// Keys that are accepted and not acted on, with what follows from that.
 const UNHONOURED_KEYS: &[(&str, &str)] = &[
-    ("retentionPolicy", "finished workflows are not deleted"),
-    ("podGCDeleteDelayDuration", "finished pods are not deleted"),
     ("telemetryConfig", "all metrics are served as metricsConfig says"),
 ];
 
@@ -102,7 +100,7 @@ fn keep_fixed(mut config: Config, current: &Config) -> Config {
 fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
     let mut fields = fields(data)?;
     fields.retain(|key, value| !value.is_null() && !SERVER_KEYS.contains(&key.as_str()));
-    for key in ["instanceID", "namespace", "initialDelay"] {
+    for key in ["instanceID", "namespace", "initialDelay", "podGCDeleteDelayDuration"] {
         if let Some(value) = fields.get_mut(key).filter(|value| value.is_number() || value.is_boolean()) {
             *value = value.to_string().into();
         }
@@ -148,6 +146,9 @@ fn check(config: &Config) -> Result<(), SettingsError> {
     if let Some(delay) = config.initial_delay.get() {
         parse_duration(delay).map_err(|problem| invalid("initialDelay", problem))?;
     }
+    if let Some(delay) = config.pod_gc_delete_delay_duration.get() {
+        parse_duration(delay).map_err(|problem| invalid("podGCDeleteDelayDuration", problem))?;
+    }
     if config.resource_rate_limit.as_ref().and_then(|rate| rate.limit).is_some_and(|limit| limit <= 0.0) {
         return Err(invalid("resourceRateLimit.limit", "it must be above 0, or no pod could start"));
     }
@@ -188,6 +189,8 @@ mod tests {
             ("nodeEvents", "enabled: [1]", "nodeEvents.enabled: "),
             ("executor", "{a: ", "executor: "),
             ("config", "parallelism: many", "parallelism: "),
+            ("retentionPolicy", "failed: -1", "retentionPolicy.failed: "),
+            ("podGCDeleteDelayDuration", "soon", "podGCDeleteDelayDuration: "),
             ("initialDelay", "soon", "initialDelay: "),
             ("persistence", "archive: true", "persistence.postgresql: "),
             ("persistence", "archiveTTL: a week", "persistence.archiveTTL: "),

@@ -13,7 +13,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{ApiError, Backoff, Call, Client, Lane, Resource};
 
-const PAGE: &str = "500";
 const WATCH_SECONDS: u64 = 290;
 /// A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
@@ -54,6 +53,19 @@ pub enum Change {
     Listed,
 }
 
+/// What the API server said, for a handler that keeps its own account of what there is.
+#[derive(Debug)]
+pub enum Sighting {
+    /// A list begins: the first, or one after a gap.
+    ListBegan,
+    /// The object exists. A list repeats those that have not changed.
+    Present(Object),
+    /// The object was deleted or no longer matches.
+    Gone(Header),
+    /// What was not present since the list began is gone.
+    ListEnded,
+}
+
 /// What to watch. An empty namespace means the whole cluster.
 #[derive(Clone, Debug)]
 pub struct Watch {
@@ -88,23 +100,30 @@ impl Watch {
     }
 
     /// Hands over every change, and never returns. `handle` must not block.
-    pub async fn run(self, client: Client, mut handle: impl FnMut(Change) + Send) {
-        self.follow(&client, &mut handle, false).await;
+    pub async fn run(self, client: Client, handle: impl FnMut(Change) + Send) {
+        let mut view = View::new(handle);
+        self.follow(&client, &mut |sighting| view.take(sighting), false).await;
     }
 
     /// As [`Watch::run`], but returns if we may not read the resource.
-    pub async fn run_if_allowed(self, client: Client, mut handle: impl FnMut(Change) + Send) -> ApiError {
-        self.follow(&client, &mut handle, true).await
+    pub async fn run_if_allowed(self, client: Client, handle: impl FnMut(Change) + Send) -> ApiError {
+        let mut view = View::new(handle);
+        self.follow(&client, &mut |sighting| view.take(sighting), true).await
     }
 
-    async fn follow(&self, client: &Client, handle: &mut (dyn FnMut(Change) + Send), optional: bool) -> ApiError {
-        let mut view = View { known: HashMap::new(), version: String::new(), handle };
+    /// As [`Watch::run`], but remembers nothing of the objects.
+    pub async fn run_bare(self, client: Client, mut handle: impl FnMut(Sighting) + Send) {
+        self.follow(&client, &mut handle, false).await;
+    }
+
+    async fn follow(&self, client: &Client, handle: &mut (dyn FnMut(Sighting) + Send), optional: bool) -> ApiError {
+        let mut cursor = Cursor { version: String::new(), handle };
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
-            let listing = view.version.is_empty();
+            let listing = cursor.version.is_empty();
             let outcome =
-                if listing { self.list(client, &mut view).await } else { self.watch(client, &mut view).await };
+                if listing { self.list(client, &mut cursor).await } else { self.watch(client, &mut cursor).await };
             let lasted = !listing && started.elapsed() >= HEALTHY_WATCH;
             if lasted && !matches!(outcome, Err(ApiError::Status { .. })) {
                 backoff = Backoff::default();
@@ -115,7 +134,7 @@ impl Watch {
                 Err(error) if optional && error.is_forbidden() => return error,
                 Err(error) if needs_list(&error) => {
                     tracing::info!(kind = self.resource.plural, reason = %error, "listing again");
-                    view.version.clear();
+                    cursor.version.clear();
                 }
                 Err(error) if error.code() == Some(429) => {
                     tracing::info!(kind = self.resource.plural, reason = %error, "waiting to watch");
@@ -127,30 +146,17 @@ impl Watch {
         }
     }
 
-    async fn list(&self, client: &Client, view: &mut View<'_>) -> Result<(), ApiError> {
-        let mut present = HashSet::new();
-        let mut next = String::new();
-        loop {
-            let call = Call::list(self.resource, &self.namespace).query("limit", PAGE).query("continue", &next);
-            let body = client.send(&self.narrow(call)).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
-            for item in page.items.unwrap_or_default() {
-                if let Some(object) = self.object(&body, item) {
-                    present.insert(object.header.uid.clone());
-                    view.apply(object);
-                }
-            }
-            next = page.metadata.next;
-            if next.is_empty() {
-                view.finish_list(&present, page.metadata.resource_version);
-                return Ok(());
-            }
-        }
+    async fn list(&self, client: &Client, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
+        (cursor.handle)(Sighting::ListBegan);
+        let call = self.narrow(Call::list(self.resource, &self.namespace));
+        cursor.version = client.list(&call, |object| (cursor.handle)(Sighting::Present(object))).await?;
+        (cursor.handle)(Sighting::ListEnded);
+        Ok(())
     }
 
-    async fn watch(&self, client: &Client, view: &mut View<'_>) -> Result<(), ApiError> {
+    async fn watch(&self, client: &Client, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
         let call = Call::watch(self.resource, &self.namespace)
-            .query("resourceVersion", &view.version)
+            .query("resourceVersion", &cursor.version)
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &WATCH_SECONDS.to_string());
         let mut body = client.stream(&self.narrow(call)).await?;
@@ -159,22 +165,22 @@ impl Watch {
         while let Ok(Some(frame)) = timeout_at(deadline, body.frame()).await {
             let Ok(mut chunk) = frame.map_err(|error| ApiError::unreachable(&error))?.into_data() else { continue };
             while let Some(line) = lines.next(&mut chunk) {
-                self.take_event(&line, view)?;
+                self.take_event(&line, cursor)?;
             }
         }
         Ok(())
     }
 
-    fn take_event(&self, line: &Bytes, view: &mut View<'_>) -> Result<(), ApiError> {
+    fn take_event(&self, line: &Bytes, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
         let event: WatchEvent = serde_json::from_slice(line).map_err(unreadable)?;
         if event.kind == "ERROR" {
             return Err(ApiError::from_reply(500, event.object.get().as_bytes()));
         }
         let Some(object) = self.object(line, event.object) else { return Ok(()) };
-        view.version.clone_from(&object.header.resource_version);
+        cursor.version.clone_from(&object.header.resource_version);
         match event.kind {
-            "ADDED" | "MODIFIED" => view.apply(object),
-            "DELETED" => view.remove(object.header),
+            "ADDED" | "MODIFIED" => (cursor.handle)(Sighting::Present(object)),
+            "DELETED" => (cursor.handle)(Sighting::Gone(object.header)),
             _ => {}
         }
         Ok(())
@@ -226,16 +232,38 @@ impl<'de> Visitor<'de> for UntilHeader<'_> {
     }
 }
 
-/// What the handler has been told is there, by UID.
-struct View<'a> {
-    known: HashMap<String, Header>,
+struct Cursor<'a> {
     /// Where to resume. Empty when a list is due.
     version: String,
-    handle: &'a mut (dyn FnMut(Change) + Send),
+    handle: &'a mut (dyn FnMut(Sighting) + Send),
 }
 
-impl View<'_> {
+/// What the handler has been told is there, by UID.
+struct View<H> {
+    known: HashMap<String, Header>,
+    /// What the list that is under way has shown.
+    listed: Option<HashSet<String>>,
+    handle: H,
+}
+
+impl<H: FnMut(Change)> View<H> {
+    fn new(handle: H) -> Self {
+        Self { known: HashMap::new(), listed: None, handle }
+    }
+
+    fn take(&mut self, sighting: Sighting) {
+        match sighting {
+            Sighting::ListBegan => self.listed = Some(HashSet::new()),
+            Sighting::Present(object) => self.apply(object),
+            Sighting::Gone(header) => self.remove(header),
+            Sighting::ListEnded => self.finish_list(),
+        }
+    }
+
     fn apply(&mut self, object: Object) {
+        if let Some(listed) = &mut self.listed {
+            listed.insert(object.header.uid.clone());
+        }
         match self.known.get_mut(&object.header.uid) {
             Some(known) if known.resource_version == object.header.resource_version => return,
             Some(known) => known.resource_version.clone_from(&object.header.resource_version),
@@ -250,11 +278,11 @@ impl View<'_> {
     }
 
     /// An object that was replaced during the gap leaves after its successor came, so handlers compare UIDs.
-    fn finish_list(&mut self, present: &HashSet<String>, version: String) {
+    fn finish_list(&mut self) {
+        let present = self.listed.take().unwrap_or_default();
         for (_, header) in self.known.extract_if(|uid, _| !present.contains(uid)) {
             (self.handle)(Change::Left(Header { resource_version: String::new(), ..header }));
         }
-        self.version = version;
         (self.handle)(Change::Listed);
     }
 }
@@ -279,21 +307,6 @@ impl Lines {
 }
 
 #[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    #[serde(default, rename = "continue")]
-    next: String,
-}
-
-#[derive(Deserialize)]
 struct WatchEvent<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
@@ -310,7 +323,7 @@ fn needs_list(error: &ApiError) -> bool {
     }
 }
 
-fn unreadable(error: serde_json::Error) -> ApiError {
+pub(crate) fn unreadable(error: serde_json::Error) -> ApiError {
     ApiError::Invalid(format!("cannot decode what the API server sent: {error}"))
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use argosy_core::{Condition, Phase, Workflow, WorkflowTemplateRef};
 use argosy_engine::Write;
 use argosy_engine::observed::{Pod, PodPhase};
-use argosy_runtime::metrics::{Counted, counter, gauge, histogram};
+use argosy_runtime::metrics::{Counted, WORKFLOWS, counter, gauge, histogram};
 use jiff::Timestamp;
 use prometheus::{Histogram, HistogramVec, IntCounterVec, IntGaugeVec};
 
@@ -16,7 +16,6 @@ pub(crate) static OPERATION_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     histogram("operation_duration_seconds", "Seconds that a run took to decide.", &[], &buckets)
         .with_label_values(&[""; 0])
 });
-static WORKFLOWS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("gauge", "Unfinished workflows.", &["phase"]));
 static WORKFLOWS_ENTERED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("total_count", "Workflows that have entered a phase.", &["phase", "namespace"]));
 static CONDITIONS: LazyLock<IntGaugeVec> =

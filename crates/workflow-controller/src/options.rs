@@ -34,7 +34,6 @@ pub struct Options {
     settings: Settings,
     allowed_overrides: Vec<String>,
     pub nodes: Policy,
-    pub(crate) removes_claim_protection: bool,
     pub(crate) estimates_durations: bool,
 }
 
@@ -63,7 +62,6 @@ impl Options {
             settings,
             allowed_overrides: spec_fields(&env_text(OVERRIDES).unwrap_or_default())?,
             nodes: Policy::from_env()?,
-            removes_claim_protection: !is("ARGO_REMOVE_PVC_PROTECTION_FINALIZER", "false"),
             estimates_durations: !is("SKIP_WORKFLOW_DURATION_ESTIMATION", "true"),
         })
     }

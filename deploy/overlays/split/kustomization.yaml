@@ -6,4 +6,5 @@ namespace: argo
 resources:
   - namespace.yaml
   - ../../base/crds
+  - ../../base/gc-controller
   - ../../base/workflow-controller

@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{AnyString, Dict, Object, Text};
+use crate::selector::LabelSelector;
+use crate::{AnyString, Dict, Text};
 
 // Argo matches keys whatever their case. The aliases are the other spellings that its users write.
 wire! {
@@ -20,8 +21,7 @@ wire! {
         #[serde(alias = "nodeStatusOffload")]
         node_status_offload as "nodeStatusOffLoad": Option<bool>,
         archive: Option<bool>,
-        /// A Kubernetes label selector.
-        archive_label_selector: Option<Object>,
+        archive_label_selector: Option<LabelSelector>,
         archive_ttl as "archiveTTL": Option<Ttl>,
         cluster_name: Text,
         skip_migration: Option<bool>,

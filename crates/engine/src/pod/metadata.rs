@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::spec::Container;
 use super::{BuildError, Plan, variables};
 
-const POD_GC_STRATEGY: &str = "workflows.argoproj.io/pod-gc-strategy";
 const DEFAULT_POD_GC_DELAY: SignedDuration = SignedDuration::from_secs(5);
 
 pub(super) fn of_pod(plan: &Plan, mains: &[Container]) -> Result<Value, BuildError> {
@@ -18,7 +17,11 @@ pub(super) fn of_pod(plan: &Plan, mains: &[Container]) -> Result<Value, BuildErr
         metadata["annotations"][annotation::DEFAULT_CONTAINER] = default.name.as_str().into();
     }
     if let Some(strategy) = pod_gc_strategy(plan) {
-        metadata["annotations"][POD_GC_STRATEGY] = strategy.into();
+        metadata["annotations"][annotation::POD_GC_STRATEGY] = strategy.into();
+    }
+    let selector = plan.workflow.spec.pod_gc.as_ref().and_then(|policy| policy.get("labelSelector"));
+    if let Some(selector) = selector.filter(|selector| !selector.is_null()) {
+        metadata["annotations"][annotation::POD_GC_SELECTOR] = selector.to_string().into();
     }
     if let Some(shared) = &plan.workflow.spec.pod_metadata {
         for (field, entries) in [("labels", &shared.labels), ("annotations", &shared.annotations)] {

@@ -241,7 +241,7 @@ restartPolicy: Never";
 #[test]
 fn users_metadata_is_filled_in_but_cannot_disown_the_pod() {
     let workflow = "
-podGC: {strategy: OnPodSuccess, deleteDelayDuration: 90s}
+podGC: {strategy: OnPodSuccess, deleteDelayDuration: 90s, labelSelector: {matchLabels: {b: own}}}
 podMetadata: {labels: {a: '{{pod.name}}', b: workflow, argosy.io/bucket: '9'}}";
     let mut plan = plan(&format!("{CONTAINER}\nmetadata: {{labels: {{b: own}}}}"), workflow, "instanceID: blue");
     plan.on_exit = true;
@@ -251,6 +251,7 @@ podMetadata: {labels: {a: '{{pod.name}}', b: workflow, argosy.io/bucket: '9'}}";
     assert_eq!(labels["workflows.argoproj.io/controller-instanceid"], "blue");
     assert_eq!(labels["workflows.argoproj.io/on-exit"], "true");
     assert_eq!(pod["metadata"]["annotations"]["workflows.argoproj.io/pod-gc-strategy"], "OnPodSuccess/1m30s");
+    assert_eq!(pod["metadata"]["annotations"]["argosy.io/pod-gc-selector"], r#"{"matchLabels":{"b":"own"}}"#);
 }
 
 #[test]

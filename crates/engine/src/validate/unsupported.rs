@@ -11,8 +11,7 @@ use crate::library::{Library, Reach, Reached};
 pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     let mut problems = Problems::default();
     let path = format_args!("spec");
-    let policies = [("ttlStrategy", &spec.ttl_strategy), ("podGC", &spec.pod_gc), ("artifactGC", &spec.artifact_gc)];
-    report(path, policies.map(|(field, policy)| (field, is_set(policy))), &mut problems);
+    report(path, [("artifactGC", is_set(&spec.artifact_gc))], &mut problems);
     check_locks_and_nodes(path, spec.synchronization.as_ref(), &spec.node_selector, &mut problems);
     if let Some(defaults) = &spec.template_defaults {
         check_template(format_args!("spec.templateDefaults"), defaults, &mut problems);

@@ -77,6 +77,11 @@ impl<'a> Validator<'a> {
         if let Some(pod_gc) = &spec.pod_gc {
             check_pod_gc(pod_gc, problems);
         }
+        for (field, seconds) in spec.ttl_strategy.iter().flatten() {
+            if field.starts_with("secondsAfter") && !seconds.is_null() && !seconds.is_i64() {
+                problems.add(format_args!("spec.ttlStrategy.{field}"), "must be a whole number");
+            }
+        }
         if let Some(resources) = &spec.pod_resources {
             check_pod_resources(format_args!("spec.podResources"), resources, problems);
         }
@@ -156,6 +161,10 @@ fn check_pod_gc(pod_gc: &Object, problems: &mut Problems) {
     let strategy = pod_gc.get("strategy").and_then(Value::as_str).unwrap_or_default();
     if !strategy.is_empty() && !POD_GC_STRATEGIES.contains(&strategy) {
         problems.add("spec.podGC.strategy", format_args!("unknown strategy '{strategy}'"));
+    }
+    let labels = pod_gc.get("labelSelector").and_then(|selector| selector["matchLabels"].as_object());
+    for (key, _) in labels.into_iter().flatten().filter(|(_, value)| !value.is_string()) {
+        problems.add(format_args!("spec.podGC.labelSelector.matchLabels.{key}"), "must be a string");
     }
     let requirements = pod_gc.get("labelSelector").and_then(|selector| selector["matchExpressions"].as_array());
     for (position, requirement) in requirements.into_iter().flatten().enumerate() {

@@ -141,11 +141,6 @@ fn an_invalid_spec_fails_with_its_place() {
     let sim = Sim::finished("templates: [{name: main, steps: [[{name: a, template: nowhere}]]}]");
     assert_eq!(sim.phase(), "Failed");
     assert!(sim.message().starts_with("invalid spec: templates.main.steps[0].a"), "{}", sim.message());
-    assert!(
-        Sim::finished("{entrypoint: ok, ttlStrategy: {secondsAfterCompletion: 1}, templates: []}")
-            .message()
-            .contains("ttlStrategy")
-    );
 }
 
 #[test]

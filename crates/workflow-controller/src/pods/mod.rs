@@ -1,5 +1,6 @@
 //! Creates, reads, stops, labels and deletes the pods of workflows.
 
+mod collection;
 mod create;
 mod image_volumes;
 mod stop;
@@ -11,6 +12,7 @@ use argosy_core::keys::label;
 use argosy_engine::Event;
 use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::{ApiError, Backoff, Call, Lane, RateLimiter, Resource};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(crate) use self::create::{create, token_secret};
@@ -72,6 +74,9 @@ async fn delete_now(shared: &Shared, namespace: &str, name: &str, uid: &str) {
 pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, name: &str, uid: &str, last_seen: Option<&Pod>) {
     // With the UID, the patch fails on a later pod of the same name.
     let mut patch = json!({"metadata": {"uid": uid, "labels": {label::COMPLETED: "true"}}});
+    if let Some(pod) = last_seen {
+        collection::mark(pod, Timestamp::now(), &mut patch["metadata"]);
+    }
     let call = if last_seen.is_some_and(has_status_finalizer) {
         patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
         Call::strategic_patch(Resource::PODS, &workflow.namespace, name, &patch)

@@ -10,14 +10,13 @@ use std::time::Duration;
 use argosy_core::keys::label;
 use argosy_core::{ClusterWorkflowTemplate, WorkflowTaskResult, WorkflowTemplate};
 use argosy_engine::Request;
-use argosy_runtime::{ApiError, Backoff, Call, Resource};
-use serde_json::{Value, json};
+use argosy_runtime::{ApiError, Backoff, Call, Resource, is_owned};
+use serde_json::Value;
 
 use crate::handle::WorkflowId;
 use crate::memo::Memo;
 use crate::shared::Shared;
 
-const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 const SERVICE_ACCOUNT_AGE: Duration = Duration::from_secs(5);
 
 /// An object, or its absence.
@@ -135,7 +134,7 @@ async fn create_claim(shared: &Shared, workflow: &Arc<WorkflowId>, claim: Value)
             Some(found) if !found["metadata"]["deletionTimestamp"].is_null() => {
                 wait(shared, workflow, &mut backoff, format!("the earlier claim {name} is still being deleted")).await;
             }
-            Some(found) if is_owned(&found, workflow) => break,
+            Some(found) if is_owned(&found, &workflow.uid) => break,
             Some(_) => return Err(RequestError::ClaimTaken(name.to_owned())),
             None => {}
         }
@@ -173,34 +172,5 @@ async fn wait(shared: &Shared, workflow: &Arc<WorkflowId>, backoff: &mut Backoff
 
 /// Deletes the object if it is this workflow's.
 async fn delete(shared: &Shared, workflow: &WorkflowId, resource: Resource, name: &str) -> Result<Found, ApiError> {
-    let namespace = workflow.namespace.as_str();
-    while let Some(mut object) = get(shared, resource, namespace, name).await?.filter(|it| is_owned(it, workflow)) {
-        let deleting = !object["metadata"]["deletionTimestamp"].is_null();
-        // Finished pods that still name a claim would keep it for as long as they exist.
-        let unprotected = shared.options.removes_claim_protection && remove_protection(&mut object);
-        let call = match (deleting, unprotected) {
-            (false, _) => {
-                Call::delete(resource, namespace, name, object["metadata"]["uid"].as_str().unwrap_or_default())
-            }
-            (true, true) => Call::update(resource, namespace, name, &object),
-            (true, false) => break,
-        };
-        match shared.client.persist(&call.metadata_only()).await {
-            Ok(_) if deleting || !unprotected => break,
-            Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(None)
-}
-
-/// Returns whether the finalizer was there.
-fn remove_protection(object: &mut Value) -> bool {
-    let Some(Value::Array(finalizers)) = object.pointer_mut("/metadata/finalizers") else { return false };
-    finalizers.extract_if(.., |finalizer| *finalizer == json!(CLAIM_PROTECTION)).count() > 0
-}
-
-fn is_owned(object: &Value, workflow: &WorkflowId) -> bool {
-    let owners = object["metadata"]["ownerReferences"].as_array();
-    owners.into_iter().flatten().any(|owner| owner["uid"] == workflow.uid)
+    shared.client.delete_owned(resource, &workflow.namespace, name, &workflow.uid).await.map(|()| None)
 }

@@ -50,7 +50,6 @@ the spec's policies are well formed:
     - spec.podResources.limits "example.com/gpu" is not a valid pod-level resource
     - spec.executorPlugins[0].metadata.name is mandatory
     - spec.executorPlugins[0].spec.sidecar.container.securityContext is mandatory
-  unsupported: [spec.podGC is not supported yet]
 
 a template has one type:
   main: {container: {image: a}, suspend: {}}
@@ -306,21 +305,28 @@ a removed field is named with its successor:
 
 what is not honoured is named wherever it can run:
   spec:
-    ttlStrategy: {secondsAfterSuccess: 0}
     synchronization: {mutexes: [{name: a}, {name: b, database: true}]}
     templateDefaults: {nodeSelector: {kubernetes.io/os: windows}}
     hooks: {exit: {templateRef: {name: tools, template: pack}}}
   main: {steps: [[{name: a, inline: {container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}}]]}
   unsupported:
-    - spec.ttlStrategy is not supported yet
     - spec.synchronization.mutexes[1].database is not supported yet
     - spec.templateDefaults.nodeSelector asks for Windows
     - templates.main.steps[0].a.inline.nodeSelector asks for Windows
     - WorkflowTemplate/tools.templates.pack.outputs.artifacts.box.artifactGC is not supported yet
 
 what is switched off or never runs need not be honoured:
-  spec: {podGC: {}, templates: [{name: unused, container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}]}
+  spec: {templates: [{name: unused, container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}]}
   main: {container: {image: a}, outputs: {artifacts: [{name: a, path: /a, artifactGC: {strategy: Never}}]}}
+
+cleanup policies that could not be followed are refused:
+  spec:
+    ttlStrategy: {secondsAfterSuccess: 1h, secondsAfterFailure: 0}
+    podGC: {strategy: OnPodSuccess, labelSelector: {matchLabels: {keep: false}}}
+  main: {container: {image: a}}
+  problems:
+    - spec.podGC.labelSelector.matchLabels.keep must be a string
+    - spec.ttlStrategy.secondsAfterSuccess must be a whole number
 
 a container's fields have the right types:
   spec:

@@ -1,0 +1,61 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gc-controller
+spec:
+  selector:
+    matchLabels:
+      app: gc-controller
+  template:
+    metadata:
+      labels:
+        app: gc-controller
+    spec:
+      serviceAccountName: gc-controller
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 8737
+        runAsGroup: 8737
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: gc-controller
+          image: localhost/argosy/gc-controller:dev
+          args:
+            - --executor-image
+            - localhost/argosy/supervisor:dev
+          env:
+            - name: LEADER_ELECTION_IDENTITY
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          ports:
+            - name: metrics
+              containerPort: 9090
+            - name: health
+              containerPort: 6060
+          startupProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          # Memory follows the number of finished workflows, so no limit would suit every cluster.
+          resources:
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
