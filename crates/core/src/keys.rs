@@ -25,6 +25,8 @@ pub mod label {
     pub const POD_GC: &str = "argosy.io/pod-gc";
     /// Counts the runs of one workflow object: `argo retry` keeps the UID and reuses pod names.
     pub const ATTEMPT: &str = "argosy.io/attempt";
+    /// Offers a task set or an artifact GC task to the standing workers that run as this service account.
+    pub const STANDING: &str = "argosy.io/standing";
 }
 
 /// Keys of annotations.

@@ -7,6 +7,7 @@
 #[macro_use]
 mod wire;
 
+pub mod artifact_gc;
 mod call;
 #[cfg(feature = "compression")]
 pub mod compression;
@@ -22,6 +23,7 @@ pub mod selector;
 mod spec;
 #[cfg(feature = "sql")]
 pub mod sql;
+pub mod standing;
 mod status;
 mod template;
 #[cfg(feature = "yaml")]

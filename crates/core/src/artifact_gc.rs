@@ -1,0 +1,79 @@
+//! When an output artifact is deleted, and the names by which the controllers and the supervisor go about it.
+
+use serde_json::Value;
+
+use crate::{Artifact, ArtifactResult, Object, WorkflowArtifactGCTask};
+
+/// Keeps a workflow until its artifacts are deleted.
+pub const FINALIZER: &str = "workflows.argoproj.io/artifact-gc";
+/// The value of the `component` label on a pod that deletes artifacts.
+pub const COMPONENT: &str = "artifact-gc";
+/// The label of a task, with the hash of its pod's name.
+pub const POD_LABEL: &str = "workflows.argoproj.io/artifact-gc-pod";
+/// The variable of a pod, with that hash.
+pub const POD_VARIABLE: &str = "ARGO_ARTIFACT_POD_NAME";
+pub const STRATEGY_ANNOTATION: &str = "workflows.argoproj.io/artifact-gc-strategy";
+/// The type of the workflow's condition that tells of a failure.
+pub const CONDITION: &str = "ArtifactGCError";
+/// The variable of the controllers that turns all of this off, if it is `false`.
+pub const SWITCH: &str = "ARGO_ARTIFACT_GC_ENABLED";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strategy {
+    OnWorkflowCompletion,
+    OnWorkflowDeletion,
+}
+
+impl Strategy {
+    /// `None` keeps the artifact. `policy` is the workflow's `artifactGC`.
+    pub fn of(artifact: &Artifact, policy: Option<&Object>) -> Option<Self> {
+        let own = artifact.artifact_gc.as_ref().and_then(Value::as_object);
+        let mut named = [own, policy].into_iter().filter_map(|policy| policy?.get("strategy")?.as_str());
+        Self::parse(named.find(|name| !name.is_empty())?)
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::OnWorkflowCompletion, Self::OnWorkflowDeletion].into_iter().find(|strategy| strategy.as_str() == name)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::OnWorkflowCompletion => "OnWorkflowCompletion",
+            Self::OnWorkflowDeletion => "OnWorkflowDeletion",
+        }
+    }
+}
+
+impl WorkflowArtifactGCTask {
+    /// The node's ID and the name of each artifact, with its result if there is one yet.
+    pub fn results(&self) -> impl Iterator<Item = (&str, &str, Option<&ArtifactResult>)> {
+        let nodes = self.spec.iter().flat_map(|spec| spec.artifacts_by_node.iter());
+        nodes.flat_map(move |(id, node)| {
+            let results = self.status.as_ref().and_then(|status| status.artifact_results_by_node.get(id));
+            let result = move |name: &String| results?.artifact_results.get(name);
+            node.artifacts.keys().map(move |name| (id.as_str(), name.as_str(), result(name)))
+        })
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.results().all(|(_, _, result)| result.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_artifacts_own_strategy_comes_before_the_workflows() {
+        let strategy = |own: Value, workflow: Value| {
+            Strategy::of(&Artifact { artifact_gc: Some(own), ..Artifact::default() }, workflow.as_object())
+        };
+        let [deletion, never, empty] = ["OnWorkflowDeletion", "Never", ""].map(|name| json!({"strategy": name}));
+        assert_eq!(strategy(empty.clone(), deletion.clone()), Some(Strategy::OnWorkflowDeletion));
+        assert_eq!(strategy(deletion.clone(), never.clone()), Some(Strategy::OnWorkflowDeletion));
+        assert_eq!((strategy(never, deletion), strategy(empty, Value::Null)), (None, None));
+    }
+}
