@@ -9,7 +9,6 @@ mod storage_plugin;
 use std::ffi::OsString;
 mod agent;
 mod resource;
-mod rest;
 #[cfg(test)]
 mod test_server;
 
@@ -17,7 +16,7 @@ use std::fmt::Display;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use argosy_inpod::{FAILURE, Files, Flags};
+use argosy_inpod::{FAILURE, Files, Flags, rest};
 use clap::Parser;
 use rustix::process::{Pid, Signal};
 

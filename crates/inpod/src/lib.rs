@@ -8,6 +8,7 @@ mod files;
 mod flags;
 pub mod outputs;
 pub mod readiness;
+pub mod rest;
 mod task_result;
 mod watch;
 

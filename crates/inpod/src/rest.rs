@@ -11,10 +11,10 @@ use kube::core::WatchEvent;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-pub(crate) const JSON: &str = "application/json";
-pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
-pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
-pub(crate) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+pub const JSON: &str = "application/json";
+pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -24,7 +24,7 @@ const WATCH_SECONDS: &str = "240";
 const TRIES: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum RestError {
+pub enum RestError {
     /// In kubectl's words, which retry expressions match on.
     #[error("Error from server ({reason}): {message}")]
     Refused { code: u16, reason: String, message: String },
@@ -38,18 +38,18 @@ pub(crate) enum RestError {
 }
 
 impl RestError {
-    pub(crate) fn code(&self) -> Option<u16> {
+    pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
             _ => None,
         }
     }
 
-    pub(crate) fn is_not_found(&self) -> bool {
+    pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }
 
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.is_postponed() || matches!(self, Self::Unanswered(_) | Self::Refused { code: 500.., .. })
     }
 
@@ -84,7 +84,7 @@ impl From<kube::Error> for RestError {
 }
 
 /// One request.
-pub(crate) struct Call {
+pub struct Call {
     method: Method,
     uri: String,
     media_type: &'static str,
@@ -93,16 +93,16 @@ pub(crate) struct Call {
 
 impl Call {
     /// Every part of `path` that comes from a user must have been through [`escape`].
-    pub(crate) fn new(method: Method, path: impl Into<String>) -> Self {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
         Self { method, uri: path.into(), media_type: JSON, body: Vec::new() }
     }
 
-    pub(crate) fn get(path: impl Into<String>) -> Self {
+    pub fn get(path: impl Into<String>) -> Self {
         Self::new(Method::GET, path)
     }
 
     /// Adds a query parameter, unless its value is empty.
-    pub(crate) fn query(mut self, key: &str, value: &str) -> Self {
+    pub fn query(mut self, key: &str, value: &str) -> Self {
         if !value.is_empty() {
             let separator = if self.uri.contains('?') { '&' } else { '?' };
             self.uri = format!("{}{separator}{key}={}", self.uri, escape(value));
@@ -110,18 +110,18 @@ impl Call {
         self
     }
 
-    pub(crate) fn body(self, media_type: &'static str, body: &Value) -> Self {
+    pub fn body(self, media_type: &'static str, body: &Value) -> Self {
         Self { media_type, body: body.to_string().into_bytes(), ..self }
     }
 
-    pub(crate) async fn send_once(&self, client: &kube::Client) -> Result<Value, RestError> {
+    pub async fn send_once(&self, client: &kube::Client) -> Result<Value, RestError> {
         let answer = tokio::time::timeout(CALL_TIMEOUT, client.request_text(self.request()?)).await;
         let text = answer.map_err(|_| RestError::Unanswered("timed out".into()))??;
         serde_json::from_str(&text).map_err(|error| RestError::Malformed(format!("its answer is not JSON: {error}")))
     }
 
     /// Tries again after a transient failure, unless that could create or append something twice.
-    pub(crate) async fn send(&self, client: &kube::Client) -> Result<Value, RestError> {
+    pub async fn send(&self, client: &kube::Client) -> Result<Value, RestError> {
         let repeatable = self.method != Method::POST && self.media_type != JSON_PATCH;
         let mut backoff = Backoff::default();
         for _ in 1..TRIES {
@@ -137,7 +137,7 @@ impl Call {
     }
 
     /// Watches a collection for changes after `version`.
-    pub(crate) async fn watch(
+    pub async fn watch(
         self,
         client: &kube::Client,
         version: &str,
@@ -167,39 +167,39 @@ impl Call {
     }
 }
 
-pub(crate) enum Change {
+pub enum Change {
     Applied(Value),
     Deleted(Value),
 }
 
 /// Pauses that double from a tenth of a second to five seconds.
 #[derive(Default)]
-pub(crate) struct Backoff(Duration);
+pub struct Backoff(Duration);
 
 impl Backoff {
-    pub(crate) async fn pause(&mut self) {
+    pub async fn pause(&mut self) {
         self.0 = (self.0 * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
         tokio::time::sleep(self.0).await;
     }
 }
 
 /// Makes text safe as one segment of a path, or as a value in a query.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// The string at a JSON pointer, or the empty one.
-pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 /// The items of a JSON array, or none.
-pub(crate) fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The innermost error's message. HTTP libraries wrap it in layers that say little.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
 
