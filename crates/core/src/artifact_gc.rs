@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{Artifact, ArtifactResult, Object, WorkflowArtifactGCTask};
+use crate::location::Location;
+use crate::{Artifact, ArtifactResult, NodeArtifacts, Object, WorkflowArtifactGCTask};
 
 /// Keeps a workflow until its artifacts are deleted.
 pub const FINALIZER: &str = "workflows.argoproj.io/artifact-gc";
@@ -41,6 +42,14 @@ impl Strategy {
             Self::OnWorkflowCompletion => "OnWorkflowCompletion",
             Self::OnWorkflowDeletion => "OnWorkflowDeletion",
         }
+    }
+}
+
+impl NodeArtifacts {
+    /// Where each artifact is, unless that is not known.
+    pub fn locations(&self) -> impl Iterator<Item = Location> {
+        let folder = self.archive_location.as_ref().and_then(Location::of);
+        self.artifacts.values().filter_map(move |artifact| Location::of(&artifact.unknown)?.completed(folder.as_ref()))
     }
 }
 

@@ -109,7 +109,8 @@ impl Roster {
                 Some(known) if known.entry == entry => known,
                 known => {
                     let written = entry.split(' ').nth(1).and_then(|text| text.parse::<Timestamp>().ok());
-                    let is_fresh = written.is_some_and(|written| time.duration_since(written).unsigned_abs() < LIFETIME);
+                    let is_fresh =
+                        written.is_some_and(|written| time.duration_since(written).unsigned_abs() < LIFETIME);
                     Replica { entry: entry.to_owned(), changed: now, is_doubtful: known.is_none() && !is_fresh }
                 }
             };
@@ -168,7 +169,8 @@ mod tests {
 
     /// Each replica with its own time, and whether it is leaving.
     fn lease(replicas: &[(&str, i64, bool)]) -> Value {
-        let entry = |&(name, second, leaving): &(&str, _, _)| (Roster::key(name), Roster::entry("sa", at(second), leaving));
+        let entry =
+            |&(name, second, leaving): &(&str, _, _)| (Roster::key(name), Roster::entry("sa", at(second), leaving));
         json!({"metadata": {"annotations": replicas.iter().map(entry).collect::<Value>()}})
     }
 

@@ -25,6 +25,8 @@ pub struct Settings {
     pub workflow_level_executor_plugins: bool,
     /// `DISABLE_MAX_RECURSION`.
     pub unlimited_recursion: bool,
+    /// `ARGO_ARTIFACT_GC_ENABLED=false`.
+    pub artifact_gc_disabled: bool,
     /// `RETRY_HOST_NAME_LABEL_KEY`.
     pub retry_host_label: Option<String>,
     /// The `ARGO_PROGRESS_*_TICK_DURATION` variables that are set, for supervisors to inherit.

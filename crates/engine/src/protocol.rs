@@ -125,6 +125,8 @@ pub struct Write {
     pub labels: BTreeMap<String, String>,
     /// Annotations to set. Others stay.
     pub annotations: BTreeMap<String, String>,
+    /// All the finalizers, where one is added.
+    pub finalizers: Option<Vec<String>>,
     /// The spec, where `workflowDefaults` changed it.
     pub spec: Option<Box<WorkflowSpec>>,
     /// Fields of the status other than `nodes`, as JSON, each to replace whole, or to remove (`None`). A removed field is there.

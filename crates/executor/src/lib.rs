@@ -57,6 +57,11 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run the supervisor's command of this name
+    Artifact {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Run an artifact driver plugin for as long as the supervisor needs it
     ArtifactPluginSidecar {
         #[arg(required = true, trailing_var_arg = true)]
@@ -77,9 +82,12 @@ pub fn main() -> ExitCode {
         },
         Command::Agent(command) => conclude(&files, agent::run(&flags, &files, command)),
         Command::Kill { signal, pid } => conclude(&files, kill(signal, pid)),
-        Command::Init | Command::Wait | Command::Supervisor | Command::Data | Command::ArtifactPluginInit { .. } => {
-            conclude(&files, become_supervisor())
-        }
+        Command::Init
+        | Command::Wait
+        | Command::Supervisor
+        | Command::Data
+        | Command::Artifact { .. }
+        | Command::ArtifactPluginInit { .. } => conclude(&files, become_supervisor()),
         Command::ArtifactPluginSidecar { command } => conclude(&files, storage_plugin::run(&files, &command)),
     }
 }

@@ -9,6 +9,7 @@ mod flags;
 pub mod outputs;
 pub mod readiness;
 pub mod rest;
+pub mod standing;
 mod task_result;
 mod watch;
 

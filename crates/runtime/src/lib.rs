@@ -17,6 +17,7 @@ mod rate;
 mod role;
 mod server;
 mod settings;
+mod standing;
 mod watch;
 
 pub use backoff::Backoff;
@@ -29,6 +30,7 @@ pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
 pub use settings::SettingsError;
 pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
+pub use standing::StandingWorkers;
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -54,25 +54,29 @@ pub(crate) fn save(files: &Files, template: &Template, failures: &mut Vec<Error>
     outcomes.filter_map(|outcome| outcome.map_err(|error| failures.push(error)).ok()?).collect()
 }
 
+/// What the storage drivers take from this container.
+pub(crate) fn environment(files: &Files) -> Result<Environment, Error> {
+    let default = Backoff::default();
+    let backoff = Backoff {
+        attempts: parsed("EXECUTOR_RETRY_BACKOFF_STEPS", str::parse)?.unwrap_or(default.attempts),
+        delay: parsed("EXECUTOR_RETRY_BACKOFF_DURATION", environment::parse_duration)?.unwrap_or(default.delay),
+        factor: parsed("EXECUTOR_RETRY_BACKOFF_FACTOR", str::parse)?.unwrap_or(default.factor),
+        jitter: parsed("EXECUTOR_RETRY_BACKOFF_JITTER", str::parse)?.unwrap_or(default.jitter),
+    };
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    Ok(Environment {
+        secrets: files.at(path::SECRETS),
+        plugins: files.at(path::PLUGINS),
+        scratch: std::env::temp_dir(),
+        variables: variables.collect(),
+        backoff,
+    })
+}
+
 impl<'a> Transfers<'a> {
     pub(crate) fn new(files: &'a Files, template: &'a Template) -> Result<Self, Error> {
-        let default = Backoff::default();
-        let backoff = Backoff {
-            attempts: parsed("EXECUTOR_RETRY_BACKOFF_STEPS", str::parse)?.unwrap_or(default.attempts),
-            delay: parsed("EXECUTOR_RETRY_BACKOFF_DURATION", environment::parse_duration)?.unwrap_or(default.delay),
-            factor: parsed("EXECUTOR_RETRY_BACKOFF_FACTOR", str::parse)?.unwrap_or(default.factor),
-            jitter: parsed("EXECUTOR_RETRY_BACKOFF_JITTER", str::parse)?.unwrap_or(default.jitter),
-        };
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let environment = Environment {
-            secrets: files.at(path::SECRETS),
-            plugins: files.at(path::PLUGINS),
-            scratch: std::env::temp_dir(),
-            variables: variables.collect(),
-            backoff,
-        };
-        let storage = Storage::new(environment, template.archive_location.as_ref());
+        let storage = Storage::new(environment(files)?, template.archive_location.as_ref());
         Ok(Self { files, template, storage, runtime: api::runtime().map_err(Error::Runtime)? })
     }
 

@@ -1,6 +1,7 @@
 //! Does what surrounds a template's work: [`stage`]s its inputs, [`monitor`]s its main containers, collects its
 //! [`outputs`] and [`report`]s them. This file owns the command line, and the order of those steps.
 
+mod artifact_gc;
 mod artifacts;
 mod data;
 mod monitor;
@@ -43,6 +44,9 @@ enum Command {
     Supervisor,
     /// Do a data template's work
     Data,
+    /// Delete the artifacts of finished workflows
+    #[command(subcommand)]
+    Artifact(artifact_gc::Command),
     /// Run an artifact driver plugin, and load the inputs that it stores
     ArtifactPluginInit {
         #[arg(long)]
@@ -57,6 +61,8 @@ enum Command {
 enum Error {
     #[error(transparent)]
     Artifact(#[from] argosy_artifacts::ArtifactError),
+    #[error(transparent)]
+    ArtifactGc(#[from] artifact_gc::TaskError),
     #[error("unable to process data template: {0}")]
     Data(String),
     #[error("artifact plugin {name} {what}")]
@@ -88,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Wait => plugins::using(&files, || wait(&flags, &files)),
         Command::Supervisor => plugins::using(&files, || supervisor(&flags, &files)),
         Command::Data => plugins::using(&files, || data::run(&flags, &files)),
+        Command::Artifact(command) => plugins::using(&files, || artifact_gc::run(&flags, &files, command)),
         Command::ArtifactPluginInit { plugin_name, command } => plugins::load_inputs(&files, &plugin_name, &command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -49,6 +49,7 @@ impl Options {
             executor_plugins: flags.executor_plugins,
             workflow_level_executor_plugins: flags.workflow_level_executor_plugins,
             unlimited_recursion: is("DISABLE_MAX_RECURSION", "true"),
+            artifact_gc_disabled: is(argosy_core::artifact_gc::SWITCH, "false"),
             retry_host_label: env_text("RETRY_HOST_NAME_LABEL_KEY"),
             progress_variables: [env::PROGRESS_PATCH_TICK, env::PROGRESS_FILE_TICK]
                 .into_iter()

@@ -152,6 +152,9 @@ impl Shape {
         operations.add("/metadata", "resourceVersion", &json!(version).to_string());
         operations.add_texts("labels", &write.labels, &mut self.has_labels);
         operations.add_texts("annotations", &write.annotations, &mut self.has_annotations);
+        if let Some(finalizers) = &write.finalizers {
+            operations.add("/metadata", "finalizers", &json!(finalizers).to_string());
+        }
         if let Some(spec) = &write.spec {
             let spec = serde_json::to_string(spec).expect("a spec serializes");
             self.spec_size = spec.len();

@@ -86,6 +86,21 @@ pub fn workflow_of(pod: &str) -> Option<&str> {
     pod.strip_suffix(NAME_SUFFIX)
 }
 
+/// The service account of the standing agents that may stand in for the pod, unless the workflow shapes the pod in a way
+/// that could change what a request reaches, or who it is seen to come from.
+pub fn standing_account(workflow: &WorkflowContext) -> Option<&str> {
+    let spec = &workflow.spec;
+    let is_plain = spec.pod_spec_patch.is_empty()
+        && spec.pod_metadata.iter().all(|metadata| metadata.labels.is_empty() && metadata.annotations.is_empty())
+        && spec.executor_plugins.is_empty()
+        && spec.node_selector.keys().all(|key| key == "kubernetes.io/os")
+        && spec.affinity.is_none()
+        && spec.host_aliases.is_empty()
+        && spec.dns_policy.is_empty()
+        && spec.dns_config.is_none();
+    is_plain.then(|| spec.service_account_name.get().unwrap_or("default"))
+}
+
 /// Of `installed` plugins with one name, the first counts. A workflow that brings its own plugins gets none of them.
 pub fn build(
     workflow: &Arc<WorkflowContext>,
@@ -139,7 +154,6 @@ fn placement(plan: &Plan) -> Result<Spec, BuildError> {
     let text = |text: &Text| text.get().map(Value::from);
     let list = |items: &[Value]| (!items.is_empty()).then(|| Value::from(items));
     let map = |entries: &Dict<String>| (!entries.is_empty()).then(|| json!(entries));
-    let least = json!({"runAsNonRoot": true, "runAsUser": containers::EXECUTOR_USER, "seccompProfile": {"type": "RuntimeDefault"}});
     let fields = [
         ("nodeSelector", map(&workflow.node_selector)),
         ("affinity", workflow.affinity.clone()),
@@ -147,7 +161,7 @@ fn placement(plan: &Plan) -> Result<Spec, BuildError> {
         ("schedulerName", text(&workflow.scheduler_name)),
         ("priorityClassName", text(&workflow.pod_priority_class_name)),
         ("serviceAccountName", text(&workflow.service_account_name)),
-        ("securityContext", workflow.security_context.clone().or(Some(least))),
+        ("securityContext", workflow.security_context.clone().or_else(|| Some(containers::least_pod_privilege()))),
         ("hostAliases", list(&workflow.host_aliases)),
         ("imagePullSecrets", list(&workflow.image_pull_secrets)),
         ("dnsPolicy", text(&workflow.dns_policy)),
@@ -310,6 +324,22 @@ mod tests {
         assert_eq!([&spec["serviceAccountName"], &spec["nodeSelector"]["zone"]], ["caller", "a"]);
         assert_eq!([&spec["initContainers"], &spec["containers"][1]], [&Value::Null; 2]);
         assert_eq!(spec["containers"][0]["tty"], true);
+    }
+
+    #[test]
+    fn only_a_plain_pod_may_be_replaced_by_a_standing_agent() {
+        let account = |spec| standing_account(&workflow(spec, true)).map(str::to_owned);
+        assert_eq!(account("{podMetadata: {}, nodeSelector: {kubernetes.io/os: linux}}").unwrap(), "default");
+        assert_eq!(account("serviceAccountName: caller").unwrap(), "caller");
+        let shaped = [
+            "podSpecPatch: '{}'",
+            "podMetadata: {annotations: {a: b}}",
+            "executorPlugins: [{}]",
+            "nodeSelector: {zone: a}",
+            "hostAliases: [{}]",
+            "dnsPolicy: Default",
+        ];
+        assert_eq!(shaped.map(account), [const { None }; 6]);
     }
 
     #[test]

@@ -166,6 +166,10 @@ pub(super) fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result
     Ok(own)
 }
 
+pub(super) fn least_pod_privilege() -> Value {
+    json!({"runAsNonRoot": true, "runAsUser": EXECUTOR_USER, "seccompProfile": {"type": "RuntimeDefault"}})
+}
+
 pub(super) fn least_privilege(read_only_root: bool) -> Value {
     let mut context = json!({
         "allowPrivilegeEscalation": false,

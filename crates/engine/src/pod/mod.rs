@@ -1,6 +1,7 @@
 //! Turns a template into the pod that runs it.
 
 pub mod agent;
+pub mod artifact_gc;
 mod artifacts;
 mod containers;
 mod layout;

@@ -17,7 +17,7 @@ pub(super) struct Start {
 }
 
 /// The plugin's entry in the `artifactDrivers` setting.
-fn driver<'a>(plan: &'a Plan, name: &str) -> Option<&'a Value> {
+pub(super) fn driver<'a>(plan: &'a Plan, name: &str) -> Option<&'a Value> {
     plan.workflow.settings.config.artifact_drivers.iter().find(|driver| driver["name"] == name)
 }
 

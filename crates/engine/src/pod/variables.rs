@@ -37,6 +37,7 @@ fn scope(plan: &Plan) -> BTreeMap<String, argosy_expr::Value> {
         ("workflow.uid", &workflow.uid),
     ];
     let mut scope = BTreeMap::from(identity.map(|(name, value)| (name.to_owned(), value.as_str().into())));
+    scope.insert("workflow.serviceAccountName".to_owned(), workflow.spec.service_account_name.as_str().into());
     for (prefix, parameters) in [("workflow", workflow.spec.parameters()), ("inputs", plan.template.input_parameters())]
     {
         let variable = |parameter: &Parameter| {

@@ -5,6 +5,7 @@
 //! more than running it again from the top: work that has ended is passed over, and work that has begun is picked up.
 
 mod activity;
+mod artifact_gc;
 mod artifacts;
 mod asks;
 mod body;
@@ -72,6 +73,8 @@ pub struct Run {
     /// Durations of an earlier run, by the part of a node's name that follows the workflow's.
     estimates: HashMap<String, i64>,
     is_new_attempt: bool,
+    /// The workflow's finalizers, for as long as that of artifact GC may have to join them.
+    open_finalizers: Option<Vec<String>>,
     seed: u64,
 
     now: Timestamp,

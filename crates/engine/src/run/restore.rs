@@ -64,6 +64,7 @@ impl Run {
             run.nodes_at_limit = run.nodes.len();
         }
         run.stamp(&metadata, recorded_names.is_some());
+        run.restore_finalizers(&metadata);
         run.release_orphaned_locks();
         if metadata.deletion_timestamp.and_then(Time::get).is_some() {
             spec.shutdown = "Terminate".into();

@@ -66,6 +66,7 @@ impl Run {
         self.lineage = lineage.into_iter().find_map(|key| Some((key, source.metadata.labels.text(key)?.to_owned())));
         let spec = self.start_evaluator().part(&source.spec).map_err(error)?;
         Arc::make_mut(&mut self.context).spec = spec;
+        self.templates.local().iter().for_each(|template| self.guard_artifacts(template));
         Poll::Ready(Ok(()))
     }
 

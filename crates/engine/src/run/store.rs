@@ -49,6 +49,7 @@ pub(super) struct Store {
     has_new_template: bool,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
+    finalizers: Option<Vec<String>>,
     spec: Option<Box<WorkflowSpec>>,
     changed: bool,
 
@@ -106,6 +107,11 @@ impl Store {
     pub(super) fn set_annotation(&mut self, key: &str, value: &str) {
         self.changed = true;
         self.annotations.insert(key.to_owned(), value.to_owned());
+    }
+
+    pub(super) fn set_finalizers(&mut self, finalizers: Vec<String>) {
+        self.changed = true;
+        self.finalizers = Some(finalizers);
     }
 
     pub(super) fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -176,6 +182,7 @@ pub(super) fn small_fields(status: &WorkflowStatus) -> Vec<(&'static str, Option
         ("outputs", status.outputs.as_ref().map(to_json)),
         ("synchronization", status.synchronization.as_ref().map(to_json)),
         ("artifactRepositoryRef", status.artifact_repository_ref.as_ref().map(to_json)),
+        ("artifactGCStatus", status.artifact_gc_status.as_ref().map(to_json)),
         (
             "persistentVolumeClaims",
             (!status.persistent_volume_claims.is_empty()).then(|| to_json(&status.persistent_volume_claims)),
@@ -251,6 +258,7 @@ impl Run {
         let mut write = Write {
             labels: std::mem::take(&mut store.labels),
             annotations: std::mem::take(&mut store.annotations),
+            finalizers: store.finalizers.take(),
             spec: store.spec.take(),
             ..Write::default()
         };

@@ -135,6 +135,10 @@ pub(super) struct Templates {
 }
 
 impl Templates {
+    pub(super) fn local(&self) -> Vec<Arc<Template>> {
+        self.local.values().cloned().collect()
+    }
+
     pub(super) fn set_local(&mut self, templates: Vec<Template>) {
         self.local =
             templates.into_iter().rev().map(|template| (template.name.to_string(), Arc::new(template))).collect();
@@ -164,11 +168,12 @@ impl Run {
         Poll::Ready(Ok(compiled))
     }
 
-    fn compile(&self, template: Arc<Template>, home: Arc<Home>) -> Result<Arc<Compiled>, String> {
+    fn compile(&mut self, template: Arc<Template>, home: Arc<Home>) -> Result<Arc<Compiled>, String> {
         let template = match &self.context.spec.template_defaults {
             Some(defaults) => Arc::new(spec::with_template_defaults(&template, defaults)?),
             None => template,
         };
+        self.guard_artifacts(&template);
         Compiled::new(template, home).map(Arc::new)
     }
 

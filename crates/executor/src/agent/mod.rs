@@ -1,7 +1,7 @@
 //! The agent, which runs HTTP and plugin templates.
 //!
 //! [`runner`] runs one task and knows nothing of where it came from. [`task_set`] feeds it from one WorkflowTaskSet, and
-//! [`results`] writes the answers there. This file owns the two commands of an agent's pod.
+//! [`results`] writes the answers there. This file owns the commands of an agent's pod and of a standing agent.
 
 mod http;
 mod plugin;
@@ -18,22 +18,27 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use argosy_core::layout::{agent, env, path};
+use argosy_core::standing::Job;
 use argosy_inpod::environment::{self, VariableError};
+use argosy_inpod::standing::{self, Assignment, Identity, StandingError};
 use argosy_inpod::{FileError, Files, Flags, api};
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::plugin::Plugins;
 use self::runner::{Runner, Workflow};
-use crate::rest::RestError;
+use crate::rest::{RestError, text};
 
 const DEFAULT_WORKERS: u16 = 16;
 
-#[derive(Clone, Copy, clap::Subcommand)]
+#[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Write a token for each plugin
     Init,
     /// Run the tasks of the workflow's task set
     Main,
+    /// Run the HTTP templates of the namespace's workflows, in place of a pod for each
+    Standing(Identity),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +59,8 @@ pub(crate) enum AgentError {
     Watch(RestError),
     #[error("cannot write results to the task set: {0}")]
     Publish(RestError),
+    #[error(transparent)]
+    Standing(#[from] StandingError),
 }
 
 pub(crate) fn run(flags: &Flags, files: &Files, command: Command) -> Result<(), AgentError> {
@@ -61,6 +68,7 @@ pub(crate) fn run(flags: &Flags, files: &Files, command: Command) -> Result<(), 
     match command {
         Command::Init => names.iter().try_for_each(|name| write_token(files, name)),
         Command::Main => api::runtime()?.block_on(serve(flags, files, names)),
+        Command::Standing(identity) => api::runtime()?.block_on(stand(flags, files, identity)),
     }
 }
 
@@ -77,14 +85,40 @@ async fn serve(flags: &Flags, files: &Files, plugin_names: Vec<String>) -> Resul
         let file = token_folder(files, &name).join("token");
         plugins.add(name, &address, fs::read_to_string(&file).map_err(FileError::at("open", &file))?);
     }
-    let workers = environment::parsed(agent::TASK_WORKERS, str::parse)?.map_or(DEFAULT_WORKERS, NonZeroU16::get);
     let http = http::Caller::new(client.clone(), &files.at(agent::CERTIFICATES))?;
-    let runner = Arc::new(Runner::new(http, plugins, workers));
+    let runner = Arc::new(Runner::new(http.into(), plugins.into(), workers()?));
     let stopped = async {
         terminate.recv().await;
         runner.drain().await;
     };
-    task_set::serve(&client, &runner, workflow, stopped).await
+    task_set::serve(&client, &runner, workflow, None, stopped).await
+}
+
+/// Each workflow has as many slots as its own pod would, so that none waits for another's calls.
+async fn stand(flags: &Flags, files: &Files, identity: Identity) -> Result<(), AgentError> {
+    let client = api::client(flags, files).await?;
+    let http = Arc::new(http::Caller::new(client.clone(), &files.at(agent::CERTIFICATES))?);
+    let (plugins, workers) = (Arc::new(Plugins::new()?), workers()?);
+    let served = standing::serve(client.clone(), Job::Http, identity, move |assignment| {
+        serve_claimed(client.clone(), Runner::new(http.clone(), plugins.clone(), workers).into(), assignment).boxed()
+    });
+    Ok(served.await?)
+}
+
+async fn serve_claimed(client: kube::Client, runner: Arc<Runner>, assignment: Assignment) -> Result<(), String> {
+    let Assignment { object, mut stopping } = assignment;
+    let [name, namespace, uid] = ["/metadata/name", "/metadata/namespace", "/metadata/ownerReferences/0/uid"]
+        .map(|pointer| text(&object.borrow(), pointer).to_owned());
+    let stopped = async {
+        drop(stopping.wait_for(|stopping| *stopping).await);
+        runner.drain().await;
+    };
+    let served = task_set::serve(&client, &runner, Workflow { name, namespace, uid }, Some(object), stopped);
+    served.await.map_err(|error| error.to_string())
+}
+
+fn workers() -> Result<u16, VariableError> {
+    Ok(environment::parsed(agent::TASK_WORKERS, str::parse)?.map_or(DEFAULT_WORKERS, NonZeroU16::get))
 }
 
 /// Argo's controller writes an empty list as `null`.

@@ -1,5 +1,6 @@
 //! Runs one HTTP or plugin template to its end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::{NodeResult, Phase, Template};
@@ -18,15 +19,15 @@ pub(super) struct Workflow {
 }
 
 pub(super) struct Runner {
-    http: Caller,
-    plugins: Plugins,
+    http: Arc<Caller>,
+    plugins: Arc<Plugins>,
     slots: Semaphore,
     /// Held for reading by every call under way.
     busy: RwLock<()>,
 }
 
 impl Runner {
-    pub(super) fn new(http: Caller, plugins: Plugins, workers: u16) -> Self {
+    pub(super) fn new(http: Arc<Caller>, plugins: Arc<Plugins>, workers: u16) -> Self {
         Self { http, plugins, slots: Semaphore::new(workers.into()), busy: RwLock::default() }
     }
 

@@ -8,6 +8,7 @@ use argosy_core::{API_VERSION, CustomResource, NodeResult, Phase, WorkflowTaskSe
 use futures::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::AgentError;
@@ -16,22 +17,31 @@ use super::runner::{Runner, Workflow, ended};
 use crate::rest::{Backoff, Call, Change, RestError, escape, text};
 
 /// Serves the workflow's task set until it is completed or deleted. When `stopped` ends, writes what is left and returns.
+///
+/// A standing agent has a watch already, and gives its view of the set as `claimed`.
 pub(super) async fn serve(
     client: &kube::Client,
     runner: &Arc<Runner>,
     workflow: Workflow,
+    claimed: Option<watch::Receiver<Arc<Value>>>,
     stopped: impl Future<Output = ()>,
 ) -> Result<(), AgentError> {
     let collection =
         format!("/apis/{API_VERSION}/namespaces/{}/{}", escape(&workflow.namespace), WorkflowTaskSet::PLURAL);
     let publisher = Publisher::new(client, format!("{collection}/{}/status", escape(&workflow.name)));
-    publisher.check_rights().await.map_err(AgentError::Publish)?;
+    if claimed.is_none() {
+        publisher.check_rights().await.map_err(AgentError::Publish)?;
+    }
     let (answers, unwritten) = mpsc::unbounded_channel();
     let mut publishing = std::pin::pin!(publisher.run(unwritten));
     let tasks =
         Tasks { runner: runner.clone(), workflow: workflow.into(), answers, uid: None, started: HashMap::new() };
+    let following = match claimed {
+        Some(set) => tasks.follow_claimed(set).map(Ok).left_future(),
+        None => tasks.follow(client, &collection).right_future(),
+    };
     tokio::select! {
-        outcome = tasks.follow(client, &collection) => return outcome.map_err(AgentError::Watch),
+        outcome = following => return outcome.map_err(AgentError::Watch),
         outcome = &mut publishing => return outcome.map_err(AgentError::Publish),
         () = stopped => {}
     }
@@ -79,6 +89,13 @@ impl Tasks {
         }
     }
 
+    async fn follow_claimed(mut self, mut set: watch::Receiver<Arc<Value>>) {
+        set.mark_changed();
+        while set.changed().await.is_ok() {
+            self.reconcile(&set.borrow_and_update().clone());
+        }
+    }
+
     fn is_open(&mut self, set: &Value) -> bool {
         let uid = text(set, "/metadata/uid");
         self.uid.get_or_insert_with(|| uid.to_owned()) == uid && set["metadata"]["labels"][label::COMPLETED] != "true"
@@ -100,7 +117,7 @@ impl Tasks {
         let (runner, workflow, answers) = (self.runner.clone(), self.workflow.clone(), self.answers.clone());
         Task(tokio::spawn(async move {
             let report = |result: NodeResult| {
-                tracing::info!(node = id, phase = %result.phase, "result");
+                tracing::info!(workflow = workflow.name, node = id, phase = %result.phase, "result");
                 // Nobody listens once the task set is closed.
                 let _ = answers.send((id.clone(), result));
             };

@@ -14,10 +14,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use argosy_core::keys::label;
+use argosy_core::standing::{HEARTBEAT, Job};
 use argosy_core::{NodeKind, Template, Workflow, WorkflowTaskSet};
 use argosy_engine::pod::agent;
 use argosy_engine::{Event, WorkflowContext};
-use argosy_runtime::{Backoff, Change, Header, Resource, Watch, lock};
+use argosy_runtime::{Backoff, Change, Header, Resource, StandingWorkers, Watch, lock};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
@@ -32,8 +33,13 @@ const TASK_SETS: Resource = Resource::of::<WorkflowTaskSet>();
 const RECHECK: Duration = Duration::from_secs(30);
 
 /// The clerks, by namespace and name: a task set has its workflow's name, whatever the UID.
+type Clerks = HashMap<(String, String), UnboundedSender<Message>>;
+
 #[derive(Default)]
-pub(crate) struct TaskSets(Mutex<HashMap<(String, String), UnboundedSender<Message>>>);
+pub(crate) struct TaskSets {
+    clerks: Mutex<Clerks>,
+    standing: StandingWorkers,
+}
 
 enum Message {
     Start(RunHandle, Arc<WorkflowContext>, String, Box<Template>),
@@ -68,7 +74,7 @@ pub(crate) fn ended(shared: &Arc<Shared>, workflow: &WorkflowId, ending: Ending)
     post(shared, &workflow.namespace, &workflow.name, Message::Ended(workflow.uid.clone(), ending));
 }
 
-/// Watches open task sets and agents' pods, and never returns.
+/// Watches open task sets, agents' pods and standing agents, and never returns.
 pub(crate) async fn watch(shared: Arc<Shared>) {
     let (namespace, instance) = (&shared.environment.managed_namespace, shared.environment.instance_selector());
     let sets = Watch::new(TASK_SETS, namespace).labels(format!("{}!=true,{instance}", label::COMPLETED));
@@ -85,6 +91,7 @@ pub(crate) async fn watch(shared: Arc<Shared>) {
         }
     };
     tokio::join!(
+        shared.task_sets.standing.follow(&shared.environment, Job::Http),
         sets.run(shared.client.clone(), |change| route(change, Message::Set, |set| Some(&set.name))),
         pods.run(shared.client.clone(), |change| route(change, Message::Pod, |pod| agent::workflow_of(&pod.name))),
     );
@@ -92,7 +99,7 @@ pub(crate) async fn watch(shared: Arc<Shared>) {
 
 fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
     let key = (namespace.to_owned(), name.to_owned());
-    let mut clerks = lock(&shared.task_sets.0);
+    let mut clerks = lock(&shared.task_sets.clerks);
     if clerks.get(&key).is_none_or(UnboundedSender::is_closed) {
         if matches!(message, Message::Ended(..) | Message::Set(Change::Left(_)) | Message::Pod(Change::Left(_))) {
             return;
@@ -117,6 +124,7 @@ struct Clerk {
 impl Clerk {
     async fn work(mut self) {
         let (mut backoff, mut resume) = (Backoff::default(), Instant::now());
+        self.shared.task_sets.standing.listed().await;
         while !self.shared.environment.shutdown.is_cancelled() {
             // What has piled up during the last step shares the next one.
             while let Ok(message) = self.inbox.try_recv() {
@@ -126,6 +134,9 @@ impl Clerk {
                 self.run = None;
                 self.state.lose_run();
             }
+            let account = self.state.workflow.as_deref().and_then(agent::standing_account);
+            let presence = account.map(|account| self.shared.task_sets.standing.presence(&self.key.0, account));
+            self.state.standing = presence.unwrap_or_default();
             let is_due = Instant::now() >= resume;
             let step = if is_due { self.state.next_step() } else { None };
             if is_due && step.is_none() {
@@ -150,7 +161,8 @@ impl Clerk {
     }
 
     async fn wait(&mut self, resume: Option<Instant>) {
-        match timeout_at(resume.unwrap_or_else(|| Instant::now() + RECHECK), self.inbox.recv()).await {
+        let patience = if self.state.relies_on_standing() { HEARTBEAT } else { RECHECK };
+        match timeout_at(resume.unwrap_or_else(|| Instant::now() + patience), self.inbox.recv()).await {
             Ok(message) => message.into_iter().for_each(|message| self.take(message)),
             Err(_) if resume.is_none() => self.state.doubt_agent(),
             Err(_) => {}
@@ -212,7 +224,7 @@ impl Clerk {
     }
 
     fn retire(&mut self) -> bool {
-        let mut clerks = lock(&self.shared.task_sets.0);
+        let mut clerks = lock(&self.shared.task_sets.clerks);
         let idle = self.run.is_none() && self.state.set.is_none() && self.state.pod.is_none() && self.inbox.is_empty();
         if idle {
             clerks.remove(&self.key);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use argosy_core::keys::label;
 use argosy_core::layout::container;
+use argosy_core::standing::{DECLINED, Job};
 use argosy_core::{NodeResult, ObjectMeta, Phase};
 use argosy_engine::WorkflowContext;
 use argosy_runtime::{Change, Object, is_newer};
@@ -62,10 +63,13 @@ pub(super) fn note<T: Content>(slot: &mut Option<Seen<T>>, change: Change) {
 pub(super) struct TaskSet {
     pub(super) tasks: BTreeSet<String>,
     pub(super) results: BTreeMap<String, NodeResult>,
+    /// A standing agent has found that the set needs a pod.
+    pub(super) is_declined: bool,
 }
 
 impl Content for TaskSet {
     fn read(mut object: Value) -> Self {
+        let is_declined = Job::Http.holder(&object) == Some(DECLINED);
         let mut entries = |pointer| match object.pointer_mut(pointer).map(Value::take) {
             Some(Value::Object(entries)) => entries,
             _ => serde_json::Map::new(),
@@ -77,6 +81,7 @@ impl Content for TaskSet {
         Self {
             tasks: entries("/spec/tasks").into_iter().map(|(id, _)| id).collect(),
             results: entries("/status/nodes").into_iter().map(|(id, result)| (id, decode(result))).collect(),
+            is_declined,
         }
     }
 }

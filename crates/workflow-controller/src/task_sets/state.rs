@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use argosy_core::keys::label;
+use argosy_core::standing::Presence;
 use argosy_core::{NodeResult, Phase, Template};
 use argosy_engine::WorkflowContext;
 use argosy_engine::pod::agent;
@@ -21,6 +23,8 @@ pub(super) enum Step {
     /// Find out whether the workflow with this UID ended while no controller ran.
     CheckOwner(String),
     CreateSet,
+    /// Leave the set to the standing agents of this service account, or take it back from them.
+    Offer(Option<String>),
     /// Add these tasks to the spec, and take those out.
     Edit {
         add: BTreeMap<String, Value>,
@@ -56,6 +60,8 @@ pub(super) struct State {
     /// We may not patch the status, as under Argo's own role.
     pub(super) keeps_results: bool,
     pub(super) exits: u32,
+    /// Of the standing agents that could serve the workflow.
+    pub(super) standing: Presence,
     tasks: HashMap<String, Task>,
     /// The IDs of `tasks`, and some that are forgotten, in the order of their start.
     order: Vec<String>,
@@ -113,6 +119,17 @@ impl State {
         self.pod_in_doubt |= is_awaited && self.open_tasks().next().is_some();
     }
 
+    /// The service account of the standing agents that a new task set should go to.
+    pub(super) fn offer(&self) -> Option<&str> {
+        let is_wanted = self.standing == Presence::Ready && self.pod.is_none() && !self.has_plugin_task();
+        agent::standing_account(self.workflow.as_ref().filter(|_| is_wanted)?)
+    }
+
+    /// Whether tasks wait for a standing agent, of whose death no event tells.
+    pub(super) fn relies_on_standing(&self) -> bool {
+        (self.offered_to().is_some() || !self.may_create_pod()) && self.open_tasks().next().is_some()
+    }
+
     /// The results that the run has not been told yet.
     pub(super) fn news(&mut self) -> Vec<(String, NodeResult)> {
         let (delay, is_full) = (self.delay(), self.used() >= ROOM);
@@ -159,12 +176,14 @@ impl State {
                 Some(set) if set.is_stale(workflow) => return Some(Step::DeleteSet),
                 Some(_) => {}
             }
+            if let Some(step) = self.reconsider_offer() {
+                return Some(step);
+            }
         }
         if let Some(step) = self.bury_agent() {
             return Some(step);
         }
-        let needs_agent =
-            workflow.is_some_and(|workflow| workflow.settings.config.disable_agent_pod_creation != Some(true));
+        let needs_agent = workflow.is_some() && self.may_create_pod() && self.offered_to().is_none();
         self.edit()
             .or_else(|| (needs_agent && self.pod.is_none()).then_some(Step::CreatePod))
             .or_else(|| self.clear_results())
@@ -186,6 +205,33 @@ impl State {
         let owner = self.set.as_ref().map(|set| &set.metadata).or(pod.map(|pod| &pod.metadata))?.workflow_uid()?;
         let is_unknown = self.workflow.is_none() && self.followed.as_deref() != Some(owner);
         is_unknown.then(|| Step::CheckOwner(owner.to_owned()))
+    }
+
+    /// A set that may have a pod is never offered later: no cache could prove that the pod is gone.
+    fn reconsider_offer(&self) -> Option<Step> {
+        let set = self.own_set()?;
+        let Some(account) = self.offered_to() else {
+            let offer = self.offer().filter(|_| !self.may_create_pod() && !set.is_declined)?;
+            return Some(Step::Offer(Some(offer.to_owned())));
+        };
+        let is_served = self.standing != Presence::Absent
+            && !set.is_declined
+            && agent::standing_account(self.workflow.as_ref()?) == Some(account);
+        // A plugin's task waits for the calls under way, which the pod would otherwise make again.
+        let is_idle = || self.open_tasks().all(|(id, _)| !set.tasks.contains(id));
+        (!is_served || (self.has_plugin_task() && is_idle())).then_some(Step::Offer(None))
+    }
+
+    fn offered_to(&self) -> Option<&str> {
+        self.set.as_ref()?.metadata.labels.text(label::STANDING)
+    }
+
+    fn has_plugin_task(&self) -> bool {
+        self.open_tasks().any(|(_, task)| task.template.get("plugin").is_some())
+    }
+
+    fn may_create_pod(&self) -> bool {
+        self.workflow.as_ref().is_none_or(|workflow| workflow.settings.config.disable_agent_pod_creation != Some(true))
     }
 
     /// Deletes an agent that will do no more, so that later tasks, such as retries, get a new one.
@@ -214,8 +260,9 @@ impl State {
             }
         }
         let (mut add, mut used) = (BTreeMap::new(), self.used());
+        let awaits_pod = self.offered_to().is_some() && self.has_plugin_task();
         for (id, task) in self.open_tasks().filter(|(id, _)| !set.tasks.contains(*id)) {
-            if used >= ROOM || (self.cautious && !add.is_empty()) {
+            if awaits_pod || used >= ROOM || (self.cautious && !add.is_empty()) {
                 break;
             }
             used += task.size;

@@ -36,6 +36,7 @@ pub(super) async fn carry_out(
     let (action, outcome) = match step {
         Step::CheckOwner(uid) => ("read workflow", place.check_owner(uid).await),
         Step::CreateSet => ("create task set", place.create_set().await),
+        Step::Offer(account) => ("patch task set", place.offer(account).await),
         Step::Edit { add, remove } => ("patch task set", place.edit(add, remove).await),
         Step::ClearResults(ids) => ("patch task set", place.clear_results(ids).await),
         Step::CompleteSet => ("complete task set", place.complete_set().await),
@@ -72,7 +73,8 @@ impl Place<'_> {
 
     async fn create_set(&mut self) -> Result<(), ApiError> {
         let Some(workflow) = &self.state.workflow else { return Ok(()) };
-        let labels: BTreeMap<_, _> = agent::labels(workflow).collect();
+        let offer = self.state.offer().map(|account| (label::STANDING, account.to_owned()));
+        let labels: BTreeMap<_, _> = agent::labels(workflow).chain(offer).collect();
         let set = json!({
             "apiVersion": API_VERSION,
             "kind": WorkflowTaskSet::KIND,
@@ -81,6 +83,13 @@ impl Place<'_> {
         });
         let get = Call::get(TASK_SETS, self.namespace, self.name);
         create(self.client, Call::create(TASK_SETS, self.namespace, &set), get, &mut self.state.set).await
+    }
+
+    async fn offer(&mut self, account: Option<String>) -> Result<(), ApiError> {
+        if account.is_none() {
+            tracing::info!("taking the task set back from the standing agent");
+        }
+        self.patch_set(json!({"metadata": {"labels": {label::STANDING: account}}})).await
     }
 
     async fn edit(&mut self, add: BTreeMap<String, Value>, remove: Vec<String>) -> Result<(), ApiError> {

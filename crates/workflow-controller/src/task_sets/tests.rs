@@ -1,6 +1,7 @@
 //! The decisions about one task set, driven by values.
 
 use argosy_core::config::Config;
+use argosy_core::standing::{DECLINED, Presence};
 use argosy_core::{NodeResult, OwnerReference, Phase};
 use argosy_engine::Settings;
 use argosy_runtime::Object;
@@ -187,4 +188,53 @@ fn what_a_finished_workflow_left_is_found_and_cleaned_up_pod_first() {
     assert_eq!(state.next_step(), Some(Step::CompleteSet));
     state.set = None;
     assert_eq!(state.next_step(), None);
+}
+
+fn offered(tasks: &[&str], results: Value) -> Option<Seen<seen::TaskSet>> {
+    let mut set = set("2", tasks, results)?;
+    set.metadata.labels.insert(label::STANDING.into(), "default".into());
+    Some(set)
+}
+
+#[test]
+fn a_set_stays_with_the_standing_agent_while_one_lives_and_then_gets_a_pod_for_good() {
+    let mut state = running(&["a"]);
+    state.standing = Presence::Fading;
+    assert_eq!(state.offer(), None);
+    state.standing = Presence::Ready;
+    assert_eq!(state.offer(), Some("default"));
+    (state.set, state.standing) = (offered(&["a"], json!({})), Presence::Fading);
+    assert_eq!((state.next_step(), state.relies_on_standing()), (None, true));
+    state.standing = Presence::Absent;
+    assert_eq!(state.next_step(), Some(Step::Offer(None)));
+    (state.set, state.standing) = (set("2", &["a"], json!({})), Presence::Ready);
+    assert_eq!(state.next_step(), Some(Step::CreatePod));
+}
+
+#[test]
+fn a_declined_set_is_taken_back() {
+    let mut state = running(&["a"]);
+    (state.set, state.standing) =
+        (offered(&["a"], Job::Http.claim(DECLINED)["status"]["nodes"].take()), Presence::Ready);
+    assert_eq!(state.next_step(), Some(Step::Offer(None)));
+}
+
+#[test]
+fn a_plugin_gets_a_pod_once_the_standing_agents_calls_have_ended() {
+    let mut state = running(&["a"]);
+    (state.set, state.standing) = (offered(&["a"], json!({})), Presence::Ready);
+    state.start(state.workflow.clone().unwrap(), "b".into(), &serde_json::from_value(json!({"plugin": {}})).unwrap());
+    assert_eq!((state.next_step(), state.offer()), (None, None));
+    state.set = offered(&["a"], json!({"a": {"phase": "Succeeded"}}));
+    assert_eq!(state.next_step(), Some(Step::Offer(None)));
+}
+
+#[test]
+fn where_pods_are_forbidden_a_standing_agent_that_comes_late_gets_the_set() {
+    let mut state = running(&[]);
+    start(&mut state, "a", "", Config { disable_agent_pod_creation: Some(true), ..Config::default() });
+    state.set = set("2", &["a"], json!({}));
+    assert_eq!((state.next_step(), state.relies_on_standing()), (None, true));
+    state.standing = Presence::Ready;
+    assert_eq!(state.next_step(), Some(Step::Offer(Some("default".into()))));
 }

@@ -67,6 +67,9 @@ impl Sim {
         for (kind, entries) in [("labels", write.labels), ("annotations", write.annotations)] {
             entries.into_iter().for_each(|(key, value)| self.workflow["metadata"][kind][key] = value.into());
         }
+        if let Some(finalizers) = write.finalizers {
+            self.workflow["metadata"]["finalizers"] = finalizers.into();
+        }
         if let Some(spec) = write.spec {
             self.workflow["spec"] = json!(spec);
         }

@@ -25,7 +25,7 @@ fn runner(api: &Server, certificates: &Path, addresses: &[String]) -> Runner {
     for (index, address) in addresses.iter().enumerate() {
         plugins.add(format!("plugin-{index}"), address, format!("token-{index}"));
     }
-    Runner::new(Caller::new(api.client(), certificates).unwrap(), plugins, 4)
+    Runner::new(Caller::new(api.client(), certificates).unwrap().into(), plugins.into(), 4)
 }
 
 /// A port of the test's own that refuses connections until it is told to listen.

@@ -40,7 +40,7 @@ impl Agent {
                 signal.notified().await;
                 runner.drain().await;
             };
-            crate::agent::task_set::serve(&api.client(), &runner, workflow(), stopped).await
+            crate::agent::task_set::serve(&api.client(), &runner, workflow(), None, stopped).await
         });
         Self { events, written, stop, ended }
     }

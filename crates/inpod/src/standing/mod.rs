@@ -1,0 +1,248 @@
+//! One replica of a standing worker: it stays on the roster, and gives each object that is offered to its service
+//! account a task, which [`claim`]s it and does the work.
+
+mod claim;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use argosy_core::API_VERSION;
+use argosy_core::keys::label;
+use argosy_core::standing::{HEARTBEAT, Job, LIFETIME, Roster};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{RwLock, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::rest::{self, Backoff, Call, Change, RestError, escape, items, text};
+
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A replica that has not renewed its entry for this long may be taken for dead soon.
+const SILENCE: Duration = LIFETIME.saturating_sub(HEARTBEAT_TIMEOUT);
+
+/// Who a replica is.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Identity {
+    /// The replica's name, which no other in the namespace has: that of its pod
+    #[arg(long, env = "ARGO_POD_NAME", value_parser = parse_name)]
+    name: String,
+    /// The service account that it runs as, and whose work it takes
+    #[arg(long, env = "ARGOSY_SERVICE_ACCOUNT", value_parser = parse_name)]
+    service_account: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StandingError {
+    #[error("cannot handle signals: {0}")]
+    Signals(#[from] std::io::Error),
+    #[error("cannot patch the Lease {0}: {1}")]
+    Lease(&'static str, RestError),
+    #[error("cannot watch {0}: {1}")]
+    Watch(&'static str, RestError),
+    #[error("cannot patch the status of {0}: {1}")]
+    Claim(&'static str, RestError),
+}
+
+/// An object that this replica holds. Its work is cancelled when the object is withdrawn, or passes to another.
+pub struct Assignment {
+    pub object: watch::Receiver<Arc<Value>>,
+    /// Once this is true, the work should store what it has and return.
+    pub stopping: watch::Receiver<bool>,
+}
+
+/// An error is the reason to leave the object to a pod.
+type Work = dyn Fn(Assignment) -> BoxFuture<'static, Result<(), String>> + Send + Sync;
+
+struct Replica {
+    client: kube::Client,
+    job: Job,
+    identity: Identity,
+    work: Box<Work>,
+    view: watch::Sender<Option<View>>,
+    stopping: watch::Sender<bool>,
+    /// Held for reading by all work under way.
+    busy: RwLock<()>,
+}
+
+/// The roster as the last heartbeat's reply showed it.
+struct View {
+    roster: Roster,
+    /// When that heartbeat was sent.
+    asked: Instant,
+}
+
+/// Serves until SIGTERM, and then until the work under way is stored.
+pub async fn serve(
+    client: kube::Client,
+    job: Job,
+    identity: Identity,
+    work: impl Fn(Assignment) -> BoxFuture<'static, Result<(), String>> + Send + Sync + 'static,
+) -> Result<(), StandingError> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (view, stopping, busy) = Default::default();
+    let replica = Arc::new(Replica { client, job, identity, work: Box::new(work), view, stopping, busy });
+    let present = async {
+        replica.check_rights().await?;
+        tracing::info!(name = replica.identity.name, service_account = replica.identity.service_account, "standing by");
+        tokio::try_join!(replica.keep_entry(), Offers::new(replica.clone()).follow()).map(drop)
+    };
+    let drained = async {
+        terminate.recv().await;
+        replica.stopping.send_replace(true);
+        drop(replica.busy.write().await);
+    };
+    let outcome = tokio::select! {
+        outcome = present => outcome,
+        () = drained => Ok(()),
+    };
+    if let Err(error) = replica.annotate(json!({Roster::key(&replica.identity.name): null})).await {
+        tracing::warn!(%error, "cannot leave the roster, so the entry will run out instead");
+    }
+    outcome
+}
+
+/// The path of the job's objects in the client's namespace.
+pub fn collection(client: &kube::Client, job: Job) -> String {
+    format!("/apis/{API_VERSION}/namespaces/{}/{}", escape(client.default_namespace()), job.plural())
+}
+
+impl Replica {
+    /// A replica that cannot work must not look alive, even between its restarts.
+    async fn check_rights(&self) -> Result<(), StandingError> {
+        let (path, plural) = (collection(&self.client, self.job), self.job.plural());
+        let list = Call::get(&path).query("limit", "1");
+        list.send(&self.client).await.map_err(|error| StandingError::Watch(plural, error))?;
+        let patch = Call::new(Method::PATCH, format!("{path}/{}/status", self.job.lease())).query("dryRun", "All");
+        match patch.body(rest::MERGE_PATCH, &json!({})).send(&self.client).await {
+            Err(error) if !error.is_not_found() => Err(StandingError::Claim(plural, error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Also removes the entries of the dead. One that is removed by mistake is back with its next heartbeat.
+    async fn keep_entry(&self) -> Result<(), StandingError> {
+        let (mut roster, mut answered) = (Roster::default(), Instant::now());
+        let mut stopping = self.stopping.subscribe();
+        loop {
+            let asked = Instant::now();
+            let mut entries: Value = roster.dead(answered).map(|name| (Roster::key(name), Value::Null)).collect();
+            entries[Roster::key(&self.identity.name)] =
+                Roster::entry(&self.identity.service_account, Timestamp::now(), *stopping.borrow_and_update()).into();
+            match self.annotate(entries).await {
+                Ok(lease) => {
+                    if answered.elapsed() >= SILENCE {
+                        roster.excuse(Instant::now());
+                    }
+                    answered = Instant::now();
+                    roster.update(&lease, answered, Timestamp::now());
+                    self.view.send_replace(Some(View { roster: roster.clone(), asked }));
+                }
+                Err(error) if error.is_transient() || error.code() == Some(409) => {
+                    tracing::warn!(%error, "cannot renew the entry in the roster");
+                }
+                Err(error) => return Err(StandingError::Lease(self.job.lease(), error)),
+            }
+            let _ = tokio::time::timeout_at((asked + HEARTBEAT).into(), stopping.changed()).await;
+        }
+    }
+
+    async fn annotate(&self, entries: Value) -> Result<Value, RestError> {
+        let namespace = escape(self.client.default_namespace());
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{}", self.job.lease());
+        let call =
+            Call::new(Method::PATCH, path).body(rest::MERGE_PATCH, &json!({"metadata": {"annotations": entries}}));
+        let reply = tokio::time::timeout(HEARTBEAT_TIMEOUT, call.send_once(&self.client)).await;
+        reply.unwrap_or_else(|_| Err(RestError::Unanswered("timed out".into())))
+    }
+}
+
+/// The objects that are on offer.
+struct Offers {
+    replica: Arc<Replica>,
+    by_uid: HashMap<String, Offer>,
+    tasks: JoinSet<Result<(), StandingError>>,
+}
+
+/// Dropping it cancels the work.
+struct Offer {
+    object: watch::Sender<Arc<Value>>,
+    task: AbortHandle,
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Offers {
+    fn new(replica: Arc<Replica>) -> Self {
+        Self { replica, by_uid: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    async fn follow(mut self) -> Result<(), StandingError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.list_and_watch().await {
+                Ok(()) => backoff = Backoff::default(),
+                Err(StandingError::Watch(_, error)) if error.is_transient() || error.code() == Some(410) => {
+                    tracing::warn!(%error, "cannot watch for work yet");
+                }
+                Err(error) => return Err(error),
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<(), StandingError> {
+        let replica = self.replica.clone();
+        let failed = |error| StandingError::Watch(replica.job.plural(), error);
+        let selector = format!("{}={},{}!=true", label::STANDING, replica.identity.service_account, label::COMPLETED);
+        let call = || Call::get(collection(&replica.client, replica.job)).query("labelSelector", &selector);
+        let list = call().send_once(&replica.client).await.map_err(failed)?;
+        let (objects, version) = (items(&list["items"]), text(&list, "/metadata/resourceVersion"));
+        let mut changes = call().watch(&replica.client, version).await.map_err(failed)?;
+        self.by_uid.retain(|known, _| objects.iter().any(|object| uid(object) == known));
+        objects.iter().cloned().for_each(|object| self.apply(object));
+        drop(list);
+        loop {
+            tokio::select! {
+                change = changes.next() => match change.transpose().map_err(failed)? {
+                    Some(Change::Applied(object)) => self.apply(object),
+                    Some(Change::Deleted(object)) => drop(self.by_uid.remove(uid(&object))),
+                    None => return Ok(()),
+                },
+                Some(Ok(outcome)) = self.tasks.join_next() => outcome?,
+            }
+        }
+    }
+
+    fn apply(&mut self, object: Value) {
+        if let Some(offer) = self.by_uid.get(uid(&object)) {
+            offer.object.send_replace(object.into());
+            return;
+        }
+        let uid = uid(&object).to_owned();
+        let (object, changes) = watch::channel(Arc::new(object));
+        let task = self.tasks.spawn(claim::attend(self.replica.clone(), changes));
+        self.by_uid.insert(uid, Offer { object, task });
+    }
+}
+
+fn uid(object: &Value) -> &str {
+    text(object, "/metadata/uid")
+}
+
+/// Both names become parts of labels and annotations.
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    let is_inner = |letter: char| matches!(letter, '-' | '.');
+    let is_valid = (1..=63).contains(&text.len())
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || is_inner(letter))
+        && text.trim_matches(is_inner) == text;
+    is_valid.then(|| text.to_owned()).ok_or("it must be a Kubernetes name of at most 63 characters")
+}
