@@ -1,5 +1,7 @@
 //! Archives and cleans up what has finished.
 
+pub mod artifacts;
+
 use argosy_runtime::{CommonFlags, FlagError, Part, Role};
 
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -29,8 +29,8 @@ pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
 pub use settings::SettingsError;
-pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 pub use standing::StandingWorkers;
+pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

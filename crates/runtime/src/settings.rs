@@ -15,9 +15,7 @@ use crate::{ApiError, Call, Change, Client, Resource, Watch, parse_duration};
 const SERVER_KEYS: &[&str] = &["links", "columns", "navColor", "sso"];
 
 /// Keys that are accepted and not acted on, with what follows from that.
-const UNHONOURED_KEYS: &[(&str, &str)] = &[
-    ("telemetryConfig", "all metrics are served as metricsConfig says"),
-];
+const UNHONOURED_KEYS: &[(&str, &str)] = &[("telemetryConfig", "all metrics are served as metricsConfig says")];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {

@@ -1,5 +1,6 @@
 //! The rules for a template's inputs and outputs.
 
+use argosy_core::artifact_gc::Strategy;
 use argosy_core::{Artifact, Object, Parameter, Template, TemplateKind};
 use serde_json::Value;
 
@@ -36,6 +37,15 @@ pub(super) fn check_outputs(path: Path<'_>, template: &Template, kind: TemplateK
         let path = format_args!("{path}.outputs.artifacts.{}", artifact.name);
         check_file_path(path, artifact, kind, problems);
         check_global_name(path, &artifact.global_name, problems);
+        check_artifact_gc(path, artifact.artifact_gc.as_ref().and_then(Value::as_object), problems);
+    }
+}
+
+/// A misspelt strategy would silently keep the artifact.
+pub(super) fn check_artifact_gc(path: Path<'_>, policy: Option<&Object>, problems: &mut Problems) {
+    let name = policy.and_then(|policy| policy.get("strategy")?.as_str()).unwrap_or_default();
+    if !matches!(name, "" | "Never") && !name.contains("{{") && Strategy::parse(name).is_none() {
+        problems.add(format_args!("{path}.artifactGC.strategy"), format_args!("unknown strategy '{name}'"));
     }
 }
 

@@ -1,7 +1,6 @@
 //! The fields that are valid but not honoured yet. A workflow that has one fails rather than run without it.
 
-use argosy_core::{Dict, Object, Synchronization, Template, WorkflowSpec};
-use serde_json::Value;
+use argosy_core::{Dict, Synchronization, Template, WorkflowSpec};
 
 use super::problems::{Path, Problem, Problems};
 use super::workflow::TemplatePath;
@@ -11,7 +10,6 @@ use crate::library::{Library, Reach, Reached};
 pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     let mut problems = Problems::default();
     let path = format_args!("spec");
-    report(path, [("artifactGC", is_set(&spec.artifact_gc))], &mut problems);
     check_locks_and_nodes(path, spec.synchronization.as_ref(), &spec.node_selector, &mut problems);
     if let Some(defaults) = &spec.template_defaults {
         check_template(format_args!("spec.templateDefaults"), defaults, &mut problems);
@@ -23,14 +21,12 @@ pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     problems.into_vec()
 }
 
-/// Nothing deletes artifacts yet, and a static program cannot load Kerberos.
+/// A static program cannot load Kerberos.
 fn check_artifacts(path: Path<'_>, template: &Template, problems: &mut Problems) {
     for (side, artifacts) in [("inputs", template.input_artifacts()), ("outputs", template.output_artifacts())] {
         for artifact in artifacts {
-            let strategy = artifact.artifact_gc.as_ref().and_then(|policy| policy["strategy"].as_str());
             let has_hdfs = |field| artifact.unknown.get("hdfs").is_some_and(|hdfs| hdfs[field].is_object());
             let fields = [
-                ("artifactGC", strategy.is_some_and(|strategy| !matches!(strategy, "" | "Never"))),
                 ("hdfs.krbCCacheSecret", has_hdfs("krbCCacheSecret")),
                 ("hdfs.krbKeytabSecret", has_hdfs("krbKeytabSecret")),
             ];
@@ -77,9 +73,4 @@ fn report<const N: usize>(path: Path<'_>, fields: [(&str, bool); N], problems: &
     for (field, _) in fields.into_iter().filter(|(_, is_used)| *is_used) {
         problems.add(format_args!("{path}.{field}"), "is not supported yet");
     }
-}
-
-/// Whether a setting asks for anything. `{}` does not.
-fn is_set(setting: &Option<Object>) -> bool {
-    setting.iter().flat_map(Object::values).any(|value| !matches!(value, Value::Null | Value::Bool(false)))
 }

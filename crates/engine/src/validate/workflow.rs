@@ -74,6 +74,7 @@ impl<'a> Validator<'a> {
         self.check_root(format_args!("spec.entrypoint"), &spec.entrypoint, spec.arguments.as_ref(), problems);
         self.check_root(format_args!("spec.onExit"), &spec.on_exit, spec.arguments.as_ref(), problems);
         check_hooks(format_args!("spec"), &spec.hooks, problems);
+        super::interface::check_artifact_gc(format_args!("spec"), spec.artifact_gc.as_ref(), problems);
         if let Some(pod_gc) = &spec.pod_gc {
             check_pod_gc(pod_gc, problems);
         }

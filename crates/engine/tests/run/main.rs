@@ -1,6 +1,7 @@
 //! Whole workflows on a simulated cluster and clock.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod artifact_gc;
 mod clients;
 mod dags;
 mod hooks;

@@ -313,11 +313,18 @@ what is not honoured is named wherever it can run:
     - spec.synchronization.mutexes[1].database is not supported yet
     - spec.templateDefaults.nodeSelector asks for Windows
     - templates.main.steps[0].a.inline.nodeSelector asks for Windows
-    - WorkflowTemplate/tools.templates.pack.outputs.artifacts.box.artifactGC is not supported yet
+    - WorkflowTemplate/tools.templates.pack.nodeSelector asks for Windows
 
 what is switched off or never runs need not be honoured:
   spec: {templates: [{name: unused, container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}]}
   main: {container: {image: a}, outputs: {artifacts: [{name: a, path: /a, artifactGC: {strategy: Never}}]}}
+
+an artifact's strategy is one that exists:
+  spec: {artifactGC: {strategy: OnWorkflowSuccess}}
+  main: {container: {image: a}, outputs: {artifacts: [{name: a, path: /a, artifactGC: {strategy: never}}]}}
+  problems:
+    - spec.artifactGC.strategy unknown strategy 'OnWorkflowSuccess'
+    - templates.main.outputs.artifacts.a.artifactGC.strategy unknown strategy 'never'
 
 cleanup policies that could not be followed are refused:
   spec:

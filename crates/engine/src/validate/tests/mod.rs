@@ -22,7 +22,7 @@ const TOOLS: &str = "
     - {name: broken, container: {}}
     - name: pack
       container: {image: a}
-      outputs: {artifacts: [{name: box, path: /box, artifactGC: {strategy: OnWorkflowDeletion}}]}";
+      nodeSelector: {kubernetes.io/os: windows}";
 
 fn read<T: DeserializeOwned>(text: &str) -> T {
     serde_json::from_value(yaml::parse(text).unwrap()).unwrap()
