@@ -5,31 +5,41 @@
 mod backoff;
 mod client;
 mod database;
+mod decode;
+mod events;
 mod flags;
 mod lease;
 mod list;
 mod logging;
+mod memo;
 pub mod metrics;
 pub mod nodes;
+mod namespaces;
 mod owned;
 mod process;
 mod rate;
 mod role;
-mod server;
+pub mod server;
 mod settings;
 mod standing;
+mod templates;
 mod watch;
 
 pub use backoff::Backoff;
 pub use client::{ApiError, Call, Client, Lane, Resource};
 pub use database::Databases;
+pub use decode::decode;
+pub use events::{Event, Events, Subject};
 pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, parse_duration};
+pub use memo::Memo;
+pub use namespaces::NamespaceLabel;
 pub use owned::is_owned;
 pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
 pub use settings::SettingsError;
 pub use standing::StandingWorkers;
+pub use templates::Templates;
 pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.

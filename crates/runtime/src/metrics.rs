@@ -31,6 +31,13 @@ pub(crate) static IS_LEADER: LazyLock<IntGauge> = LazyLock::new(|| {
 });
 pub(crate) static VERSION: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("version", "The controller's build.", &["version", "platform"]));
+static ERRORS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("error_count", "Errors of the controller's own.", &["cause"]));
+
+/// Counts an error in the one metric that all controllers of a process share.
+pub fn count_error(cause: &str) {
+    ERRORS.with_label_values(&[cause]).inc();
+}
 
 /// What `/metrics` serves.
 pub fn registry() -> &'static Registry {

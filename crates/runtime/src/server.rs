@@ -1,4 +1,4 @@
-//! Serves `/healthz` and `/metrics`.
+//! Serves HTTP, with or without TLS: `/healthz`, `/metrics`, and a controller's own port.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -7,24 +7,118 @@ use std::time::Duration;
 
 use argosy_core::config::MetricsConfig;
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Request, Response, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
 use crate::metrics;
 
-const MAX_CONNECTIONS: usize = 64;
-/// How long a client may take over its handshake, or over the head of a request.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Reply = Response<Full<Bytes>>;
+
+/// A certificate chain and its key, ready to serve with.
+#[derive(Clone)]
+pub struct Identity(TlsAcceptor);
+
+impl Identity {
+    /// Fails if the key is not the certificate's.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, BoxError> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
+        // The parser's error may quote the key.
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the private key is not in PEM format")?;
+        let config = ServerConfig::builder_with_provider(crate::tls_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
+        Ok(Self(Arc::new(config).into()))
+    }
+}
+
+pub struct Server {
+    /// Each new connection gets the latest. Without one, it is plain HTTP.
+    pub identity: Option<watch::Receiver<Identity>>,
+    pub max_connections: usize,
+    /// How long a connection may go without the head of a request.
+    pub patience: Duration,
+}
+
+/// Listens on every address.
+pub async fn listen(port: u16) -> std::io::Result<TcpListener> {
+    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
+    TcpListener::bind(&addresses[..]).await
+}
+
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}
+
+impl Server {
+    /// Gives each connection a task of its own, so that a panic ends only that one.
+    pub async fn run<R, F>(self, listener: TcpListener, respond: R) -> Infallible
+    where
+        R: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Reply> + Send + 'static,
+    {
+        let slots = Arc::new(Semaphore::new(self.max_connections));
+        loop {
+            let slot = slots.clone().acquire_owned().await;
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of file descriptors, most likely.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            // Nagle's algorithm can hold a reply back for 40 ms.
+            let _ = stream.set_nodelay(true);
+            let identity = self.identity.as_ref().map(|identity| identity.borrow().clone());
+            let (respond, patience) = (respond.clone(), self.patience);
+            tokio::spawn(async move {
+                match identity {
+                    None => answer(stream, patience, respond).await,
+                    Some(Identity(tls)) => {
+                        if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                            answer(stream, patience, respond).await;
+                        }
+                    }
+                }
+                drop(slot);
+            });
+        }
+    }
+}
+
+async fn answer<F: Future<Output = Reply>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    patience: Duration,
+    respond: impl Fn(Request<Incoming>) -> F,
+) {
+    let service = hyper::service::service_fn(move |request| {
+        let reply = respond(request);
+        async move { Ok::<_, Infallible>(reply.await) }
+    });
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(patience);
+    if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!(%error, "a connection ended");
+    }
+}
 
 /// The one page that a port serves.
+#[derive(Clone)]
 struct Page {
     path: String,
     render: fn() -> Result<String, BoxError>,
@@ -33,7 +127,7 @@ struct Page {
 /// Answers while the process can schedule work. An API server's outage is no reason to be restarted.
 pub(crate) async fn serve_health(port: u16) {
     let page = Page { path: "/healthz".to_owned(), render: || Ok("ok".to_owned()) };
-    let Err(error) = serve(port, page, false).await;
+    let Err(error) = page.serve(port, false).await;
     tracing::warn!(port, %error, "cannot serve /healthz");
 }
 
@@ -43,66 +137,29 @@ pub(crate) async fn serve_metrics(config: MetricsConfig) {
     }
     let port = config.port.filter(|port| *port != 0).unwrap_or(9090);
     let page = Page { path: config.path.get().unwrap_or("/metrics").to_owned(), render: || Ok(metrics::render()?) };
-    let Err(error) = serve(port, page, config.secure.unwrap_or(true)).await;
+    let Err(error) = page.serve(port, config.secure.unwrap_or(true)).await;
     tracing::warn!(port, %error, "cannot serve metrics");
 }
 
-async fn serve(port: u16, page: Page, secure: bool) -> Result<Infallible, BoxError> {
-    let tls = secure.then(self_signed).transpose()?;
-    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
-    let listener = TcpListener::bind(&addresses[..]).await?;
-    let (page, slots) = (Arc::new(page), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    loop {
-        let slot = slots.clone().acquire_owned().await?;
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of file descriptors, most likely.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (page, tls) = (page.clone(), tls.clone());
-        tokio::spawn(async move {
-            match tls {
-                None => page.answer(stream).await,
-                Some(tls) => {
-                    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-                        page.answer(stream).await;
-                    }
-                }
-            }
-            drop(slot);
-        });
-    }
-}
-
 impl Page {
-    async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = hyper::service::service_fn(|request| std::future::ready(self.respond(request.uri().path())));
-        let mut server = hyper::server::conn::http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-        if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
-            tracing::debug!(path = self.path, %error, "a connection ended");
-        }
+    async fn serve(self, port: u16, secure: bool) -> Result<Infallible, BoxError> {
+        let identity = secure.then(self_signed).transpose()?.map(|identity| watch::channel(identity).1);
+        let server = Server { identity, max_connections: 64, patience: Duration::from_secs(10) };
+        let respond = move |request: Request<Incoming>| std::future::ready(self.respond(request.uri().path()));
+        Ok(server.run(listen(port).await?, respond).await)
     }
 
-    fn respond(&self, path: &str) -> http::Result<Response<Full<Bytes>>> {
+    fn respond(&self, path: &str) -> Reply {
         let (status, text) = match (path == self.path).then(self.render) {
             Some(Ok(text)) => (StatusCode::OK, text),
             Some(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
             None => (StatusCode::NOT_FOUND, format!("only {} is served here", self.path)),
         };
-        Response::builder()
-            .status(status)
-            .header(http::header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
-            .body(text.into())
+        reply(status, "text/plain; version=0.0.4; charset=utf-8", text)
     }
 }
 
-fn self_signed() -> Result<TlsAcceptor, BoxError> {
+fn self_signed() -> Result<Identity, BoxError> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let config = rustls::ServerConfig::builder_with_provider(crate::tls_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
-    Ok(Arc::new(config).into())
+    Identity::from_pem(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes())
 }

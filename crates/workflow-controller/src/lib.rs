@@ -5,7 +5,6 @@ mod driver;
 mod handle;
 mod images;
 mod locks;
-mod memo;
 mod metrics;
 mod notices;
 mod options;

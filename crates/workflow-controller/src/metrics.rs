@@ -32,12 +32,6 @@ static TEMPLATE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
 static PODS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("pods_gauge", "Pods that have not ended.", &["phase"]));
 static PODS_ENTERED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("pods_total_count", "Pods that have entered a phase.", &["phase", "namespace"]));
-static ERRORS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("error_count", "Errors of the controller's own.", &["cause"]));
-
-pub(crate) fn count_error(cause: &str) {
-    ERRORS.with_label_values(&[cause]).inc();
-}
 
 /// Counts the change, and returns the pod's share of the gauge.
 pub(crate) fn pod_entered_phase(pod: &Pod) -> Option<Counted> {

@@ -13,7 +13,6 @@ use tokio::task::JoinSet;
 use crate::driver;
 use crate::handle::{Kind, Message, Sender, WorkflowId};
 use crate::shared::Shared;
-use crate::stored::Labelled;
 
 /// The three kinds, and namespaces.
 const FIRST_LISTS: usize = 4;
@@ -111,23 +110,6 @@ fn workflow_of(kind: Kind, header: &Header) -> Option<(&str, &str)> {
 }
 
 async fn watch_pools(shared: Arc<Shared>) {
-    let mut watch = Watch::new(Resource::NAMESPACES, "").labels(label::POOL).metadata_only();
-    if !shared.environment.managed_namespace.is_empty() {
-        watch = watch.fields(format!("metadata.name={}", shared.environment.managed_namespace));
-    }
     let mut listed = false;
-    let note = |change| match change {
-        Change::Applied(object) => {
-            let mut pools = lock(&shared.pools);
-            match Labelled::parse(&object.json).label(label::POOL).filter(|pool| !pool.is_empty()) {
-                Some(pool) => pools.insert(object.header.name, pool.to_owned()),
-                None => pools.remove(&object.header.name),
-            };
-        }
-        Change::Left(header) => drop(lock(&shared.pools).remove(&header.name)),
-        Change::Listed => count_list(&shared, &mut listed),
-    };
-    let refusal = watch.run_if_allowed(shared.client.clone(), note).await;
-    tracing::info!(reason = %refusal, "namespaces cannot be read, so every workflow is in the default pool");
-    count_list(&shared, &mut listed);
+    shared.pools.follow(&shared.environment, || count_list(&shared, &mut listed)).await;
 }

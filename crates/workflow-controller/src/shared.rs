@@ -1,12 +1,10 @@
 //! What the tasks of all workflows share.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use argosy_core::names::DEFAULT_POOL;
 use argosy_engine::Settings;
 use argosy_runtime::nodes::NodeStore;
-use argosy_runtime::{Client, Databases, Environment, lock};
+use argosy_runtime::{Client, Databases, Environment, NamespaceLabel, lock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -27,8 +25,7 @@ pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) options: Options,
     settings: Mutex<Arc<Settings>>,
-    /// By namespace, for those that name one.
-    pub(crate) pools: Mutex<HashMap<String, String>>,
+    pub(crate) pools: NamespaceLabel,
     /// Cancelled once every first list is complete. Nothing runs before.
     pub(crate) listed: CancellationToken,
     /// One task for each workflow.
@@ -58,7 +55,7 @@ impl Shared {
             environment,
             options,
             settings: Mutex::new(Arc::new(settings)),
-            pools: Mutex::default(),
+            pools: NamespaceLabel::pools(),
             listed: CancellationToken::new(),
             drivers: TaskTracker::new(),
             chores: TaskTracker::new(),
@@ -75,10 +72,6 @@ impl Shared {
     /// The settings as they are now. A run keeps those that it was restored with.
     pub(crate) fn settings(&self) -> Arc<Settings> {
         lock(&self.settings).clone()
-    }
-
-    pub(crate) fn pool(&self, namespace: &str) -> String {
-        lock(&self.pools).get(namespace).map_or(DEFAULT_POOL, String::as_str).to_owned()
     }
 
     pub(crate) fn chore(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -2,8 +2,8 @@
 
 use argosy_core::keys::label;
 use argosy_core::{Dict, Workflow};
+pub(crate) use argosy_runtime::decode as parse;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use crate::patch::Shape;
 
@@ -13,20 +13,6 @@ pub(crate) fn decode(json: &[u8]) -> Result<(Workflow, Shape), String> {
     let shape = Shape::measure(json, &workflow).map_err(|error| error.to_string())?;
     workflow.metadata.unknown.remove("managedFields");
     Ok((workflow, shape))
-}
-
-/// Tracking the path costs time, so only a failure is decoded again to find it.
-pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    serde_json::from_slice(json).map_err(|first| {
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)) {
-            Ok(_) => first.to_string(),
-            Err(error) => {
-                // A position in the server's JSON means nothing to someone who wrote YAML.
-                let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
-                format!("{}: {}", error.path(), error.inner().to_string().trim_end_matches(&position))
-            }
-        }
-    })
 }
 
 /// Any object's labels.

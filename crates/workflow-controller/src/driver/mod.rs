@@ -27,7 +27,7 @@ use self::versions::Versions;
 use self::write::{Offloads, Writing};
 use crate::handle::{Ending, Kind, Message, RunHandle, Sender, WorkflowId};
 use crate::locks::Member;
-use crate::metrics::{self, Tally};
+use crate::metrics::Tally;
 use crate::patch::Shape;
 use crate::shared::Shared;
 
@@ -266,7 +266,7 @@ async fn wait_to_begin(shared: &Shared) {
 /// Turns a panic into a message for the workflow's status.
 pub(crate) fn guard<T>(call: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
-        metrics::count_error("OperationPanic");
+        argosy_runtime::metrics::count_error("OperationPanic");
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         format!("internal error in the controller: {}", text.unwrap_or("it panicked"))
     })

@@ -131,7 +131,7 @@ impl Driver {
         let listener = handle.clone();
         self.locks.restore(&workflow, move |event| listener.send(event));
         task_sets::restoring(&self.shared, &handle, &workflow);
-        let pool = self.shared.pool(&self.id.namespace);
+        let pool = self.shared.pools.of(&self.id.namespace);
         let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
         self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {
             Ok(run) => {

@@ -7,12 +7,11 @@ mod registry;
 use std::time::Duration;
 
 use argosy_core::config::ImageCommand;
-use argosy_runtime::{Call, Resource};
+use argosy_runtime::{Call, Memo, Resource};
 use serde_json::Value;
 
 use self::reference::Reference;
 use self::registry::Registries;
-use crate::memo::Memo;
 use crate::requests;
 use crate::shared::Shared;
 

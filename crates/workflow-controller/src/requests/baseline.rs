@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use argosy_core::keys::label;
 use argosy_core::{List, NodeStatus, Object, Text, Time, Workflow, WorkflowStatus};
-use argosy_runtime::{Call, Resource};
+use argosy_runtime::{Call, Memo, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Found;
-use crate::memo::Memo;
 use crate::shared::Shared;
 use crate::stored;
 

@@ -10,11 +10,10 @@ use std::time::Duration;
 use argosy_core::keys::label;
 use argosy_core::{ClusterWorkflowTemplate, WorkflowTaskResult, WorkflowTemplate};
 use argosy_engine::Request;
-use argosy_runtime::{ApiError, Backoff, Call, Resource, is_owned};
+use argosy_runtime::{ApiError, Backoff, Call, Memo, Resource, is_owned};
 use serde_json::Value;
 
 use crate::handle::WorkflowId;
-use crate::memo::Memo;
 use crate::shared::Shared;
 
 const SERVICE_ACCOUNT_AGE: Duration = Duration::from_secs(5);

@@ -5,14 +5,15 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use argosy_runtime::lock;
 use tokio::time::Instant;
+
+use crate::lock;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(10);
 
 type Slot<V, E> = Arc<tokio::sync::Mutex<Option<Answer<V, E>>>>;
 
-pub(crate) struct Memo<K, V, E> {
+pub struct Memo<K, V, E> {
     slots: Mutex<HashMap<K, Slot<V, E>>>,
     swept: Mutex<Instant>,
 }
@@ -32,12 +33,7 @@ impl<K, V, E> Default for Memo<K, V, E> {
 impl<K: Eq + Hash, V: Clone, E: Clone> Memo<K, V, E> {
     /// The outcome of a look-up that began less than `max_age` before this call. With zero, it is as fresh as a read
     /// of one's own, yet any number of callers cause two look-ups at most. An error serves only those who waited for it.
-    pub(crate) async fn get(
-        &self,
-        key: K,
-        max_age: Duration,
-        look_up: impl Future<Output = Result<V, E>>,
-    ) -> Result<V, E> {
+    pub async fn get(&self, key: K, max_age: Duration, look_up: impl Future<Output = Result<V, E>>) -> Result<V, E> {
         let asked = Instant::now();
         let slot = self.slot(key, asked);
         let mut answer = slot.lock().await;

@@ -1,0 +1,124 @@
+//! Records Kubernetes events, at a bounded rate and from a bounded queue.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
+
+use argosy_core::Time;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::{Call, Client, Lane, Part, Rate, RateLimiter, Resource, lock, metrics};
+
+const MAX_QUEUED: usize = 4000;
+const MAX_MESSAGE: usize = 1024;
+const RATE: Rate = Rate { per_second: 50.0, burst: 200 };
+
+/// Something that happened to an object.
+#[derive(Debug)]
+pub struct Event {
+    pub subject: Subject,
+    pub reason: String,
+    pub message: String,
+    pub warning: bool,
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// The object that an event is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub uid: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Events {
+    queue: Mutex<Queue>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<(Event, Timestamp)>,
+    is_closed: bool,
+}
+
+impl Events {
+    /// Drops the event if the queue is full.
+    pub fn push(&self, event: Event) {
+        self.push_within(MAX_QUEUED, event);
+    }
+
+    /// Drops the event if the queue is half full, so that its kind crowds out no other.
+    pub fn push_minor(&self, event: Event) {
+        self.push_within(MAX_QUEUED / 2, event);
+    }
+
+    fn push_within(&self, limit: usize, mut event: Event) {
+        let waiting = &mut lock(&self.queue).waiting;
+        if waiting.len() >= limit {
+            return metrics::count_error("EventDropped");
+        }
+        event.message.truncate(event.message.floor_char_boundary(MAX_MESSAGE));
+        waiting.push_back((event, Timestamp::now()));
+        self.filled.notify_one();
+    }
+
+    /// Lets [`Events::send_queued`] return once nothing waits.
+    pub fn close(&self) {
+        lock(&self.queue).is_closed = true;
+        self.filled.notify_one();
+    }
+
+    /// Sends one event at a time.
+    pub async fn send_queued(&self, client: &Client, source: Part) {
+        let limiter = RateLimiter::default();
+        let (mut stamp, mut failing) = (0, false);
+        while let Some((event, at)) = self.next().await {
+            limiter.take(RATE).await;
+            // Events of one object are listed by name, so each name is later than the last.
+            stamp = at.as_nanosecond().max(stamp + 1);
+            let namespace = &event.subject.namespace;
+            let call = Call::create(Resource::EVENTS, namespace, &event.to_json(source, at, stamp));
+            let outcome = client.send(&call.metadata_only().lane(Lane::Background)).await;
+            if let (Err(error), false) = (&outcome, failing) {
+                tracing::warn!(namespace, %error, "cannot record events");
+            }
+            failing = outcome.is_err();
+        }
+    }
+
+    async fn next(&self) -> Option<(Event, Timestamp)> {
+        loop {
+            {
+                let mut queue = lock(&self.queue);
+                if queue.is_closed || !queue.waiting.is_empty() {
+                    return queue.waiting.pop_front();
+                }
+            }
+            self.filled.notified().await;
+        }
+    }
+}
+
+impl Event {
+    fn to_json(&self, source: Part, at: Timestamp, stamp: i128) -> Value {
+        let Subject { api_version, kind, namespace, name, uid } = &self.subject;
+        let prefix = name[..name.floor_char_boundary(230)].trim_end_matches(['-', '.']);
+        json!({
+            "metadata": {"name": format!("{prefix}.{stamp:x}"), "annotations": self.annotations},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+            "type": if self.warning { "Warning" } else { "Normal" },
+            "reason": self.reason,
+            "message": self.message,
+            "source": {"component": source.to_string()},
+            "reportingComponent": source.to_string(),
+            "firstTimestamp": Time::from(at),
+            "lastTimestamp": Time::from(at),
+            "count": 1,
+        })
+    }
+}
