@@ -12,6 +12,7 @@ pub mod observed;
 pub mod pod;
 mod protocol;
 mod run;
+pub mod schedule;
 mod spec;
 pub mod validate;
 

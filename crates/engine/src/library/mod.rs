@@ -72,4 +72,31 @@ impl Library {
         }
         missing.into_iter().collect()
     }
+
+    /// Everything that the spec refers to, each looked up once by `fetch`.
+    pub async fn gather<E, F>(spec: &WorkflowSpec, fetch: impl Fn(LibraryKey) -> F) -> Result<Self, E>
+    where
+        F: Future<Output = Result<Option<Arc<WorkflowSpec>>, E>>,
+    {
+        let mut library = Self::default();
+        loop {
+            let missing = library.missing(spec);
+            if missing.is_empty() {
+                return Ok(library);
+            }
+            for key in missing {
+                library.insert(key.clone(), fetch(key).await?);
+            }
+        }
+    }
+
+    /// Whether nothing has been looked up.
+    pub fn is_empty(&self) -> bool {
+        self.specs.is_empty()
+    }
+
+    /// Forgets what was found absent, so that the validator takes it on trust, and says what that was.
+    pub fn take_absent(&mut self) -> Vec<LibraryKey> {
+        self.specs.extract_if(.., |_, spec| spec.is_none()).map(|(key, _)| key).collect()
+    }
 }

@@ -95,6 +95,11 @@ impl<'a> Reach<'a> {
         self.homes[home].key
     }
 
+    /// Whether any template calls into the library.
+    pub(crate) fn has_references(&self) -> bool {
+        self.homes.len() > 1 || !self.unfetched.is_empty()
+    }
+
     pub(crate) fn spec(&self, home: usize) -> &'a WorkflowSpec {
         self.homes[home].spec
     }

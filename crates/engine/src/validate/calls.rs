@@ -85,7 +85,8 @@ impl<'a> Validator<'a> {
         }
         scope.check_step(path, step, problems);
         if let Some(inline) = &step.inline {
-            self.check_template(format_args!("{path}.inline"), inline, home, Some(scope), problems);
+            let path = format_args!("{path}.inline");
+            problems.beyond_argo(|problems| self.check_template(path, inline, home, Some(scope), problems));
         }
     }
 }

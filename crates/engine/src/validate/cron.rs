@@ -1,22 +1,32 @@
 //! The rules for a CronWorkflow's own fields.
 
-use argosy_core::CronSpec;
+use argosy_core::{CronSpec, ObjectMeta};
+use argosy_expr::Expression;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::problems::Problems;
 use super::spelling;
+use crate::schedule::{self, CATCH_UP, ScheduleError, Timetable};
 
 /// A workflow's name is its CronWorkflow's with a dash and ten digits.
 pub(super) const MAX_NAME: usize = super::MAX_NAME - 11;
 
-pub(super) fn check(spec: &CronSpec, problems: &mut Problems) {
+pub(super) fn check(metadata: &ObjectMeta, spec: &CronSpec, problems: &mut Problems) {
     spelling::check(format_args!("spec"), spec, problems);
-    if spec.schedules.is_empty() && spec.schedule.is_empty() {
-        problems.add("spec.schedules", "must have at least one schedule");
+    for error in Timetable::new(spec, Timestamp::UNIX_EPOCH, &TimeZone::UTC).err().unwrap_or_default() {
+        match error {
+            ScheduleError::TooMany => problems.beyond_argo(|problems| problems.add(error.path(), &error)),
+            _ => problems.add(error.path(), &error),
+        }
     }
-    // Go has a name for the machine's own zone.
-    if let Some(zone) = spec.timezone.get().filter(|zone| *zone != "Local" && TimeZone::get(zone).is_err()) {
-        problems.add("spec.timezone", format_args!("invalid timezone {zone:?}"));
+    problems.beyond_argo(|problems| {
+        if let Err(message) = schedule::catch_up(metadata) {
+            problems.add(format_args!("metadata.annotations.{CATCH_UP}"), message);
+        }
+    });
+    if let Some(Err(error)) = spec.stop_strategy.as_ref().map(|strategy| Expression::parse(&strategy.expression)) {
+        problems.add("spec.stopStrategy.expression", error);
     }
     if let Some(policy) =
         spec.concurrency_policy.get().filter(|policy| !["Allow", "Forbid", "Replace"].contains(policy))

@@ -103,7 +103,7 @@ fn dependency_graph(tasks: Path<'_>, siblings: &Siblings<'_>, problems: &mut Pro
             Err(error) => {
                 is_whole = false;
                 if !has_tag(&task.depends) {
-                    problems.add(path, error);
+                    problems.beyond_argo(|problems| problems.add(path, error));
                 }
                 None
             }

@@ -69,13 +69,13 @@ pub fn validate_template(
     problems.into_vec()
 }
 
-/// The problems of a CronWorkflow, except in the syntax of its schedules.
+/// The problems of a CronWorkflow.
 pub fn validate_cron(cron: &CronWorkflow, library: &Library, config: &Config) -> Vec<Problem> {
     let mut problems = Problems::default();
     check_name(&cron.metadata, cron::MAX_NAME, &mut problems);
     match &cron.spec {
         Some(spec) => {
-            cron::check(spec, &mut problems);
+            cron::check(&cron.metadata, spec, &mut problems);
             let metadata = spec.workflow_metadata.clone().unwrap_or_default();
             check_unassembled(&metadata, &spec.workflow_spec, library, config, Purpose::Run, spec::join, &mut problems);
         }

@@ -16,6 +16,8 @@ pub(super) type Path<'a> = fmt::Arguments<'a>;
 pub struct Problem {
     pub path: String,
     pub message: String,
+    /// Argo may let this through, so it is no ground for refusing to store the object.
+    pub is_beyond_argo: bool,
 }
 
 impl Display for Problem {
@@ -28,21 +30,40 @@ impl Display for Problem {
 pub(super) struct Problems {
     listed: Vec<Problem>,
     unlisted: usize,
+    is_beyond_argo: bool,
+    has_misspelling: bool,
 }
 
 impl Problems {
     pub(super) fn add(&mut self, path: impl Display, message: impl Display) {
         if self.listed.len() < MAX_PROBLEMS {
-            self.listed.push(Problem { path: shortened(&path), message: shortened(&message) });
+            let is_beyond_argo = self.is_beyond_argo;
+            self.listed.push(Problem { path: shortened(&path), message: shortened(&message), is_beyond_argo });
         } else {
             self.unlisted += 1;
         }
     }
 
+    /// Adds a key in the wrong case. Argo's CLI reads it, so any other problem may be only its consequence.
+    pub(super) fn add_misspelling(&mut self, path: impl Display, message: impl Display) {
+        self.has_misspelling = true;
+        self.add(path, message);
+    }
+
+    /// Runs a check that Argo lacks.
+    pub(super) fn beyond_argo(&mut self, check: impl FnOnce(&mut Self)) {
+        let before = std::mem::replace(&mut self.is_beyond_argo, true);
+        check(self);
+        self.is_beyond_argo = before;
+    }
+
     pub(super) fn into_vec(mut self) -> Vec<Problem> {
+        for problem in &mut self.listed {
+            problem.is_beyond_argo |= self.has_misspelling;
+        }
         if self.unlisted > 0 {
-            self.listed
-                .push(Problem { path: "spec".to_owned(), message: format!("has {} more problems", self.unlisted) });
+            let message = format!("has {} more problems", self.unlisted);
+            self.listed.push(Problem { path: "spec".to_owned(), message, is_beyond_argo: true });
         }
         self.listed
     }

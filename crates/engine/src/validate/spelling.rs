@@ -117,7 +117,7 @@ pub(super) fn check<T: Wire>(path: Path<'_>, part: &T, problems: &mut Problems) 
 fn check_keys<'a>(path: Path<'_>, fields: &Object, known: impl Iterator<Item = &'a str>, problems: &mut Problems) {
     for known in known {
         for key in fields.keys().filter(|key| key.eq_ignore_ascii_case(known) && *key != known) {
-            problems.add(format_args!("{path}.{key}"), format_args!("is in the wrong case: write {known}"));
+            problems.add_misspelling(format_args!("{path}.{key}"), format_args!("is in the wrong case: write {known}"));
         }
     }
 }
@@ -139,7 +139,8 @@ fn check_list<T: Wire>(path: Path<'_>, field: &str, parts: &[T], problems: &mut 
 
 fn check_removed(path: Path<'_>, fields: &Object, key: &str, fix: &str, problems: &mut Problems) {
     if fields.get(key).is_some_and(|value| !value.is_null()) {
-        problems.add(format_args!("{path}.{key}"), format_args!("was removed in Argo Workflows 4.0: {fix}"));
+        let message = format_args!("was removed in Argo Workflows 4.0: {fix}");
+        problems.beyond_argo(|problems| problems.add(format_args!("{path}.{key}"), message));
     }
 }
 

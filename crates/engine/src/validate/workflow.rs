@@ -115,7 +115,11 @@ impl<'a> Validator<'a> {
             }
             (Target::Open, _) => {}
             (Target::Undefined, None) => {
-                problems.add(path, format_args!("template name '{}' undefined", call.template))
+                let add = |problems: &mut Problems| {
+                    problems.add(path, format_args!("template name '{}' undefined", call.template));
+                };
+                // Argo falls back to a template of that name in any WorkflowTemplate that it has seen.
+                if self.reach.has_references() { problems.beyond_argo(add) } else { add(problems) }
             }
             (Target::Undefined, Some(reference)) => {
                 problems

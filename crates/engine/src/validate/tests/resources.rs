@@ -44,6 +44,37 @@ fn a_reference_is_a_problem_only_when_it_is_known_to_be_absent() {
 }
 
 #[test]
+fn what_argo_lets_through_is_told_apart() {
+    let check = |templates: &str| -> Vec<bool> {
+        let spec = read(&format!("{{entrypoint: t, templates: [{templates}]}}"));
+        let problems = validate_workflow(&ObjectMeta::default(), &spec, &library(), &Config::default());
+        problems.iter().map(|problem| problem.is_beyond_argo).collect()
+    };
+    assert_eq!(check("{name: t, steps: [[{name: a, template: nowhere}]]}"), [false]);
+    assert_eq!(check("{name: t, container: {}, synchronization: {mutex: {name: m}}}"), [true, false]);
+    assert_eq!(check("{name: t, container: {Image: a}}"), [true, true]);
+    assert_eq!(check("{name: t, steps: [[{name: a, inline: {container: {}}}]]}"), [true]);
+    assert_eq!(check("{name: t, dag: {tasks: [{name: a, template: t, depends: '('}]}}"), [true]);
+    let borrowed = "{name: a, templateRef: {name: tools, template: pack}}, {name: b, template: pack}";
+    assert_eq!(check(&format!("{{name: t, steps: [[{borrowed}]]}}")), [true]);
+}
+
+#[test]
+fn each_bad_schedule_is_named() {
+    let cron = read(
+        "{metadata: {annotations: {argosy.io/catch-up: lots}}, spec: {schedules: ['@daily', '61 * * * *'], \
+            workflowSpec: {entrypoint: t, templates: [{name: t, suspend: {}}]}}}",
+    );
+    assert_eq!(
+        texts(validate_cron(&cron, &library(), &Config::default())),
+        [
+            "spec.schedules[1] cron schedule 61 * * * * is malformed: end of range (61) above maximum (59): 61",
+            "metadata.annotations.argosy.io/catch-up must be true, false or a number of ticks up to 1000, not \"lots\"",
+        ]
+    );
+}
+
+#[test]
 fn a_cron_workflow_has_rules_of_its_own_and_those_of_its_workflow() {
     let check = |text: &str| texts(validate_cron(&read(text), &library(), &Config::default()));
     let valid = "spec: {schedule: '@daily', timezone: Asia/Tokyo, workflowSpec: {entrypoint: t, \
