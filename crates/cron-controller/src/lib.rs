@@ -1,6 +1,39 @@
 //! Starts the workflows of CronWorkflows.
+//!
+//! Watches and timers put CronWorkflows in the queue of the `table`. Each then has a `turn`, which reads it, asks a
+//! `plan` what to do, and does that. All that decides whether a tick fires is stored in the CronWorkflow and in the
+//! names of its children, so any replica can take over at any moment.
 
-use argosy_runtime::{CommonFlags, FlagError, Part, Role};
+mod children;
+mod cron;
+mod metrics;
+mod plan;
+mod table;
+mod turn;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use argosy_core::keys::label;
+use argosy_core::{CronWorkflow, Workflow};
+use argosy_runtime::{
+    Change, CommonFlags, Environment, Events, FlagError, NamespaceLabel, Part, Resource, Role, Templates, Watch, lock,
+};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::children::Child;
+use crate::table::{Ending, Table};
+
+/// Enough to keep the client's lanes busy.
+const MAX_TURNS: usize = 24;
+/// Ticks follow the wall clock, which may jump while we sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -8,5 +41,126 @@ pub struct Flags {}
 
 /// The controller, for a process to run. Reads the environment too.
 pub fn role(_flags: Flags, _common: &CommonFlags) -> Result<Role, FlagError> {
-    Ok(Role::new(Part::Cron, |environment| environment.shutdown.cancelled_owned()))
+    let zone = match argosy_runtime::env_text("TZ") {
+        Some(_) => TimeZone::try_system().map_err(|error| FlagError { name: "TZ", problem: error.to_string() })?,
+        None => TimeZone::try_system().unwrap_or(TimeZone::UTC),
+    };
+    Ok(Role::new(Part::Cron, |environment| run(environment, zone)))
+}
+
+struct Controller {
+    environment: Environment,
+    /// Of schedules that name none.
+    zone: TimeZone,
+    table: Mutex<Table>,
+    changed: Notify,
+    pools: NamespaceLabel,
+    templates: Templates,
+    events: Events,
+}
+
+async fn run(environment: Environment, zone: TimeZone) {
+    let controller = Arc::new(Controller {
+        environment,
+        zone,
+        table: Mutex::default(),
+        changed: Notify::new(),
+        pools: NamespaceLabel::pools(),
+        templates: Templates::default(),
+        events: Events::default(),
+    });
+    let Environment { client, shutdown, .. } = &controller.environment;
+    let work = async {
+        tokio::select! {
+            () = controller.watch() => {}
+            () = controller.take_turns() => {}
+        }
+        controller.events.close();
+    };
+    let events = async {
+        let overdue = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(EVENTS_TIMEOUT).await;
+        };
+        tokio::select! {
+            () = controller.events.send_queued(client, Part::Cron) => {}
+            () = overdue => {}
+        }
+    };
+    tokio::join!(work, events);
+}
+
+impl Controller {
+    /// Never returns. CronWorkflows are listed last, since none can have a turn before its children and pool are known.
+    async fn watch(&self) {
+        let Environment { client, managed_namespace, .. } = &self.environment;
+        let instance = self.environment.instance_selector();
+        let (pools_listed, children_listed) = (CancellationToken::new(), CancellationToken::new());
+        let children = Watch::new(Resource::of::<Workflow>(), managed_namespace)
+            .labels(format!("{},{instance}", label::CRON_WORKFLOW))
+            .metadata_only()
+            .run(client.clone(), |change| match change {
+                Change::Applied(object) => match Child::read(&object.json) {
+                    Some((owner, child)) => self.change(|table, now| table.child_applied(&owner, child, now)),
+                    None => self.change(|table, now| table.child_left(&object.header.uid, now)),
+                },
+                Change::Left(header) => self.change(|table, now| table.child_left(&header.uid, now)),
+                Change::Listed => children_listed.cancel(),
+            });
+        let crons = async {
+            pools_listed.cancelled().await;
+            children_listed.cancelled().await;
+            let watch = Watch::new(Resource::of::<CronWorkflow>(), managed_namespace).labels(instance.as_str());
+            let note = |change| match change {
+                Change::Applied(object) => self.change(|table, now| table.cron_applied(&object, now)),
+                Change::Left(header) => {
+                    metrics::forget(&header.namespace, &header.name);
+                    self.change(|table, _| table.cron_left(&header.uid));
+                }
+                Change::Listed => tracing::info!("listed the CronWorkflows"),
+            };
+            watch.run(client.clone(), note).await;
+        };
+        tokio::join!(self.pools.follow(&self.environment, || pools_listed.cancel()), children, crons);
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Table, Timestamp)) {
+        edit(&mut lock(&self.table), Timestamp::now());
+        self.changed.notify_one();
+    }
+
+    /// Returns after shutdown, once the turns that had begun have ended.
+    async fn take_turns(self: &Arc<Self>) {
+        let (mut turns, mut uids) = (JoinSet::new(), HashMap::new());
+        loop {
+            let now = Timestamp::now();
+            let next = {
+                let mut table = lock(&self.table);
+                table.ring(now);
+                while turns.len() < MAX_TURNS
+                    && let Some(job) = table.begin()
+                {
+                    let uid = job.id.uid.clone();
+                    uids.insert(turns.spawn(turn::take(self.clone(), job)).id(), uid);
+                }
+                table.next_alarm()
+            };
+            let pause = next.map_or(LONGEST_SLEEP, |next| now.duration_until(next).unsigned_abs().min(LONGEST_SLEEP));
+            tokio::select! {
+                Some(ended) = turns.join_next_with_id() => {
+                    let (task, ending) = ended.unwrap_or_else(|panic| {
+                        argosy_runtime::metrics::count_error("OperationPanic");
+                        (panic.id(), Ending::Failed)
+                    });
+                    if let Some(uid) = uids.remove(&task) {
+                        lock(&self.table).end(&uid, ending, Timestamp::now());
+                    }
+                }
+                () = self.changed.notified() => {}
+                () = tokio::time::sleep(pause) => {}
+                () = self.environment.shutdown.cancelled() => break,
+            }
+        }
+        while turns.join_next().await.is_some() {}
+    }
 }

@@ -1,0 +1,384 @@
+//! Decides one turn of one CronWorkflow, with no I/O.
+//!
+//! A tick is *settled* once it has fired or been skipped. The last that fired is `status.lastScheduledTime`, and an
+//! annotation has the last that was skipped, so whoever takes the next turn goes on from the later of the two.
+
+mod report;
+mod status;
+#[cfg(test)]
+mod tests;
+mod ticks;
+
+use std::collections::BTreeSet;
+
+use argosy_core::keys::label;
+use argosy_core::{CronSpec, names};
+use argosy_engine::schedule::{self, Timetable};
+use argosy_expr::{Context, Expression, Tagged, Unresolved, evaluate_when};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+pub(crate) use self::report::{Reason, Report};
+pub(crate) use self::status::active;
+use self::status::{SPEC_ERROR, Status};
+use self::ticks::{Concurrency, Policy, Span};
+use crate::children::{Child, History, State};
+use crate::cron::Cron;
+
+const LAST_USED_SCHEDULE: &str = "cronworkflows.argoproj.io/last-used-schedule";
+const COMPLETED: &str = "cronworkflows.argoproj.io/completed";
+const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
+
+/// The bounds of the wait before a spec that depends on templates is validated again.
+const RECHECK: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_mins(5));
+
+/// What one turn leaves for the next. Losing it doubles no tick.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Memory {
+    /// A hash of the schedules, and their last settled tick. `argo cron update` erases the stored one.
+    settled: Option<(u32, Timestamp)>,
+    looked: Option<Timestamp>,
+    invalid_since: Option<Timestamp>,
+    /// The UIDs in the stored `status.active`, in order.
+    active: Vec<Box<str>>,
+    history: Option<History>,
+}
+
+/// What is wrong with the spec.
+pub(crate) struct Invalid {
+    pub message: String,
+    /// A change to a template might mend it.
+    pub may_heal: bool,
+}
+
+pub(crate) struct Facts<'a> {
+    pub cron: &'a Cron,
+    pub invalid: Option<Invalid>,
+    pub children: &'a [Child],
+    pub memory: &'a Memory,
+    /// Of schedules that name none.
+    pub zone: &'a TimeZone,
+    /// When the turn was found to be needed.
+    pub woke: Timestamp,
+    pub now: Timestamp,
+}
+
+/// A workflow to start.
+pub(crate) struct Firing {
+    pub tick: Timestamp,
+    /// The names and UIDs of the workflows to terminate first.
+    pub replaces: Vec<(String, String)>,
+}
+
+pub(crate) enum Outcome {
+    Started(Child),
+    NameTaken,
+    /// With the message for the condition.
+    Refused(String),
+}
+
+pub(crate) struct Conclusion {
+    /// A merge patch, on condition of the version that was read. The rest holds only if it succeeds.
+    pub patch: Option<Value>,
+    pub reports: Vec<Report>,
+    pub surplus: Vec<Child>,
+    pub memory: Memory,
+    /// When the next turn is due if nothing changes.
+    pub alarm: Option<Timestamp>,
+}
+
+/// Ask [`Plan::next_firing`] and answer with [`Plan::record`] until there is none, then [`Plan::conclude`].
+pub(crate) struct Plan<'a> {
+    facts: Facts<'a>,
+    status: Status,
+    /// Absent if the schedules are not valid.
+    rules: Option<Rules<'a>>,
+    settled: Timestamp,
+    /// Latest first.
+    open: Vec<Timestamp>,
+    is_waiting: bool,
+    reports: Vec<Report>,
+    context: Context,
+}
+
+struct Rules<'a> {
+    spec: &'a CronSpec,
+    summary: String,
+    timetable: Timetable,
+    policy: Policy,
+}
+
+impl Memory {
+    /// Whether the children are as the last turn left them, so that no turn is needed for their sake.
+    pub(crate) fn agrees_with(&self, children: &[Child]) -> bool {
+        let active: BTreeSet<&str> =
+            children.iter().filter(|child| child.state == State::Active).map(|child| &*child.uid).collect();
+        active.into_iter().eq(self.active.iter().map(|uid| &**uid))
+            && self.history.is_none_or(|history| history.surplus(children).is_empty())
+    }
+
+    pub(crate) fn lists(&self, uid: &str) -> bool {
+        self.active.binary_search_by(|listed| (**listed).cmp(uid)).is_ok()
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(facts: Facts<'a>) -> Self {
+        let Facts { cron, zone, now, .. } = facts;
+        let metadata = &cron.object.metadata;
+        let rules = cron.object.spec.as_ref().and_then(|spec| {
+            let timetable = Timetable::new(spec, cron.created(), zone).ok()?;
+            let policy = Policy::new(spec, schedule::catch_up(metadata).unwrap_or(0));
+            Some(Rules { spec, summary: schedule::summary(spec), timetable, policy })
+        });
+        let mut plan = Self {
+            status: Status::new(cron.object.status.as_ref(), &metadata.namespace),
+            context: Context::new(now, u64::from(names::hash(&metadata.uid)) ^ now.as_nanosecond() as u64),
+            facts,
+            rules,
+            settled: now,
+            open: Vec::new(),
+            is_waiting: false,
+            reports: Vec::new(),
+        };
+        plan.settled = plan.last_settled();
+        plan.adopt_unrecorded();
+        let has_counted = plan.status.follow(plan.facts.children);
+        // At every turn, so that an expression that fails is a SpecError from the start.
+        if plan.should_stop() && has_counted {
+            plan.stop();
+        }
+        plan.sort_ticks();
+        plan
+    }
+
+    pub(crate) fn next_firing(&mut self) -> Option<Firing> {
+        while let Some(&tick) = self.open.last() {
+            if self.should_stop() {
+                self.stop();
+                return None;
+            }
+            let Some(reason) = self.obstacle() else {
+                let replaces = self.concurrency() == Some(Concurrency::Replace);
+                let active = active(self.status.get()).filter(|_| replaces);
+                return Some(Firing { tick, replaces: active.map(|(name, uid)| (name.into(), uid.into())).collect() });
+            };
+            if self.may_wait(tick, &reason) {
+                self.is_waiting = true;
+                let latest = self.open[0];
+                if self.facts.memory.looked.is_none_or(|looked| looked < latest) {
+                    self.reports.push(Report::Waiting(latest.into(), reason));
+                }
+                return None;
+            }
+            self.open.pop();
+            self.skip(tick.into(), reason);
+        }
+        None
+    }
+
+    /// Tells what came of the last firing.
+    pub(crate) fn record(&mut self, outcome: Outcome) {
+        let Some(tick) = self.open.pop() else { return };
+        match outcome {
+            Outcome::Started(child) => {
+                self.status.fired(tick, &child);
+                self.settled = tick;
+            }
+            Outcome::NameTaken => self.skip(tick.into(), Reason::NameTaken),
+            Outcome::Refused(message) => self.skip(tick.into(), Reason::NotSubmitted(message)),
+        }
+    }
+
+    pub(crate) fn conclude(mut self) -> Conclusion {
+        let Facts { cron, children, memory, now, .. } = self.facts;
+        let message = self.facts.invalid.as_ref().map(|invalid| invalid.message.as_str());
+        if self.status.set_condition(SPEC_ERROR, message) {
+            self.reports.extend(message.map(|message| Report::Invalid(message.to_owned())));
+        }
+        let may_heal = self.facts.invalid.as_ref().is_some_and(|invalid| invalid.may_heal) && !self.is_over();
+        let invalid_since = may_heal.then(|| memory.invalid_since.unwrap_or(now));
+        let recheck =
+            invalid_since.and_then(|since| now.checked_add(now.duration_since(since).clamp(RECHECK.0, RECHECK.1)).ok());
+
+        let rules = self.rules.as_ref().filter(|_| !self.is_over());
+        let next_tick = rules.and_then(|rules| rules.timetable.next_after(now.max(self.settled)));
+        let expiry = self.open.last().filter(|_| self.is_waiting).and_then(|tick| self.expiry(*tick));
+        let history = cron.object.spec.as_ref().map(History::of);
+        let mut active: Vec<Box<str>> = active(self.status.get()).map(|(_, uid)| uid.into()).collect();
+        active.sort();
+        let settled = rules.map(|rules| (names::hash(&rules.summary), self.settled));
+        Conclusion {
+            patch: self.patch(),
+            surplus: history.into_iter().flat_map(|history| history.surplus(children)).cloned().collect(),
+            memory: Memory { settled, looked: Some(now), invalid_since, active, history },
+            alarm: [next_tick, expiry, recheck].into_iter().flatten().min(),
+            reports: self.reports,
+        }
+    }
+
+    /// Ticks from before the schedules were set are not missed: they never were.
+    fn last_settled(&self) -> Timestamp {
+        let Facts { cron, memory, woke, .. } = self.facts;
+        let Some(rules) = &self.rules else { return self.facts.now };
+        let remembered = memory.settled.filter(|(hash, _)| *hash == names::hash(&rules.summary)).map(|(_, tick)| tick);
+        if self.has_stored_schedule() {
+            self.stored_settled().or(remembered).unwrap_or(cron.created())
+        } else if cron.is_as_created() {
+            cron.created()
+        } else {
+            remembered.unwrap_or(woke).max(self.stored_settled().unwrap_or(Timestamp::MIN))
+        }
+    }
+
+    fn has_stored_schedule(&self) -> bool {
+        let stored = self.facts.cron.object.metadata.annotations.text(LAST_USED_SCHEDULE);
+        self.rules.as_ref().is_some_and(|rules| stored == Some(&rules.summary))
+    }
+
+    /// What the next turn would find, if the annotation stays as it is.
+    fn stored_settled(&self) -> Option<Timestamp> {
+        let skipped = self.facts.cron.object.metadata.annotations.text(SKIPPED_UNTIL);
+        self.status.last_fired().max(skipped.and_then(|text| text.parse().ok()))
+    }
+
+    /// A child whose tick is not settled was created by a turn that did not get to its write.
+    fn adopt_unrecorded(&mut self) {
+        let Facts { cron, children, now, .. } = self.facts;
+        let ticks = children.iter().filter_map(|child| Some((child.tick(&cron.object.metadata.name)?, child)));
+        let mut unrecorded: Vec<_> = ticks.filter(|(tick, _)| self.settled < *tick && *tick <= now).collect();
+        unrecorded.sort_by_key(|(tick, _)| *tick);
+        for (tick, child) in unrecorded {
+            self.status.fired(tick, child);
+            self.settled = tick;
+        }
+    }
+
+    fn sort_ticks(&mut self) {
+        let Some(rules) = self.rules.as_ref().filter(|_| !self.is_over()) else { return };
+        let due = rules.policy.due(&rules.timetable, self.settled, self.facts.woke, self.facts.now);
+        self.open = due.open;
+        if let Some(missed) = due.missed {
+            // Those that waited in vain come here too.
+            let reason = self.halt().or_else(|| self.is_forbidden().then_some(Reason::Forbidden));
+            self.skip(missed, reason.unwrap_or(Reason::Missed));
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        let metadata = &self.facts.cron.object.metadata;
+        self.status.is_stopped()
+            || metadata.labels.text(COMPLETED) == Some("true")
+            || metadata.deletion_timestamp.is_some()
+    }
+
+    fn should_stop(&mut self) -> bool {
+        let cron = self.facts.cron;
+        let strategy = cron.object.spec.as_ref().and_then(|spec| spec.stop_strategy.as_ref());
+        let Some(strategy) = strategy.filter(|_| !self.is_over()) else { return false };
+        let variables = cron.variables(self.status.get());
+        let verdict = Expression::parse(&strategy.expression)
+            .and_then(|expression| expression.evaluate_bool(&variables, &mut self.context));
+        verdict.unwrap_or_else(|error| {
+            let name = &cron.object.metadata.name;
+            let message = format!(
+                "failed to check CronWorkflow '{name}' stopping condition: failed to evaluate stop expression: {error}"
+            );
+            self.facts.invalid.get_or_insert(Invalid { message, may_heal: false });
+            false
+        })
+    }
+
+    fn stop(&mut self) {
+        self.status.stop();
+        self.open.clear();
+        self.reports.push(Report::Stopped);
+    }
+
+    /// What keeps every tick from firing.
+    fn halt(&self) -> Option<Reason> {
+        if self.rules.as_ref().is_some_and(|rules| rules.spec.suspend == Some(true)) {
+            return Some(Reason::Suspended);
+        }
+        self.facts.invalid.as_ref().map(|_| Reason::Invalid)
+    }
+
+    fn obstacle(&mut self) -> Option<Reason> {
+        self.halt().or_else(|| match self.evaluate_when() {
+            Ok(true) => self.is_forbidden().then_some(Reason::Forbidden),
+            Ok(false) => Some(Reason::When),
+            Err(error) => Some(Reason::NotSubmitted(format!("run policy error: {error}"))),
+        })
+    }
+
+    fn evaluate_when(&mut self) -> Result<bool, argosy_expr::Error> {
+        let Some(when) = self.rules.as_ref().and_then(|rules| rules.spec.when.get()) else { return Ok(true) };
+        let variables = self.facts.cron.variables(self.status.get());
+        evaluate_when(&Tagged::parse(when)?.render(&variables, Unresolved::Fail, &mut self.context)?)
+    }
+
+    fn concurrency(&self) -> Option<Concurrency> {
+        self.rules.as_ref().map(|rules| rules.policy.concurrency)
+    }
+
+    fn is_forbidden(&self) -> bool {
+        self.concurrency() == Some(Concurrency::Forbid) && !self.status.get().active.is_empty()
+    }
+
+    /// As in Argo, the latest tick fires if its obstacle goes away within `startingDeadlineSeconds`.
+    fn may_wait(&self, tick: Timestamp, reason: &Reason) -> bool {
+        let Some(Rules { policy, .. }) = &self.rules else { return false };
+        let is_latest_with_deadline = self.open.len() == 1 && policy.deadline.is_some();
+        let may_wait = match reason {
+            Reason::Invalid | Reason::Forbidden => is_latest_with_deadline || policy.catch_up > 0,
+            Reason::Suspended => is_latest_with_deadline,
+            _ => false,
+        };
+        may_wait && self.expiry(tick).is_none_or(|expiry| self.facts.now < expiry)
+    }
+
+    fn expiry(&self, tick: Timestamp) -> Option<Timestamp> {
+        Timestamp::from_second(tick.as_second().checked_add(self.rules.as_ref()?.policy.deadline?)?).ok()
+    }
+
+    fn skip(&mut self, ticks: Span, reason: Reason) {
+        if let Reason::NotSubmitted(message) = &reason {
+            self.status.failed_to_submit(message);
+        }
+        self.settled = ticks.last;
+        self.reports.push(Report::Skipped(ticks, reason));
+    }
+
+    fn patch(&self) -> Option<Value> {
+        let (cron, metadata) = (self.facts.cron, &self.facts.cron.object.metadata);
+        let (mut labels, mut annotations) = (json!({}), json!({}));
+        let mut is_needed = self.status.has_changed();
+        if let Some(rules) = &self.rules {
+            annotations[LAST_USED_SCHEDULE] = rules.summary.as_str().into();
+            // A new CronWorkflow needs no write: its creation says where its ticks begin.
+            is_needed |= !self.has_stored_schedule() && !cron.is_as_created();
+            if self.stored_settled().unwrap_or(cron.created()).as_second() < self.settled.as_second() {
+                annotations[SKIPPED_UNTIL] = json!(argosy_core::Time::from(self.settled));
+                is_needed |= self.settled != cron.created();
+            }
+        }
+        if self.reports.contains(&Report::Stopped) {
+            labels[COMPLETED] = "true".into();
+        }
+        if metadata
+            .labels
+            .text(label::BUCKET)
+            .and_then(|text| text.parse().ok())
+            .is_none_or(|bucket: u32| bucket >= names::BUCKETS)
+        {
+            labels[label::BUCKET] = names::bucket(&metadata.uid).to_string().into();
+        }
+        is_needed.then(|| {
+            json!({
+                "metadata": {"resourceVersion": metadata.resource_version, "labels": labels, "annotations": annotations},
+                "status": self.status.patch(),
+            })
+        })
+    }
+}

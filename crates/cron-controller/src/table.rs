@@ -1,0 +1,360 @@
+//! A small record of each CronWorkflow, and whose turn is next. It has no client or clock.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use argosy_runtime::{Backoff, Object, is_newer};
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use crate::children::{Child, State};
+use crate::plan::Memory;
+
+/// A queued turn keeps what the watch sent, to save a read, until the copies together are this large.
+const MAX_COPIED_BYTES: usize = 4 << 20;
+
+type Uid = Arc<str>;
+
+#[derive(Debug)]
+pub(crate) struct CronId {
+    pub uid: Uid,
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+}
+
+/// What a turn starts from.
+pub(crate) struct Job {
+    pub id: Arc<CronId>,
+    /// The CronWorkflow, if it need not be read.
+    pub copy: Option<Bytes>,
+    pub children: Vec<Child>,
+    pub memory: Memory,
+    pub woke: Timestamp,
+    /// Whether the last turn failed too.
+    pub is_retry: bool,
+}
+
+pub(crate) enum Ending {
+    Done {
+        version: String,
+        memory: Memory,
+        alarm: Option<Timestamp>,
+    },
+    /// It has been deleted, as the watch will tell.
+    Gone,
+    Failed,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    records: HashMap<Uid, Box<Record>>,
+    /// By the child's UID.
+    owners: HashMap<Uid, Uid>,
+    alarms: BTreeSet<(Timestamp, Uid)>,
+    queue: VecDeque<(Uid, Timestamp)>,
+    copied_bytes: usize,
+}
+
+#[derive(Default)]
+struct Record {
+    /// Absent while only children are known.
+    id: Option<Arc<CronId>>,
+    /// The version that the last turn read or wrote.
+    version: String,
+    /// A version that no turn has begun with.
+    news: Option<String>,
+    copy: Option<Bytes>,
+    children: Vec<Child>,
+    memory: Memory,
+    alarm: Option<Timestamp>,
+    stage: Stage,
+    backoff: Backoff,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Idle,
+    Queued,
+    Running {
+        children_changed: bool,
+    },
+}
+
+impl Table {
+    pub(crate) fn cron_applied(&mut self, object: &Object, now: Timestamp) {
+        let header = &object.header;
+        let uid = self.intern(&header.uid);
+        let record = self.records.entry(uid.clone()).or_default();
+        if record.id.is_some() && record.version == header.resource_version {
+            return;
+        }
+        let (namespace, name) = (header.namespace.as_str().into(), header.name.as_str().into());
+        record.id.get_or_insert_with(|| Arc::new(CronId { uid: uid.clone(), namespace, name }));
+        record.news = Some(header.resource_version.clone());
+        record.take_copy(&mut self.copied_bytes);
+        // A copy from before our last write would show its ticks as still to fire.
+        if is_newer(&header.resource_version, &record.version)
+            && self.copied_bytes + object.json.len() <= MAX_COPIED_BYTES
+        {
+            self.copied_bytes += object.json.len();
+            record.copy = Some(Bytes::copy_from_slice(&object.json));
+        }
+        self.enqueue(&uid, now);
+    }
+
+    pub(crate) fn cron_left(&mut self, uid: &str) {
+        let uid = self.intern(uid);
+        if let Some(record) = self.records.get_mut(&uid) {
+            record.take_copy(&mut self.copied_bytes);
+            (record.id, record.news, record.memory) = (None, None, Memory::default());
+            self.set_alarm(&uid, None);
+            self.tidy(&uid);
+        }
+    }
+
+    pub(crate) fn child_applied(&mut self, owner: &str, mut child: Child, now: Timestamp) {
+        if self.owners.get(&child.uid).is_some_and(|known| **known != *owner) {
+            self.child_left(&child.uid, now);
+        }
+        let owner = self.intern(owner);
+        let children = &mut self.records.entry(owner.clone()).or_default().children;
+        match children.iter_mut().find(|known| known.uid == child.uid) {
+            Some(known) => {
+                let was_active = known.state == State::Active;
+                (child.uid, child.ended) = (known.uid.clone(), if was_active { now } else { known.ended });
+                self.owners.insert(child.uid.clone(), owner.clone());
+                *known = child;
+                if was_active && known.state == State::Active {
+                    return;
+                }
+            }
+            None => {
+                self.owners.insert(child.uid.clone(), owner.clone());
+                children.reserve_exact(children.len() / 4 + 1);
+                children.push(child);
+            }
+        }
+        self.children_changed(&owner, now);
+    }
+
+    pub(crate) fn child_left(&mut self, uid: &str, now: Timestamp) {
+        let Some(owner) = self.owners.remove(uid) else { return };
+        let Some(record) = self.records.get_mut(&owner) else { return };
+        record.children.retain_mut(|child| {
+            child.is_gone |= *child.uid == *uid;
+            !(child.is_gone && child.state == State::Active)
+        });
+        self.children_changed(&owner, now);
+        self.tidy(&owner);
+    }
+
+    /// Queues those whose alarm is due.
+    pub(crate) fn ring(&mut self, now: Timestamp) {
+        while let Some((_, uid)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now).cloned() {
+            self.set_alarm(&uid, None);
+            self.enqueue(&uid, now);
+        }
+    }
+
+    pub(crate) fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms.first().map(|(alarm, _)| *alarm)
+    }
+
+    /// The next turn. That CronWorkflow has no other until [`Table::end`].
+    pub(crate) fn begin(&mut self) -> Option<Job> {
+        loop {
+            let (uid, woke) = self.queue.pop_front()?;
+            let Some(record) = self.records.get_mut(&uid) else { continue };
+            let Some(id) = record.id.clone() else {
+                record.stage = Stage::Idle;
+                self.tidy(&uid);
+                continue;
+            };
+            (record.stage, record.news) = (Stage::Running { children_changed: false }, None);
+            let (copy, is_retry) = (record.take_copy(&mut self.copied_bytes), !record.backoff.is_fresh());
+            return Some(Job {
+                id,
+                copy,
+                children: record.children.clone(),
+                memory: record.memory.clone(),
+                woke,
+                is_retry,
+            });
+        }
+    }
+
+    pub(crate) fn end(&mut self, uid: &Uid, ending: Ending, now: Timestamp) {
+        let Some(record) = self.records.get_mut(uid) else { return };
+        let stage = std::mem::take(&mut record.stage);
+        let alarm = match ending {
+            Ending::Done { version, memory, alarm } if record.id.is_some() => {
+                if record.news.take_if(|news| !is_newer(news, &version)).is_some() {
+                    record.take_copy(&mut self.copied_bytes);
+                }
+                (record.version, record.memory, record.backoff) = (version, memory, Backoff::default());
+                alarm
+            }
+            Ending::Failed if record.id.is_some() => {
+                // Its write may have been made.
+                record.take_copy(&mut self.copied_bytes);
+                now.checked_add(record.backoff.next_delay()).ok()
+            }
+            _ => None,
+        };
+        let has_news = record.news.is_some();
+        self.set_alarm(uid, alarm);
+        if has_news {
+            self.enqueue(uid, now);
+        } else if stage == (Stage::Running { children_changed: true }) {
+            self.children_changed(uid, now);
+        }
+        self.tidy(uid);
+    }
+
+    fn children_changed(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(record) = self.records.get_mut(uid) else { return };
+        match &mut record.stage {
+            Stage::Running { children_changed } => *children_changed = true,
+            Stage::Idle if record.id.is_some() && !record.memory.agrees_with(&record.children) => {
+                self.enqueue(uid, now)
+            }
+            Stage::Idle | Stage::Queued => {}
+        }
+    }
+
+    fn enqueue(&mut self, uid: &Uid, now: Timestamp) {
+        if let Some(record) = self.records.get_mut(uid).filter(|record| record.stage == Stage::Idle) {
+            record.stage = Stage::Queued;
+            self.queue.push_back((uid.clone(), now));
+        }
+    }
+
+    fn set_alarm(&mut self, uid: &Uid, alarm: Option<Timestamp>) {
+        let Some(record) = self.records.get_mut(uid) else { return };
+        if let Some(old) = std::mem::replace(&mut record.alarm, alarm) {
+            self.alarms.remove(&(old, uid.clone()));
+        }
+        self.alarms.extend(alarm.map(|alarm| (alarm, uid.clone())));
+    }
+
+    /// Drops what no turn will need.
+    fn tidy(&mut self, uid: &Uid) {
+        let Some(record) = self.records.get_mut(uid).filter(|record| record.stage == Stage::Idle) else { return };
+        record.children.retain(|child| !child.is_gone || record.memory.lists(&child.uid));
+        if record.id.is_none() && record.children.is_empty() {
+            self.records.remove(uid);
+        }
+    }
+
+    fn intern(&self, uid: &str) -> Uid {
+        self.records.get_key_value(uid).map_or_else(|| uid.into(), |(known, _)| known.clone())
+    }
+}
+
+impl Record {
+    fn take_copy(&mut self, copied_bytes: &mut usize) -> Option<Bytes> {
+        self.copy.take().inspect(|copy| *copied_bytes -= copy.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn apply(table: &mut Table, uid: &str, version: &str, padding: usize) {
+        let json = json!({"metadata": {"uid": uid, "resourceVersion": version}, "spec": "x".repeat(padding)});
+        table.cron_applied(&Object::parse(json.to_string().into()).unwrap(), NOW);
+    }
+
+    fn child(state: State) -> Child {
+        let (uid, name, version) = ("child".into(), "child".into(), "1".into());
+        Child { uid, name, version, state, ended: NOW, is_in_history: true, awaits_archive: false, is_gone: false }
+    }
+
+    fn done(table: &mut Table, version: &str, alarm: Option<Timestamp>) {
+        table.end(&"a".into(), Ending::Done { version: version.into(), memory: Memory::default(), alarm }, NOW);
+    }
+
+    #[test]
+    fn the_echo_of_a_write_causes_no_turn_whenever_it_comes() {
+        let mut table = Table::default();
+        apply(&mut table, "a", "1", 0);
+        assert!(table.begin().unwrap().copy.is_some());
+        apply(&mut table, "a", "2", 0);
+        assert!(table.begin().is_none());
+        done(&mut table, "2", None);
+        apply(&mut table, "a", "2", 0);
+        assert!(table.begin().is_none() && table.copied_bytes == 0);
+    }
+
+    #[test]
+    fn a_change_during_a_turn_causes_another_and_a_stale_copy_is_not_used() {
+        let mut table = Table::default();
+        apply(&mut table, "a", "1", 0);
+        table.begin();
+        apply(&mut table, "a", "3", 0);
+        done(&mut table, "2", None);
+        assert!(table.begin().unwrap().copy.is_some());
+        done(&mut table, "10", None);
+        apply(&mut table, "a", "9", 0);
+        assert!(table.begin().unwrap().copy.is_none());
+    }
+
+    #[test]
+    fn copies_are_kept_only_up_to_a_size() {
+        let mut table = Table::default();
+        (0..6).for_each(|number| apply(&mut table, &number.to_string(), "1", 1_000_000));
+        let kept: Vec<_> = std::iter::from_fn(|| table.begin()).map(|job| job.copy.is_some()).collect();
+        assert_eq!(kept, [true, true, true, true, false, false]);
+    }
+
+    #[test]
+    fn an_alarm_or_a_failure_brings_the_next_turn() {
+        let (mut table, later) = (Table::default(), Timestamp::from_second(5).unwrap());
+        apply(&mut table, "a", "1", 0);
+        table.begin();
+        done(&mut table, "1", Some(later));
+        table.ring(NOW);
+        assert!(table.begin().is_none());
+        table.ring(later);
+        assert_eq!(table.begin().unwrap().woke, later);
+        table.end(&"a".into(), Ending::Failed, later);
+        table.ring(table.next_alarm().unwrap());
+        assert!(table.begin().unwrap().is_retry);
+    }
+
+    #[test]
+    fn a_child_that_ends_and_is_deleted_at_once_is_still_shown_to_the_turn() {
+        let mut table = Table::default();
+        apply(&mut table, "a", "1", 0);
+        table.child_applied("a", child(State::Active), NOW);
+        table.child_applied("a", child(State::Succeeded), NOW);
+        table.child_left("child", NOW);
+        let shown = table.begin().unwrap().children;
+        assert!(matches!(shown[..], [Child { state: State::Succeeded, is_gone: true, .. }]));
+        done(&mut table, "1", None);
+        assert!(table.records["a"].children.is_empty());
+    }
+
+    #[test]
+    fn nothing_is_left_of_what_is_deleted() {
+        let mut table = Table::default();
+        table.child_applied("a", child(State::Failed), NOW);
+        apply(&mut table, "a", "1", 0);
+        table.begin();
+        table.cron_left("a");
+        done(&mut table, "1", Some(NOW));
+        table.child_left("child", NOW);
+        apply(&mut table, "b", "2", 0);
+        table.cron_left("b");
+        assert!(table.begin().is_none());
+        assert!(
+            table.records.is_empty() && table.owners.is_empty() && table.alarms.is_empty() && table.copied_bytes == 0
+        );
+    }
+}

@@ -1,0 +1,247 @@
+//! One turn of one CronWorkflow: reads what its plan needs, and carries the plan out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use argosy_core::{API_VERSION, CronWorkflow, CustomResource, Workflow};
+use argosy_engine::library::{Library, LibraryKey};
+use argosy_engine::validate::validate_cron;
+use argosy_runtime::metrics::count_error;
+use argosy_runtime::{ApiError, Call, Event, Lane, Object, Resource, Subject};
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use tracing::Instrument;
+
+use crate::children::{Child, State};
+use crate::cron::Cron;
+use crate::plan::{self, Facts, Firing, Invalid, Outcome, Plan, Reason, Report};
+use crate::table::{Ending, Job};
+use crate::{Controller, metrics};
+
+const CRONS: Resource = Resource::of::<CronWorkflow>();
+const WORKFLOWS: Resource = Resource::of::<Workflow>();
+/// Lets the CronWorkflows that are due together share the reads of their templates.
+const TEMPLATE_AGE: Duration = Duration::from_secs(5);
+const CONFLICT_TRIES: usize = 5;
+const DELETE_RETRY: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {source}")]
+struct TurnError {
+    action: &'static str,
+    source: ApiError,
+}
+
+fn failed_to(action: &'static str) -> impl Fn(ApiError) -> TurnError {
+    move |source| TurnError { action, source }
+}
+
+struct Turn<'a> {
+    controller: &'a Controller,
+    job: &'a Job,
+}
+
+/// Requests are not repeated here. A turn that fails is taken again from the top, when it may be too late for its tick.
+pub(crate) async fn take(controller: Arc<Controller>, mut job: Job) -> Ending {
+    let span = tracing::info_span!("cron", namespace = &*job.id.namespace, name = &*job.id.name);
+    let (mut copy, mut tries) = (job.copy.take(), 1);
+    loop {
+        let turn = Turn { controller: &controller, job: &job };
+        match turn.run(copy.take()).instrument(span.clone()).await {
+            Ok(ending) => return ending,
+            Err(error) if error.source.is_conflict() && tries < CONFLICT_TRIES => tries += 1,
+            Err(error) => {
+                if !job.is_retry {
+                    tracing::warn!(parent: &span, %error, "trying again");
+                }
+                return Ending::Failed;
+            }
+        }
+    }
+}
+
+impl Turn<'_> {
+    async fn run(&self, copy: Option<Bytes>) -> Result<Ending, TurnError> {
+        let Job { id, memory, woke, .. } = self.job;
+        let Some(cron) = self.read(copy).await.map_err(failed_to("read the CronWorkflow"))? else {
+            return Ok(Ending::Gone);
+        };
+        let invalid = self.validate(&cron).await.map_err(failed_to("read a template"))?;
+        let children = self.children(&cron).await.map_err(failed_to("read an active workflow"))?;
+        let (zone, now) = (&self.controller.zone, Timestamp::now());
+        let mut plan =
+            Plan::new(Facts { cron: &cron, invalid, children: &children, memory, zone, woke: now.min(*woke), now });
+        while !self.controller.environment.shutdown.is_cancelled()
+            && let Some(firing) = plan.next_firing()
+        {
+            plan.record(self.fire(&cron, firing).await?);
+        }
+
+        let mut conclusion = plan.conclude();
+        let mut version = cron.object.metadata.resource_version.to_string();
+        if let Some(patch) = &conclusion.patch {
+            let call = Call::merge_patch(CRONS, &id.namespace, &id.name, patch).metadata_only();
+            let stored = self.find(call).await.and_then(|json| json.map(Object::parse).transpose());
+            let Some(stored) = stored.map_err(failed_to("store the status"))? else { return Ok(Ending::Gone) };
+            version = stored.header.resource_version;
+        }
+        conclusion.reports.iter().for_each(|report| self.tell(report));
+        for child in &conclusion.surplus {
+            if let Err(error) = self.delete(child).await {
+                tracing::warn!(workflow = &*child.name, %error, "cannot delete a workflow beyond the history limit");
+                conclusion.alarm = conclusion.alarm.into_iter().chain(now.checked_add(DELETE_RETRY)).min();
+                break;
+            }
+        }
+        Ok(Ending::Done { version, memory: conclusion.memory, alarm: conclusion.alarm })
+    }
+
+    async fn read(&self, copy: Option<Bytes>) -> Result<Option<Cron>, ApiError> {
+        let id = &self.job.id;
+        let json = match copy {
+            Some(json) => Some(json),
+            None => self.find(Call::get(CRONS, &id.namespace, &id.name)).await?,
+        };
+        let cron = json.map(|json| Cron::read(&json)).transpose().map_err(ApiError::Invalid)?;
+        Ok(cron.filter(|cron| cron.object.metadata.uid == *id.uid))
+    }
+
+    async fn validate(&self, cron: &Cron) -> Result<Option<Invalid>, ApiError> {
+        if let Some(message) = cron.malformed.clone() {
+            return Ok(Some(Invalid { message, may_heal: false }));
+        }
+        match self.validate_with(cron, TEMPLATE_AGE).await? {
+            Some(Invalid { may_heal: true, .. }) => self.validate_with(cron, Duration::ZERO).await,
+            verdict => Ok(verdict),
+        }
+    }
+
+    async fn validate_with(&self, cron: &Cron, max_age: Duration) -> Result<Option<Invalid>, ApiError> {
+        let Controller { environment, templates, .. } = self.controller;
+        let fetch = |key: LibraryKey| async move {
+            let namespace = if key.cluster { "" } else { &*self.job.id.namespace };
+            templates.spec(&environment.client, namespace, &key.name, max_age).await
+        };
+        let library = match &cron.object.spec {
+            Some(spec) => Library::gather(&spec.workflow_spec, fetch).await,
+            None => Ok(Library::default()),
+        };
+        let library = match library {
+            Ok(library) => library,
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => {
+                return Ok(Some(Invalid { message: format!("cannot validate Workflow: {error}"), may_heal: true }));
+            }
+        };
+        let config = environment.config.borrow().clone();
+        let problems: Vec<_> = validate_cron(&cron.object, &library, &config).iter().map(ToString::to_string).collect();
+        Ok((!problems.is_empty()).then(|| Invalid { message: problems.join("; "), may_heal: !library.is_empty() }))
+    }
+
+    /// The children that the watch has shown, and the active ones that it has yet to show.
+    async fn children(&self, cron: &Cron) -> Result<Vec<Child>, ApiError> {
+        let mut children = self.job.children.clone();
+        let shown: HashSet<&str> = self.job.children.iter().map(|child| &*child.uid).collect();
+        let listed: Vec<_> = cron.object.status.iter().flat_map(plan::active).collect();
+        for (name, uid) in listed {
+            if !shown.contains(uid) {
+                let child = self.own_child(name).await?.filter(|child| *child.uid == *uid);
+                // If it has ended, the watch will first show it as active, and it would be counted twice.
+                children.extend(child.map(|child| Child { state: State::Active, ..child }));
+            }
+        }
+        Ok(children)
+    }
+
+    async fn own_child(&self, name: &str) -> Result<Option<Child>, ApiError> {
+        match self.find(Call::get(WORKFLOWS, &self.job.id.namespace, name).metadata_only()).await {
+            Ok(json) => Ok(json.and_then(|json| self.as_own_child(&json))),
+            // Someone wrote a name into the status that no workflow can have.
+            Err(ApiError::Invalid(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn as_own_child(&self, json: &[u8]) -> Option<Child> {
+        Child::read(json).filter(|(owner, _)| **owner == *self.job.id.uid).map(|(_, child)| child)
+    }
+
+    async fn fire(&self, cron: &Cron, Firing { tick, replaces }: Firing) -> Result<Outcome, TurnError> {
+        let (Controller { environment, pools, zone, .. }, id) = (self.controller, &self.job.id);
+        for (name, uid) in &replaces {
+            let patch = json!({"metadata": {"uid": uid}, "spec": {"shutdown": "Terminate"}});
+            match self.find(Call::merge_patch(WORKFLOWS, &id.namespace, name, &patch).metadata_only()).await {
+                Err(error) if error.is_transient() => return Err(failed_to("terminate a workflow")(error)),
+                Err(error) if !error.is_conflict() => {
+                    return Ok(Outcome::Refused(format!("run policy error: error stopping workflow {name}: {error}")));
+                }
+                _ => {}
+            }
+        }
+        let call = Call::create(WORKFLOWS, &id.namespace, &cron.child(tick, &pools.of(&id.namespace), zone));
+        let child = match environment.client.send(&call.metadata_only()).await {
+            Ok(json) => {
+                tracing::info!(workflow = cron.child_name(tick), "started a workflow");
+                metrics::TRIGGERED.with_label_values(&[&*id.name, &*id.namespace]).inc();
+                if !replaces.is_empty() {
+                    metrics::POLICY.with_label_values(&[&*id.name, &*id.namespace, "Replace"]).inc();
+                }
+                self.as_own_child(&json)
+            }
+            Err(error) if error.is_already_exists() => {
+                self.own_child(&cron.child_name(tick)).await.map_err(failed_to("read a workflow"))?
+            }
+            // A quota may stay full for long, and its owner should see that.
+            Err(error) if error.is_transient() && !error.is_forbidden() => {
+                return Err(failed_to("create a workflow")(error));
+            }
+            Err(error) => return Ok(Outcome::Refused(format!("Failed to submit Workflow: {error}"))),
+        };
+        Ok(child.map_or(Outcome::NameTaken, Outcome::Started))
+    }
+
+    /// The version keeps a workflow that `argo retry` has revived from being deleted.
+    async fn delete(&self, child: &Child) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": child.uid, "resourceVersion": child.version}});
+        let call = Call::delete_with(WORKFLOWS, &self.job.id.namespace, &child.name, &options);
+        match self.find(call.metadata_only().lane(Lane::Background)).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The reply, unless there is no such object.
+    async fn find(&self, call: Call) -> Result<Option<Bytes>, ApiError> {
+        match self.controller.environment.client.send(&call).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn tell(&self, report: &Report) {
+        let id = &self.job.id;
+        if let Report::Skipped(ticks, reason) = report {
+            metrics::SKIPPED.with_label_values(&[reason.word()]).inc_by(ticks.count as u64);
+        }
+        match report {
+            Report::Skipped(ticks, Reason::Forbidden) => {
+                metrics::POLICY.with_label_values(&[&*id.name, &*id.namespace, "Forbid"]).inc_by(ticks.count as u64);
+            }
+            Report::Skipped(_, Reason::NotSubmitted(_)) => count_error("CronWorkflowSubmissionError"),
+            Report::Skipped(_, Reason::Invalid) | Report::Invalid(_) => count_error("CronWorkflowSpecError"),
+            _ => {}
+        }
+        tracing::info!("{report}");
+        let (namespace, name, uid) = (id.namespace.to_string(), id.name.to_string(), Some(id.uid.to_string()));
+        let annotation = report.reason().map(|reason| ("argosy.io/reason".to_owned(), reason.word().to_owned()));
+        self.controller.events.push(Event {
+            subject: Subject { api_version: API_VERSION, kind: CronWorkflow::KIND, namespace, name, uid },
+            reason: report.title().to_owned(),
+            message: report.to_string(),
+            warning: report.is_warning(),
+            annotations: annotation.into_iter().collect(),
+        });
+    }
+}
