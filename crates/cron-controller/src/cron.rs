@@ -64,7 +64,7 @@ impl Cron {
         labels.insert(label::CRON_WORKFLOW.to_owned(), own.name.to_string());
         labels.extend(given.labels.into_map());
         // The child has no UID yet.
-        labels.insert(label::BUCKET.to_owned(), names::bucket(&format!("{}/{name}", own.uid)).to_string());
+        labels.insert(label::BUCKET.to_owned(), names::bucket(&format!("{}/{name}", own.namespace)).to_string());
         labels.insert(label::POOL.to_owned(), pool.to_owned());
 
         let offset = zone.to_offset(tick);

@@ -372,7 +372,8 @@ impl<'a> Plan<'a> {
             .and_then(|text| text.parse().ok())
             .is_none_or(|bucket: u32| bucket >= names::BUCKETS)
         {
-            labels[label::BUCKET] = names::bucket(&metadata.uid).to_string().into();
+            labels[label::BUCKET] =
+                names::bucket(&format!("{}/{}", metadata.namespace, metadata.name)).to_string().into();
         }
         is_needed.then(|| {
             json!({

@@ -148,7 +148,7 @@ fn a_child_and_its_record_are_as_argo_makes_them() {
     let child = &world.workflows[name];
     let labels = json!({
         "a": "b", "workflows.argoproj.io/creator": "ann", label::CRON_WORKFLOW: "job", label::POOL: "gold",
-        label::BUCKET: names::bucket("u/job-1717200060").to_string(),
+        label::BUCKET: names::bucket("team/job-1717200060").to_string(),
     });
     assert_eq!(child["metadata"]["labels"], labels);
     assert_eq!(child["metadata"]["annotations"], json!({"c": "d", annotation::SCHEDULED_TIME: time}));

@@ -1,0 +1,167 @@
+//! Keeps one certificate for all replicas in a Secret, serves with it, and tells the API server to trust it.
+
+mod secret;
+
+use std::time::Duration;
+
+use argosy_runtime::server::Identity;
+use argosy_runtime::{ApiError, Backoff, Call, Environment, Resource, Watch};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use self::secret::Contents;
+
+const PREFIX: &str = "/apis/admissionregistration.k8s.io/v1";
+const VALIDATING: Resource = Resource { prefix: PREFIX, plural: "validatingwebhookconfigurations" };
+const MUTATING: Resource = Resource { prefix: PREFIX, plural: "mutatingwebhookconfigurations" };
+/// Time alone makes a renewal due, and ends a handover.
+const PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+enum CertificateError {
+    #[error("cannot read the Secret: {0}")]
+    Read(ApiError),
+    #[error("the Secret does not exist")]
+    Absent,
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error("cannot store a certificate in the Secret: {0}")]
+    Store(ApiError),
+    #[error("cannot serve with the Secret's tls.crt and tls.key: {0}")]
+    Unusable(String),
+    #[error("cannot set the caBundle in {}: {}", .0.plural, .1)]
+    Publish(Resource, ApiError),
+}
+
+struct Keeper<'a> {
+    environment: &'a Environment,
+    name: &'a str,
+    first: Option<oneshot::Sender<watch::Receiver<Identity>>>,
+    /// With the chain that it was last sent.
+    serving: Option<(watch::Sender<Identity>, String)>,
+}
+
+/// `first` gets the identity to serve with, once there is one. Never returns.
+pub(crate) async fn keep(environment: &Environment, name: &str, first: oneshot::Sender<watch::Receiver<Identity>>) {
+    let mut keeper = Keeper { environment, name, first: Some(first), serving: None };
+    // So it is on Argo's stock role, under which the other controllers of this process must run in peace.
+    if let Err(CertificateError::Read(error)) = keeper.read().await
+        && error.is_forbidden()
+    {
+        tracing::warn!(reason = %error, "the webhook is off, because its Secret cannot be read");
+        return std::future::pending().await;
+    }
+    let changed = Notify::new();
+    let follow = |resource, namespace| {
+        let watch = Watch::new(resource, namespace).fields(format!("metadata.name={name}")).metadata_only();
+        watch.run(environment.client.clone(), |_| changed.notify_one())
+    };
+    let settle = async {
+        let mut backoff = Backoff::default();
+        loop {
+            let pause = match keeper.settle().await {
+                Ok(()) => {
+                    backoff = Backoff::default();
+                    PERIOD
+                }
+                Err(error) => {
+                    if backoff.is_fresh() {
+                        tracing::error!(name, %error, "the webhook's certificate is not in order; trying again");
+                    }
+                    backoff.next_delay()
+                }
+            };
+            let _ = timeout(pause, changed.notified()).await;
+            // Another writer of caBundle must not draw us into a tight loop.
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::join!(
+        follow(Resource::SECRETS, &environment.namespace),
+        follow(VALIDATING, ""),
+        follow(MUTATING, ""),
+        settle
+    );
+}
+
+impl Keeper<'_> {
+    async fn settle(&mut self) -> Result<(), CertificateError> {
+        let Environment { client, namespace, .. } = self.environment;
+        let contents = loop {
+            let (version, contents) = self.read().await?;
+            let host = format!("{}.{namespace}.svc", self.name);
+            let Some(renewed) = contents.renewed(&host, Timestamp::now())? else { break contents };
+            // What we have serves until the new one is stored, however long that takes.
+            let _ = self.serve(&contents);
+            let patch = json!({"metadata": {"resourceVersion": version}, "stringData": renewed.0});
+            match client
+                .persist(&Call::merge_patch(Resource::SECRETS, namespace, self.name, &patch).metadata_only())
+                .await
+            {
+                Ok(_) => tracing::info!(host, "made a certificate for the webhook"),
+                // Another replica was first, and its certificate is ours too.
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(CertificateError::Store(error)),
+            }
+        };
+        self.serve(&contents)?;
+        let Some(authority) = contents.authority() else { return Ok(()) };
+        for resource in [VALIDATING, MUTATING] {
+            self.publish(resource, authority).await.map_err(|error| CertificateError::Publish(resource, error))?;
+        }
+        Ok(())
+    }
+
+    /// With the Secret's version.
+    async fn read(&self) -> Result<(Value, Contents), CertificateError> {
+        let call = Call::get(Resource::SECRETS, &self.environment.namespace, self.name);
+        let secret: Option<Value> = self.environment.client.read(&call).await.map_err(CertificateError::Read)?;
+        let secret = secret.ok_or(CertificateError::Absent)?;
+        let entries = secret["data"].as_object().into_iter().flatten().filter_map(|(name, encoded)| {
+            let bytes = BASE64_STANDARD.decode(encoded.as_str()?).ok()?;
+            Some((name.clone(), String::from_utf8_lossy(&bytes).into_owned()))
+        });
+        Ok((secret["metadata"]["resourceVersion"].clone(), Contents(entries.collect())))
+    }
+
+    fn serve(&mut self, contents: &Contents) -> Result<(), CertificateError> {
+        let missing = || CertificateError::Unusable("one is missing".to_owned());
+        let (chain, key) = contents.served(Timestamp::now()).ok_or_else(missing)?;
+        if self.serving.as_ref().is_some_and(|(_, served)| served == chain) {
+            return Ok(());
+        }
+        let identity = Identity::from_pem(chain.as_bytes(), key.as_bytes())
+            .map_err(|error| CertificateError::Unusable(error.to_string()))?;
+        let sender = self.serving.take().map_or_else(|| watch::Sender::new(identity.clone()), |(sender, _)| sender);
+        sender.send_replace(identity);
+        if let Some(first) = self.first.take() {
+            let _ = first.send(sender.subscribe());
+        }
+        self.serving = Some((sender, chain.to_owned()));
+        Ok(())
+    }
+
+    /// Sets the `caBundle` of each webhook that calls our Service. A change by anyone else brings us back here.
+    async fn publish(&self, resource: Resource, authority: &str) -> Result<(), ApiError> {
+        let (Environment { client, namespace, .. }, bundle) = (self.environment, BASE64_STANDARD.encode(authority));
+        let Some(stored) = client.read::<Value>(&Call::get(resource, "", self.name)).await? else { return Ok(()) };
+        let outdated = stored["webhooks"].as_array().into_iter().flatten().filter(|webhook| {
+            let (config, service) = (&webhook["clientConfig"], &webhook["clientConfig"]["service"]);
+            service["name"] == self.name && service["namespace"] == *namespace && config["caBundle"] != bundle
+        });
+        let webhooks: Vec<_> =
+            outdated.map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}})).collect();
+        if webhooks.is_empty() {
+            return Ok(());
+        }
+        let patch =
+            json!({"metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]}, "webhooks": webhooks});
+        match client.persist(&Call::strategic_patch(resource, "", self.name, &patch).metadata_only()).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
