@@ -17,6 +17,6 @@ mod spec;
 pub mod validate;
 
 pub use context::{Settings, WorkflowContext};
-pub use lock::{Claim, LockName, LockState};
+pub use lock::{Claim, DatabaseLock, LockKind, LockName, LockState};
 pub use protocol::*;
 pub use run::{PodRequest, Run, Stored};

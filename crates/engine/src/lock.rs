@@ -22,11 +22,55 @@ pub enum LockName {
         config_map: String,
         key: String,
     },
+    /// No ledger keeps it.
+    Database(DatabaseLock),
+}
+
+/// A lock that controllers in several clusters share.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DatabaseLock {
+    pub namespace: String,
+    pub name: String,
+    pub kind: LockKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum LockKind {
+    Mutex,
+    Semaphore,
+}
+
+impl LockKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutex => "mutex",
+            Self::Semaphore => "semaphore",
+        }
+    }
+}
+
+impl DatabaseLock {
+    /// Its name in Argo's table of limits.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// Its name in Argo's table of holders and waiters.
+    pub fn row_name(&self) -> String {
+        format!("{}/{}", if self.kind == LockKind::Mutex { "mtx" } else { "sem" }, self.key())
+    }
+}
+
+impl fmt::Display for DatabaseLock {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/Database/{}", self.namespace, self.name)
+    }
 }
 
 impl LockName {
-    /// Reads the name of a mutex or semaphore as a status has it.
-    pub fn parse(text: &str) -> Option<Self> {
+    /// Reads the name of a mutex or semaphore as a status has it. Only the list that it is in tells the `kind` of a lock
+    /// in the database.
+    pub fn parse(text: &str, kind: LockKind) -> Option<Self> {
         let (namespace, rest) = text.split_once('/')?;
         let namespace = namespace.to_owned();
         match rest.split_once('/')? {
@@ -35,8 +79,23 @@ impl LockName {
                 let (config_map, key) = rest.split_once('/')?;
                 Some(Self::Semaphore { namespace, config_map: config_map.to_owned(), key: key.to_owned() })
             }
+            ("Database", name) => Some(Self::Database(DatabaseLock { namespace, name: name.to_owned(), kind })),
             _ => None,
         }
+    }
+
+    /// `None` for a limit on parallelism.
+    pub fn kind(&self) -> Option<LockKind> {
+        match self {
+            Self::Parallelism | Self::NamespaceParallelism { .. } => None,
+            Self::Mutex { .. } => Some(LockKind::Mutex),
+            Self::Semaphore { .. } => Some(LockKind::Semaphore),
+            Self::Database(lock) => Some(lock.kind),
+        }
+    }
+
+    pub fn in_database(&self) -> Option<&DatabaseLock> {
+        if let Self::Database(lock) = self { Some(lock) } else { None }
     }
 }
 
@@ -49,6 +108,7 @@ impl fmt::Display for LockName {
             Self::Semaphore { namespace, config_map, key } => {
                 write!(formatter, "{namespace}/ConfigMap/{config_map}/{key}")
             }
+            Self::Database(lock) => lock.fmt(formatter),
         }
     }
 }

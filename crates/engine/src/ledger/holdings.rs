@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use argosy_core::{Phase, Synchronization, Workflow, WorkflowStatus};
 
-use crate::LockName;
+use crate::{LockKind, LockName};
 
 /// The locks that a workflow's stored status holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub fn holdings(workflow: &Workflow) -> Holdings {
     let namespace = workflow.metadata.namespace.as_str();
     let own = format!("{namespace}/{}", workflow.metadata.name);
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
-    for (lock, holder) in recorded(status) {
-        if let Some(lock) = LockName::parse(lock)
+    for (kind, lock, holder) in recorded(status) {
+        if let Some(lock) = LockName::parse(lock, kind)
             && let Some(holder) = full_holder(workflow, &own, &lock, holder)
         {
             held.entry(holder).or_default().insert(lock);
@@ -57,14 +57,14 @@ fn has_waiters(status: &WorkflowStatus) -> bool {
     })
 }
 
-/// Each lock's name and holder, as written.
-fn recorded(status: &WorkflowStatus) -> impl Iterator<Item = (&str, &str)> {
+/// Each lock's kind, name and holder, as written.
+fn recorded(status: &WorkflowStatus) -> impl Iterator<Item = (LockKind, &str, &str)> {
     let locks = status.synchronization.iter();
     let mutexes = locks.clone().flat_map(|locks| &locks.mutex).flat_map(|mutexes| mutexes.holding.iter());
     let semaphores = locks.flat_map(|locks| &locks.semaphore).flat_map(|semaphores| semaphores.holding.iter());
-    mutexes
-        .map(|held| (held.mutex.as_str(), held.holder.as_str()))
-        .chain(semaphores.flat_map(|held| held.holders.iter().map(|holder| (held.semaphore.as_str(), holder.as_str()))))
+    mutexes.map(|held| (LockKind::Mutex, held.mutex.as_str(), held.holder.as_str())).chain(semaphores.flat_map(
+        |held| held.holders.iter().map(|holder| (LockKind::Semaphore, held.semaphore.as_str(), holder.as_str())),
+    ))
 }
 
 /// Older versions of Argo wrote a bare workflow name or node ID. The root node's ID is the workflow's name, so only
@@ -85,8 +85,8 @@ fn full_holder(workflow: &Workflow, own: &str, lock: &LockName, holder: &str) ->
 
 /// A mutex's name may come from an expression, so any mutex is taken to be this one.
 fn declares(locks: &Synchronization, lock: &LockName) -> bool {
-    match lock {
-        LockName::Mutex { .. } => !locks.mutexes.is_empty() || locks.unknown.contains_key("mutex"),
+    match lock.kind() {
+        Some(LockKind::Mutex) => !locks.mutexes.is_empty() || locks.unknown.contains_key("mutex"),
         _ => !locks.semaphores.is_empty() || locks.unknown.contains_key("semaphore"),
     }
 }

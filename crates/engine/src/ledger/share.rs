@@ -36,7 +36,7 @@ impl Parallelism {
                 self.namespaces.get(namespace).copied().unwrap_or(self.per_namespace)
             }
             LockName::Mutex { .. } => 1,
-            LockName::Semaphore { .. } => return None,
+            LockName::Semaphore { .. } | LockName::Database(_) => return None,
         };
         Some(if limit == 0 { Limit::Unlimited } else { Limit::AtMost(limit) })
     }

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::Run;
 use super::activity::Job;
 use super::frames::FrameId;
-use crate::{Claim, Effect, LockName, LockState};
+use crate::{Claim, DatabaseLock, Effect, LockKind, LockName, LockState};
 
 #[derive(Default)]
 pub(super) struct Locks {
@@ -75,15 +75,15 @@ fn entries(locks: BTreeMap<&LockName, Vec<String>>) -> (Vec<SemaphoreHolding>, V
     let (mut semaphores, mut mutexes) = (Vec::new(), Vec::new());
     for (lock, holders) in locks {
         let name = Text::from(lock.to_string());
-        match lock {
-            LockName::Semaphore { .. } => {
+        match lock.kind() {
+            Some(LockKind::Semaphore) => {
                 semaphores.push(SemaphoreHolding { semaphore: name, holders: holders.into(), ..Default::default() })
             }
-            LockName::Mutex { .. } => {
+            Some(LockKind::Mutex) => {
                 let holder = holders.into_iter().next().unwrap_or_default().into();
                 mutexes.push(MutexHolding { mutex: name, holder, ..Default::default() });
             }
-            LockName::Parallelism | LockName::NamespaceParallelism { .. } => {}
+            None => {}
         }
     }
     (semaphores, mutexes)
@@ -101,15 +101,28 @@ impl Run {
         let namespace = |given: &Text| given.get().unwrap_or(&self.context.namespace).to_owned();
         let mutexes = wanted.mutexes.iter().map(|mutex| {
             let name = mutex.name.get().ok_or("a mutex has no name")?.to_owned();
-            Ok(LockName::Mutex { namespace: namespace(&mutex.namespace), name })
+            let namespace = namespace(&mutex.namespace);
+            Ok(match mutex.database {
+                Some(true) => LockName::Database(DatabaseLock { namespace, name, kind: LockKind::Mutex }),
+                _ => LockName::Mutex { namespace, name },
+            })
         });
         let semaphores = wanted.semaphores.iter().map(|semaphore| {
-            let limit = semaphore.config_map_key_ref.as_ref().ok_or("a semaphore has no configMapKeyRef")?;
-            Ok(LockName::Semaphore {
-                namespace: namespace(&semaphore.namespace),
-                config_map: limit.name.to_string(),
-                key: limit.key.to_string(),
-            })
+            let namespace = namespace(&semaphore.namespace);
+            match (&semaphore.config_map_key_ref, &semaphore.database) {
+                (Some(limit), None) => Ok(LockName::Semaphore {
+                    namespace,
+                    config_map: limit.name.to_string(),
+                    key: limit.key.to_string(),
+                }),
+                (None, Some(database)) => {
+                    let key = database.get("key").and_then(|key| key.as_str()).filter(|key| !key.is_empty());
+                    let name = key.ok_or("a semaphore has no database.key")?.to_owned();
+                    Ok(LockName::Database(DatabaseLock { namespace, name, kind: LockKind::Semaphore }))
+                }
+                (Some(_), Some(_)) => Err("invalid semaphore with both ConfigMapKeyRef and Database".to_owned()),
+                (None, None) => Err("a semaphore has neither configMapKeyRef nor database".to_owned()),
+            }
         });
         mutexes.chain(semaphores).collect()
     }

@@ -1,6 +1,6 @@
 //! The fields that are valid but not honoured yet. A workflow that has one fails rather than run without it.
 
-use argosy_core::{Dict, Synchronization, Template, WorkflowSpec};
+use argosy_core::{Dict, Template, WorkflowSpec};
 
 use super::problems::{Path, Problem, Problems};
 use super::workflow::TemplatePath;
@@ -10,7 +10,7 @@ use crate::library::{Library, Reach, Reached};
 pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     let mut problems = Problems::default();
     let path = format_args!("spec");
-    check_locks_and_nodes(path, spec.synchronization.as_ref(), &spec.node_selector, &mut problems);
+    check_nodes(path, &spec.node_selector, &mut problems);
     if let Some(defaults) = &spec.template_defaults {
         check_template(format_args!("spec.templateDefaults"), defaults, &mut problems);
     }
@@ -36,7 +36,7 @@ fn check_artifacts(path: Path<'_>, template: &Template, problems: &mut Problems)
 }
 
 fn check_template(path: Path<'_>, template: &Template, problems: &mut Problems) {
-    check_locks_and_nodes(path, template.synchronization.as_ref(), &template.node_selector, problems);
+    check_nodes(path, &template.node_selector, problems);
     check_artifacts(path, template, problems);
     for (group, steps) in template.steps.iter().enumerate() {
         for (name, inline) in steps.0.iter().filter_map(|step| Some((&step.name, step.inline.as_ref()?))) {
@@ -49,21 +49,7 @@ fn check_template(path: Path<'_>, template: &Template, problems: &mut Problems) 
     }
 }
 
-fn check_locks_and_nodes(
-    path: Path<'_>,
-    locks: Option<&Synchronization>,
-    selector: &Dict<String>,
-    problems: &mut Problems,
-) {
-    if let Some(locks) = locks {
-        let semaphores = locks.semaphores.iter().enumerate().filter(|(_, semaphore)| semaphore.database.is_some());
-        let mutexes = locks.mutexes.iter().enumerate().filter(|(_, mutex)| mutex.database == Some(true));
-        for (list, position) in
-            semaphores.map(|(at, _)| ("semaphores", at)).chain(mutexes.map(|(at, _)| ("mutexes", at)))
-        {
-            report(format_args!("{path}.synchronization.{list}[{position}]"), [("database", true)], problems);
-        }
-    }
+fn check_nodes(path: Path<'_>, selector: &Dict<String>, problems: &mut Problems) {
     if selector.text("kubernetes.io/os") == Some("windows") {
         problems.add(format_args!("{path}.nodeSelector"), "asks for Windows, which is not supported yet");
     }

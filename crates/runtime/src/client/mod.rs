@@ -246,6 +246,11 @@ impl Client {
         *until = (*until).max(Instant::now() + duration);
     }
 
+    /// Whether this replica's Lease still lets it change things, for changes that go elsewhere than the API server.
+    pub fn may_act(&self) -> bool {
+        self.check_lease().is_ok()
+    }
+
     /// A process that was frozen may wake any of its tasks before the one that minds the Lease.
     fn check_lease(&self) -> Result<(), ApiError> {
         match *lock(&self.0.acts_until) {

@@ -60,7 +60,9 @@ impl Collector for Gauges {
         let state = lock(&locks.state);
         self.held.reset();
         self.pending.reset();
-        for (labels, usage) in state.replica.usage().filter_map(|(name, usage)| Some((labels(name)?, usage))) {
+        let in_database = state.desk.usage();
+        let usage = state.replica.usage().chain(in_database.iter().map(|(name, usage)| (name, *usage)));
+        for (labels, usage) in usage.filter_map(|(name, usage)| Some((labels(name)?, usage))) {
             self.held.with_label_values(&labels).set(usage.held as i64);
             self.pending.with_label_values(&labels).set(usage.pending as i64);
         }
@@ -70,10 +72,11 @@ impl Collector for Gauges {
 
 /// Argo calls the storage of every lock outside a database `configmap`.
 fn labels(name: &LockName) -> Option<[String; 4]> {
-    let (kind, name, namespace) = match name {
-        LockName::Mutex { namespace, name } => ("mutex", name.clone(), namespace),
-        LockName::Semaphore { namespace, config_map, key } => ("semaphore", format!("{config_map}/{key}"), namespace),
+    let (storage, short_name, namespace) = match name {
+        LockName::Mutex { namespace, name } => ("configmap", name.clone(), namespace),
+        LockName::Semaphore { namespace, config_map, key } => ("configmap", format!("{config_map}/{key}"), namespace),
+        LockName::Database(lock) => ("database", lock.name.clone(), &lock.namespace),
         LockName::Parallelism | LockName::NamespaceParallelism { .. } => return None,
     };
-    Some([kind.to_owned(), "configmap".to_owned(), name, namespace.clone()])
+    Some([name.kind()?.as_str().to_owned(), storage.to_owned(), short_name, namespace.clone()])
 }

@@ -1,5 +1,6 @@
 //! Serves the runs' claims on mutexes, semaphores and parallelism: the shell around the engine's ledgers.
 
+mod database;
 mod metrics;
 mod parallelism;
 mod semaphores;
@@ -23,6 +24,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use self::database::Desk;
 use self::semaphores::Semaphores;
 use self::start::Start;
 pub(crate) use self::store::{InMemory, Store};
@@ -43,6 +45,7 @@ struct State {
     /// Where each workflow's answers go, by UID.
     listeners: HashMap<String, Box<dyn Fn(Event) + Send>>,
     semaphores: Semaphores,
+    desk: Desk,
     /// Present until this replica has adopted its buckets.
     start: Option<Start>,
 }
@@ -61,6 +64,7 @@ impl Locks {
             replica: Replica::new(BUCKETS),
             listeners: HashMap::new(),
             semaphores: Semaphores::default(),
+            desk: Desk::default(),
             start: Some(Start::default()),
         };
         let (environment, state) = (environment.clone(), Mutex::new(state));
@@ -89,6 +93,7 @@ impl Locks {
             () = self.0.environment.shutdown.cancelled() => {}
             () = parallelism::follow(&self) => {}
             () = semaphores::retire_idle(&self) => {}
+            () = database::serve(&self) => {}
             () = self.keep_ledgers(store) => {}
         }
         lock(&self.0.state).semaphores = Semaphores::default();
@@ -134,13 +139,23 @@ impl Locks {
 }
 
 impl State {
+    fn ask_ledgers(&mut self, claim: Claim, locks: &Locks) {
+        let wanted = claim.locks.clone();
+        self.replica.acquire(claim);
+        for name in &wanted {
+            self.semaphores.want(name, &mut self.replica, locks);
+        }
+    }
+
     /// Sends the answers that are due. Returns what to write, and when to come back.
     fn advance(&mut self, now: Duration) -> (Vec<Swap>, Option<Duration>) {
         if self.start.take_if(|start| start.is_over(now)).is_some() {
             // The ledgers are as new as this process, so no epoch came before.
             self.replica.adopt(0..BUCKETS, 1);
+            self.desk.wake();
         }
-        let progress = self.replica.advance(now);
+        let mut progress = self.replica.advance(now);
+        self.desk.amend(&mut progress, now);
         for answer in progress.answers {
             if let Some(listener) = self.listeners.get(&*answer.uid) {
                 listener(Event::Lock { holder: answer.holder, state: answer.state });
@@ -157,10 +172,11 @@ impl Member {
     /// not block.
     pub(crate) fn restore(&mut self, workflow: &Workflow, listener: impl Fn(Event) + Send + 'static) {
         self.is_restored = true;
-        let holdings = holdings(workflow);
+        let mut holdings = holdings(workflow);
         let labelled = workflow.metadata.labels.get(label::BUCKET).and_then(|bucket| bucket.parse().ok());
         let bucket = labelled.unwrap_or_else(|| names::bucket(&self.uid));
         self.locks.change(|state| {
+            state.desk.restore(&self.uid, workflow, &mut holdings, self.locks.now());
             state.replica.restore(&self.uid, bucket, &holdings, self.locks.now());
             state.listeners.insert(self.uid.clone(), Box::new(listener));
             state.start.as_mut().map(|start| start.reported(&self.uid, holdings.will_ask))
@@ -169,29 +185,37 @@ impl Member {
 
     /// The workflow cannot be read, so a start need not wait for it. It keeps what it is known to hold.
     pub(crate) fn excuse(&self) {
-        self.locks.change(|state| state.start.as_mut().map(|start| start.reported(&self.uid, false)));
+        self.locks.change(|state| {
+            if !self.is_restored {
+                state.desk.excuse(&self.uid);
+            }
+            state.start.as_mut().map(|start| start.reported(&self.uid, false))
+        });
     }
 
     pub(crate) fn acquire(&self, claim: Claim) {
-        let wanted = claim.locks.clone();
         self.locks.change(|state| {
-            state.replica.acquire(claim);
-            for name in &wanted {
-                state.semaphores.want(name, &mut state.replica, &self.locks);
+            if let Some(claim) = state.desk.acquire(claim, &mut state.replica) {
+                state.ask_ledgers(claim, &self.locks);
             }
             state.start.as_mut().map(|start| start.reported(&self.uid, false))
         });
     }
 
     pub(crate) fn release(&self, holder: &str) {
-        self.locks.change(|state| state.replica.release(&self.uid, holder));
+        self.locks.change(|state| {
+            state.desk.release(&self.uid, holder);
+            state.replica.release(&self.uid, holder);
+        });
     }
 
     /// Releases all that the workflow holds or waits for.
     pub(crate) fn leave(&mut self) {
         let was_restored = std::mem::take(&mut self.is_restored);
         self.locks.change(|state| {
+            state.desk.mark_read(&self.uid);
             if was_restored {
+                state.desk.forget(&self.uid);
                 state.replica.forget(&self.uid);
                 state.listeners.remove(&self.uid);
             }

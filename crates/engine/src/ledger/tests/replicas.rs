@@ -18,7 +18,7 @@ fn limit(lock: &LockName) -> usize {
         LockName::Parallelism => 4,
         LockName::NamespaceParallelism { .. } => 3,
         LockName::Semaphore { .. } => 2,
-        LockName::Mutex { .. } => 1,
+        LockName::Mutex { .. } | LockName::Database(_) => 1,
     }
 }
 

@@ -310,7 +310,6 @@ what is not honoured is named wherever it can run:
     hooks: {exit: {templateRef: {name: tools, template: pack}}}
   main: {steps: [[{name: a, inline: {container: {image: a}, nodeSelector: {kubernetes.io/os: windows}}}]]}
   unsupported:
-    - spec.synchronization.mutexes[1].database is not supported yet
     - spec.templateDefaults.nodeSelector asks for Windows
     - templates.main.steps[0].a.inline.nodeSelector asks for Windows
     - WorkflowTemplate/tools.templates.pack.nodeSelector asks for Windows

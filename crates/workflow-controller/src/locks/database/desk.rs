@@ -1,0 +1,278 @@
+//! The claims and holdings that include a lock in the database.
+//!
+//! Such a claim waits in one place at a time: at a lock in the database, or in this controller's own ledgers. When its
+//! turn comes in the database it asks the ledgers for the rest, and only with their grant does it take its rows. If
+//! that fails it gives the grant back, so it never waits while it holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use argosy_core::Workflow;
+use argosy_core::sql::LockStore;
+use argosy_engine::ledger::{Answer, GRACE, Holdings, Progress, Replica, Usage};
+use argosy_engine::{Claim, DatabaseLock, LockName, LockState};
+use tokio::sync::Notify;
+
+/// How many turns a claim misses before it keeps its place at every lock while it waits at one.
+const PATIENCE: u32 = 3;
+/// It does so for this much longer after each further miss. There is an end to it, since it may be in the way of the
+/// workflow that it waits for.
+const KEEPING_STEP: Duration = Duration::from_secs(60);
+const MAX_KEEPING_STEPS: u32 = 10;
+
+/// A workflow's UID, and a holder.
+pub(super) type Key = (String, String);
+
+/// Tells a claim from a later one by the same holder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct TicketId(pub Key, pub u64);
+
+#[derive(Default)]
+pub(in crate::locks) struct Desk {
+    pub(super) tickets: BTreeMap<Key, Ticket>,
+    last_number: u64,
+    /// The workflows that could not be read, so that what they hold is unknown.
+    pub(super) unread: BTreeSet<String>,
+    /// The locks and holders of the rows that an earlier process left, which may be theirs.
+    pub(super) inherited: Option<BTreeSet<(String, String)>>,
+    answers: Vec<Answer>,
+    taken: Vec<LockName>,
+    news: Arc<Notify>,
+}
+
+pub(super) struct Ticket {
+    /// With only the locks that the ledgers keep.
+    pub claim: Claim,
+    pub wanted: Vec<DatabaseLock>,
+    pub number: u64,
+    pub stage: Stage,
+    missed_turns: u32,
+    pub keeps_until: Duration,
+    /// When it goes, unless the restored run asks again. Until then it stays as it is.
+    pub lapses: Option<Duration>,
+    /// Its place, and what it was told of it.
+    pub told: Option<(usize, LockState)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    New,
+    Parked(DatabaseLock),
+    /// The ledgers have yet to answer.
+    Asking,
+    /// The ledgers make it wait.
+    Delayed,
+    /// The ledgers have granted their part.
+    Ready,
+    Held,
+}
+
+impl Desk {
+    /// Is notified when there is something to decide.
+    pub(super) fn news(&self) -> Arc<Notify> {
+        self.news.clone()
+    }
+
+    pub(in crate::locks) fn wake(&self) {
+        self.news.notify_one();
+    }
+
+    /// Takes the locks in the database out of `holdings`. The workflow's other tickets lapse after [`GRACE`].
+    pub(in crate::locks) fn restore(&mut self, uid: &str, workflow: &Workflow, holdings: &mut Holdings, now: Duration) {
+        self.mark_read(uid);
+        self.answers.retain(|answer| &*answer.uid != uid);
+        for key in self.keys_of(uid) {
+            self.tickets.entry(key).and_modify(|ticket| ticket.lapses = ticket.lapses.or(Some(now + GRACE)));
+            self.wake();
+        }
+        let created = workflow.metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default();
+        holdings.held.retain(|holder, locks| {
+            let wanted: Vec<_> = locks.iter().filter_map(LockName::in_database).cloned().collect();
+            if !wanted.is_empty() {
+                let (holder, uid, priority) = (holder.clone(), uid.to_owned(), workflow.spec.priority.unwrap_or(0));
+                self.open(Claim { holder, locks: Vec::new(), priority, created, uid, bucket: 0 }, wanted, Stage::Held);
+            }
+            locks.retain(|lock| lock.in_database().is_none());
+            !locks.is_empty()
+        });
+    }
+
+    pub(in crate::locks) fn excuse(&mut self, uid: &str) {
+        self.unread.insert(uid.to_owned());
+    }
+
+    /// Serves a claim, or returns it for the ledgers if it has no lock in the database.
+    pub(in crate::locks) fn acquire(&mut self, mut claim: Claim, replica: &mut Replica) -> Option<Claim> {
+        let wanted: Vec<_> = claim.locks.iter().filter_map(LockName::in_database).cloned().collect();
+        if wanted.is_empty() {
+            self.release(&claim.uid, &claim.holder);
+            return Some(claim);
+        }
+        claim.locks.retain(|lock| lock.in_database().is_none());
+        let mut names = wanted.iter().map(DatabaseLock::row_name).chain([claim.holder.clone()]);
+        let unfit = names.find(|name| name.chars().count() > LockStore::MAX_NAME || name.contains('\0'));
+        let id = self.open(claim, wanted, Stage::New);
+        if let Some(name) = unfit {
+            let limit = LockStore::MAX_NAME;
+            let reason =
+                format!("the database cannot store the name {name:?}: it has a NUL or over {limit} characters");
+            self.refuse(&id, reason, replica);
+        }
+        None
+    }
+
+    pub(in crate::locks) fn release(&mut self, uid: &str, holder: &str) {
+        if !self.tickets.is_empty() && self.tickets.remove(&(uid.to_owned(), holder.to_owned())).is_some() {
+            self.answers.retain(|answer| &*answer.uid != uid || answer.holder != holder);
+            self.wake();
+        }
+    }
+
+    pub(in crate::locks) fn forget(&mut self, uid: &str) {
+        for (_, holder) in self.keys_of(uid) {
+            self.release(uid, &holder);
+        }
+    }
+
+    pub(in crate::locks) fn mark_read(&mut self, uid: &str) {
+        if self.unread.remove(uid) {
+            self.wake();
+        }
+    }
+
+    /// Takes the ledgers' answers to claims that are served here, and adds the answers that are due from here.
+    pub(in crate::locks) fn amend(&mut self, progress: &mut Progress, now: Duration) {
+        let from_ledgers = mem::replace(&mut progress.answers, mem::take(&mut self.answers));
+        progress.answers.extend(from_ledgers.into_iter().filter(|answer| self.passes_on(answer, now)));
+        progress.taken.append(&mut self.taken);
+    }
+
+    /// This controller's use of each lock.
+    pub(in crate::locks) fn usage(&self) -> BTreeMap<LockName, Usage> {
+        let mut usage = BTreeMap::<_, Usage>::new();
+        for ticket in self.tickets.values() {
+            for lock in &ticket.wanted {
+                let usage = usage.entry(LockName::Database(lock.clone())).or_default();
+                *if ticket.stage == Stage::Held { &mut usage.held } else { &mut usage.pending } += 1;
+            }
+        }
+        usage
+    }
+
+    /// The locks that someone waits for, in order.
+    pub(super) fn wanted(&self) -> Vec<DatabaseLock> {
+        let waiting = self.tickets.values().filter(|ticket| ticket.stage != Stage::Held);
+        waiting.flat_map(|ticket| &ticket.wanted).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
+    pub(super) fn next_lapse(&self) -> Option<Duration> {
+        self.tickets.values().filter_map(|ticket| ticket.lapses).min()
+    }
+
+    pub(super) fn drop_lapsed(&mut self, now: Duration) {
+        self.tickets.retain(|_, ticket| ticket.lapses.is_none_or(|lapse| lapse > now));
+    }
+
+    /// The database has given a claim its rows, or has found a lock full after all.
+    pub(super) fn took(&mut self, id: &TicketId, is_taken: bool, replica: &mut Replica) {
+        let is_ready = |ticket: &&mut Ticket| ticket.number == id.1 && ticket.stage == Stage::Ready;
+        let Some(ticket) = self.tickets.get_mut(&id.0).filter(is_ready) else { return };
+        if !is_taken {
+            ticket.step_back(Stage::New, replica);
+            return self.wake();
+        }
+        ticket.stage = Stage::Held;
+        self.taken.extend(ticket.wanted.iter().cloned().map(LockName::Database));
+        if ticket.lapses.is_none() {
+            self.answer(&id.0, LockState::Granted);
+        }
+    }
+
+    /// A holder is never refused: its work has begun.
+    pub(super) fn refuse(&mut self, id: &TicketId, reason: String, replica: &mut Replica) {
+        if self.tickets.get(&id.0).is_some_and(|ticket| ticket.number == id.1 && ticket.stage != Stage::Held) {
+            let (uid, holder) = &id.0;
+            replica.release(uid, holder);
+            self.release(uid, holder);
+            self.answer(&id.0, LockState::Refused(reason));
+        }
+    }
+
+    /// The database cannot be used just now. Claims give back what the ledgers granted, and are told why they wait.
+    pub(super) fn postpone(&mut self, reason: &str, replica: &mut Replica) {
+        const OPENING: &str = "Waiting to acquire the synchronization lock.";
+        for ((uid, holder), ticket) in &mut self.tickets {
+            let Some(lock) = ticket.wanted.first().cloned() else { continue };
+            if ticket.stage == Stage::Held || ticket.lapses.is_some() {
+                continue;
+            }
+            if !matches!(ticket.stage, Stage::Parked(_)) {
+                ticket.step_back(Stage::New, replica);
+            }
+            // One message for each outage, whatever it says of the later tries.
+            if ticket.told.as_ref().is_none_or(|(place, _)| *place != 0) {
+                let (lock, message) = (LockName::Database(lock), format!("{OPENING} {reason}"));
+                let state = LockState::Waiting { lock, holders: Vec::new(), message };
+                ticket.told = Some((0, state.clone()));
+                self.answers.push(Answer { uid: uid.as_str().into(), holder: holder.clone(), state });
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, (uid, holder): &Key, state: LockState) {
+        self.answers.push(Answer { uid: uid.as_str().into(), holder: holder.clone(), state });
+    }
+
+    fn passes_on(&mut self, answer: &Answer, now: Duration) -> bool {
+        if self.tickets.is_empty() {
+            return true;
+        }
+        let Some(ticket) = self.tickets.get_mut(&(answer.uid.to_string(), answer.holder.clone())) else { return true };
+        if !matches!(ticket.stage, Stage::Asking | Stage::Delayed) {
+            return false;
+        }
+        match answer.state {
+            LockState::Granted => ticket.stage = Stage::Ready,
+            LockState::Waiting { .. } if ticket.stage == Stage::Delayed => return true,
+            LockState::Waiting { .. } => {
+                (ticket.stage, ticket.told) = (Stage::Delayed, None);
+                ticket.miss_turn(now);
+            }
+            LockState::Refused(_) => self.release(&answer.uid, &answer.holder),
+        }
+        self.wake();
+        answer.state != LockState::Granted
+    }
+
+    fn open(&mut self, claim: Claim, wanted: Vec<DatabaseLock>, stage: Stage) -> TicketId {
+        self.last_number += 1;
+        let (key, number) = ((claim.uid.clone(), claim.holder.clone()), self.last_number);
+        let earlier = self.tickets.get(&key).map(|ticket| (ticket.missed_turns, ticket.keeps_until));
+        let (missed_turns, keeps_until) = earlier.unwrap_or_default();
+        let ticket = Ticket { claim, wanted, number, stage, missed_turns, keeps_until, lapses: None, told: None };
+        self.tickets.insert(key.clone(), ticket);
+        self.wake();
+        TicketId(key, number)
+    }
+
+    fn keys_of(&self, uid: &str) -> Vec<Key> {
+        let from = self.tickets.range((uid.to_owned(), String::new())..).map(|(key, _)| key);
+        from.take_while(|key| key.0 == uid).cloned().collect()
+    }
+}
+
+impl Ticket {
+    pub(super) fn miss_turn(&mut self, now: Duration) {
+        self.missed_turns = self.missed_turns.saturating_add(1);
+        let steps = self.missed_turns.saturating_sub(PATIENCE - 1).min(MAX_KEEPING_STEPS);
+        self.keeps_until = now + KEEPING_STEP * steps;
+    }
+
+    /// Gives back what the ledgers have granted, or leaves their queue.
+    pub(super) fn step_back(&mut self, stage: Stage, replica: &mut Replica) {
+        replica.release(&self.claim.uid, &self.claim.holder);
+        self.stage = stage;
+    }
+}

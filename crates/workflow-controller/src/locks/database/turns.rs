@@ -1,0 +1,241 @@
+//! Decides whose turn it is at the locks in the database, and which rows must change.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use argosy_core::sql::{Grant, LockRow};
+use argosy_engine::ledger::Replica;
+use argosy_engine::{Claim, DatabaseLock, LockName, LockState};
+use jiff::Timestamp;
+
+use super::desk::{Desk, Stage, Ticket, TicketId};
+
+/// A long queue is written over several rounds, so that grants need not wait for it.
+const WAITERS_PER_ROUND: usize = 100;
+/// Up to this place a message follows every change. Further back, it waits until the place has halved or doubled.
+const FRONT: usize = 3;
+const HOLDERS_NAMED: usize = 3;
+
+/// What the tables say.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub controller: String,
+    pub own: Vec<LockRow>,
+    /// The locks that are waited for.
+    pub locks: BTreeMap<DatabaseLock, Reading>,
+}
+
+/// A lock's queue, or why no claim on it can be granted.
+pub(super) type Reading = Result<Queue, String>;
+
+pub(super) struct Queue {
+    pub limit: usize,
+    /// Every holder, and the other controllers' waiters.
+    pub rivals: Vec<LockRow>,
+}
+
+/// What to do in one round, in order.
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    /// The claims whose turn has come, for the ledgers.
+    pub ask: Vec<Claim>,
+    pub remove: Vec<LockRow>,
+    pub put: Vec<(TicketId, LockRow)>,
+    pub take: Vec<(TicketId, Grant)>,
+}
+
+/// A lock's name in the table, and a holder.
+type RowKey = (String, String);
+
+/// One lock, while this controller's claims are considered from the best one down.
+struct Line {
+    limit: usize,
+    /// Each with its controller, if that is another.
+    holders: Vec<(String, Option<String>)>,
+    /// The other controllers' waiters, in order.
+    others: Vec<(Reverse<i32>, Timestamp)>,
+    own_ahead: usize,
+}
+
+impl Desk {
+    pub(super) fn plan(&mut self, survey: Survey, now: Duration, replica: &mut Replica) -> Plan {
+        let Survey { controller, own, locks } = survey;
+        let mut rows: BTreeMap<_, _> =
+            own.into_iter().map(|row| ((row.lock.clone(), row.holder.clone()), row)).collect();
+        let mut plan = Plan::default();
+        let held = self.keep_holdings(&controller, &mut rows, &mut plan);
+        let mut lines = BTreeMap::new();
+        for (lock, reading) in locks {
+            let line = reading.map(|queue| Line::new(&lock, queue, &controller, &held));
+            lines.insert(lock, line);
+        }
+
+        let mut waiting: Vec<_> = self.tickets.iter().filter(|(_, ticket)| ticket.stage != Stage::Held).collect();
+        waiting.sort_by_key(|(key, ticket)| (ticket.rank(), &key.0, ticket.number));
+        let waiting: Vec<_> = waiting.into_iter().map(|(key, ticket)| TicketId(key.clone(), ticket.number)).collect();
+        let most_puts = plan.put.len() + WAITERS_PER_ROUND;
+        for id in waiting {
+            plan.ask.extend(self.consider(&id, &lines, now, replica));
+            let Some(ticket) = self.tickets.get(&id.0) else { continue };
+            for lock in ticket.wanted.iter().filter(|lock| ticket.queues_at(lock, now)) {
+                if let Some(Ok(line)) = lines.get_mut(lock) {
+                    line.own_ahead += 1;
+                }
+                let row = ticket.row(lock, &controller, false);
+                let key = (row.lock.clone(), row.holder.clone());
+                let is_stored = rows.remove(&key).is_some_and(|found| !found.is_held && found.priority == row.priority);
+                // A claim that may be granted at once needs no row before that.
+                if matches!(ticket.stage, Stage::Parked(_) | Stage::Delayed) && !is_stored && !held.contains(&key) {
+                    plan.put.push((id.clone(), row));
+                }
+            }
+            if ticket.stage == Stage::Ready && ticket.lapses.is_none() {
+                let limit = |lock| Some(lines.get(lock)?.as_ref().ok()?.limit);
+                let rows = ticket.wanted.iter().map(|lock| Some((ticket.row(lock, &controller, true), limit(lock)?)));
+                plan.take.extend(rows.collect::<Option<Grant>>().map(|grant| (id, grant)));
+            }
+        }
+        if plan.put.len() > most_puts {
+            plan.put.truncate(most_puts);
+            self.wake();
+        }
+        plan.remove = rows.into_values().collect();
+        plan
+    }
+
+    /// Takes the holders' rows out of `rows`, plans those that are missing, and returns what is held.
+    fn keep_holdings(
+        &mut self,
+        controller: &str,
+        rows: &mut BTreeMap<RowKey, LockRow>,
+        plan: &mut Plan,
+    ) -> BTreeSet<RowKey> {
+        let mut held = BTreeSet::new();
+        for (key, ticket) in self.tickets.iter().filter(|(_, ticket)| ticket.stage == Stage::Held) {
+            for row in ticket.wanted.iter().map(|lock| ticket.row(lock, controller, true)) {
+                let row_key = (row.lock.clone(), row.holder.clone());
+                if !rows.remove(&row_key).is_some_and(|found| found.is_held) && !held.contains(&row_key) {
+                    plan.put.push((TicketId(key.clone(), ticket.number), row));
+                }
+                held.insert(row_key);
+            }
+        }
+        let unclaimed = || rows.iter().filter(|(_, row)| row.is_held).map(|(key, _)| key.clone()).collect();
+        let inherited = self.inherited.get_or_insert_with(unclaimed);
+        inherited.retain(|key| !self.unread.is_empty() && rows.remove(key).is_some());
+        held.extend(inherited.iter().cloned());
+        held
+    }
+
+    /// Moves a claim on, or back. Returns what to ask the ledgers for.
+    fn consider(
+        &mut self,
+        id: &TicketId,
+        lines: &BTreeMap<DatabaseLock, Result<Line, String>>,
+        now: Duration,
+        replica: &mut Replica,
+    ) -> Option<Claim> {
+        let ticket = self.tickets.get_mut(&id.0).filter(|ticket| ticket.lapses.is_none())?;
+        let mut blockers = Vec::new();
+        for lock in &ticket.wanted {
+            // A lock has no line if its claim came after the survey.
+            match lines.get(lock)? {
+                Ok(line) if line.holders.len() + line.ahead_of(ticket) < line.limit => {}
+                Ok(line) => blockers.push((lock.clone(), line)),
+                Err(reason) => {
+                    self.refuse(id, reason.clone(), replica);
+                    return None;
+                }
+            }
+        }
+        let current = blockers.iter().find(|(lock, _)| matches!(&ticket.stage, Stage::Parked(at) if at == lock));
+        let Some((lock, line)) = current.or(blockers.first()) else {
+            return matches!(ticket.stage, Stage::New | Stage::Parked(_)).then(|| {
+                ticket.stage = Stage::Asking;
+                ticket.claim.clone()
+            });
+        };
+        if current.is_none() {
+            if matches!(ticket.stage, Stage::Parked(_)) {
+                ticket.miss_turn(now);
+            }
+            ticket.step_back(Stage::Parked(lock.clone()), replica);
+            ticket.told = None;
+        }
+        let place = line.ahead_of(ticket) + 1;
+        let is_near = |(told, _): &(usize, LockState)| place > FRONT && place * 2 > *told && place < told * 2;
+        if !ticket.told.as_ref().is_some_and(is_near) {
+            let told = (place, line.explain(lock, place));
+            if ticket.told.replace(told.clone()).as_ref() != Some(&told) {
+                self.answer(&id.0, told.1);
+            }
+        }
+        None
+    }
+}
+
+impl Ticket {
+    fn rank(&self) -> (Reverse<i32>, Timestamp) {
+        (Reverse(self.claim.priority), self.claim.created)
+    }
+
+    fn queues_at(&self, lock: &DatabaseLock, now: Duration) -> bool {
+        match &self.stage {
+            Stage::Parked(at) => at == lock || now < self.keeps_until,
+            Stage::Delayed => now < self.keeps_until,
+            Stage::New | Stage::Asking | Stage::Ready | Stage::Held => true,
+        }
+    }
+
+    fn row(&self, lock: &DatabaseLock, controller: &str, is_held: bool) -> LockRow {
+        let (holder, priority, created) = (self.claim.holder.clone(), self.claim.priority, self.claim.created);
+        LockRow { lock: lock.row_name(), holder, controller: controller.to_owned(), is_held, priority, created }
+    }
+}
+
+impl Line {
+    fn new(lock: &DatabaseLock, queue: Queue, controller: &str, held: &BTreeSet<RowKey>) -> Self {
+        let name = lock.row_name();
+        let own = held.range((name.clone(), String::new())..).take_while(|(lock, _)| *lock == name);
+        let mut holders: Vec<_> = own.map(|(_, holder)| (holder.clone(), None)).collect();
+        let mut others = Vec::new();
+        // MySQL ignores case, so a row of ours may hold this lock under another name.
+        for row in queue.rivals.into_iter().filter(|row| row.controller != controller || row.lock != name) {
+            if row.is_held {
+                holders.push((row.holder, Some(row.controller)));
+            } else {
+                others.push((Reverse(row.priority), row.created));
+            }
+        }
+        holders.sort();
+        others.sort();
+        Self { limit: queue.limit, holders, others, own_ahead: 0 }
+    }
+
+    /// Times are whole seconds, and Argo orders equals by chance. Were each controller to let the other go first,
+    /// neither would, so a tie goes to ours.
+    fn ahead_of(&self, ticket: &Ticket) -> usize {
+        self.own_ahead + self.others.partition_point(|rank| *rank < ticket.rank())
+    }
+
+    /// Clients match on the opening words, which are Argo's.
+    fn explain(&self, lock: &DatabaseLock, place: usize) -> LockState {
+        let (held, limit, named) = (self.holders.len(), self.limit, self.holders.iter().take(HOLDERS_NAMED));
+        let describe = |(holder, controller): &(String, Option<String>)| match controller {
+            Some(controller) => format!("{holder} of controller {controller}"),
+            None => holder.clone(),
+        };
+        let holders = match (named.clone().map(describe).collect::<Vec<_>>().join(", "), held) {
+            (_, 0) => "nobody".to_owned(),
+            (names, ..=HOLDERS_NAMED) => names,
+            (names, _) => format!("{names} and {} more", held - HOLDERS_NAMED),
+        };
+        let opening = format!("Waiting for {lock} lock ({}). Lock status: {held}/{limit}", lock.row_name());
+        LockState::Waiting {
+            lock: LockName::Database(lock.clone()),
+            holders: named.map(|(holder, _)| holder.clone()).collect(),
+            message: format!("{opening}. Held by {holders}. Place in queue: {place}"),
+        }
+    }
+}
