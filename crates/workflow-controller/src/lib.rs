@@ -40,6 +40,7 @@ pub async fn run(environment: Environment, options: Options) {
     let mut background = routes::watch(&shared);
     background.spawn(shared.clone().follow_config());
     background.spawn(shared.locks.clone().serve(locks::InMemory::default()));
+    background.spawn(shared.databases.clone().keep_migrated());
     background.spawn(task_sets::watch(shared.clone()));
     background.spawn(notices::send_queued(shared.clone()));
 

@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) drivers: TaskTracker,
     /// Cleanup that outlives the run which asked for it.
     pub(crate) chores: TaskTracker,
+    pub(crate) databases: Databases,
     pub(crate) nodes: NodeStore,
     pub(crate) routes: Routes,
     pub(crate) locks: Locks,
@@ -47,10 +48,12 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(environment: Environment, options: Options) -> Arc<Self> {
         let settings = options.settings(&environment.config.borrow(), &environment.namespace);
+        let databases = Databases::new(&environment);
         Arc::new(Self {
             client: environment.client.clone(),
             locks: Locks::new(&environment),
-            nodes: NodeStore::new(Databases::new(&environment), options.nodes),
+            nodes: NodeStore::new(databases.clone(), options.nodes),
+            databases,
             user_metrics: UserMetrics::register(environment.config.clone()),
             environment,
             options,

@@ -84,3 +84,30 @@ fn sign(endpoint: &str, user: &str, region: &str, credential: &AwsCredential, no
     });
     format!("{endpoint}/?{query}&X-Amz-Signature={}", HEXLOWER.encode(&signature))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values are those of botocore's own test of `generate_db_auth_token`.
+    #[test]
+    fn the_signature_is_that_of_awss_sdk() {
+        let credential = AwsCredential { key_id: "akid".into(), secret_key: "skid".into(), token: None };
+        let endpoint = "prod-instance.us-east-1.rds.amazonaws.com:3306";
+        let token = sign(endpoint, "someusername", "us-east-1", &credential, "2016-11-07T17:39:33Z".parse().unwrap());
+        assert!(token.starts_with(&format!("{endpoint}/?Action=connect&DBUser=someusername&")), "{token}");
+        assert!(token.ends_with("=d1138cdbc0ca63eec012ec0fc6c2267e03642168f5884a7795320d4c18374c61"), "{token}");
+    }
+
+    #[tokio::test]
+    async fn keys_and_the_region_come_from_the_environment() {
+        let keys = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "key"), ("AWS_SESSION_TOKEN", "a+b")];
+        let aws = Aws::new(keys.map(|(name, value)| (name.into(), value.into())).into());
+        assert!(aws.token("db:5432", "argo", None).await.unwrap_err().contains("AWS_REGION"));
+        let token = aws.token("db:5432", "argo", Some("eu-west-1")).await.unwrap();
+        assert!(
+            token.contains("%2Feu-west-1%2Frds-db%2F") && token.contains("&X-Amz-Security-Token=a%2Bb&"),
+            "{token}"
+        );
+    }
+}

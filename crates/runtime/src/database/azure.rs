@@ -79,3 +79,65 @@ impl Azure {
         self.variables.get(name).map(String::as_str)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use http_body_util::{BodyExt, Full};
+    use hyper::body::Incoming;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper::{Request, Response};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Asks a server whose token is the request that it got, unless the secret is `wrong`.
+    async fn token(variables: &[(&str, &str)], scope: Option<&str>) -> Result<String, String> {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let reply = async |request: Request<Incoming>| {
+            let (head, body) = request.into_parts();
+            let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+            let (status, reply) = match body.ends_with("wrong") {
+                true => (401, json!({"error_description": "AADSTS7000215: Invalid secret.\r\nTrace ID: 1"})),
+                false => (200, json!({"access_token": format!("{} {} {body}", head.method, head.uri)})),
+            };
+            Response::builder().status(status).body(Full::new(Bytes::from(reply.to_string())))
+        };
+        tokio::spawn(async move {
+            let socket = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
+            http1::Builder::new().serve_connection(socket, service_fn(reply)).await
+        });
+        let hosts = [("AZURE_AUTHORITY_HOST", url.as_str()), ("AZURE_POD_IDENTITY_AUTHORITY_HOST", &url)];
+        let identity = [("AZURE_TENANT_ID", "tenant"), ("AZURE_CLIENT_ID", "app")];
+        let all = variables.iter().chain(&hosts).chain(&identity);
+        Azure::new(all.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()).token(scope).await
+    }
+
+    #[tokio::test]
+    async fn each_kind_of_identity_asks_in_its_own_way() {
+        let opening = "POST /tenant/oauth2/v2.0/token grant_type=client_credentials&client_id=app&scope=s";
+        let by_secret = token(&[("AZURE_CLIENT_SECRET", "a&b")], Some("s")).await;
+        assert_eq!(by_secret, Ok(format!("{opening}&client_secret=a%26b")));
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "jwt\n").unwrap();
+        let federated =
+            token(&[("AZURE_FEDERATED_TOKEN_FILE", file.path().to_str().unwrap())], Some("s")).await.unwrap();
+        assert!(
+            federated.starts_with(opening) && federated.ends_with("jwt-bearer&client_assertion=jwt"),
+            "{federated}"
+        );
+
+        let managed = token(&[], None).await.unwrap();
+        assert!(managed.starts_with("GET /metadata/identity/oauth2/token?"), "{managed}");
+        assert!(managed.ends_with("windows%2Enet&client_id=app "), "{managed}");
+    }
+
+    #[tokio::test]
+    async fn a_refusal_gives_its_reason() {
+        let refused = token(&[("AZURE_CLIENT_SECRET", "wrong")], None).await;
+        assert_eq!(refused, Err("401 Unauthorized: AADSTS7000215: Invalid secret.".into()));
+    }
+}
