@@ -211,7 +211,8 @@ impl<'a, T> IntoIterator for &'a List<T> {
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let items = Option::<Vec<Option<T>>>::deserialize(deserializer)?;
-        Ok(Self(items.map(|items| items.into_iter().map(Option::unwrap_or_default).collect())))
+        // Without spare room: a node's lists are mostly of one large item, for which a growing list has room for four.
+        Ok(Self(items.map(|items| items.into_iter().map(Option::unwrap_or_default).collect::<Box<[T]>>().into_vec())))
     }
 }
 

@@ -97,7 +97,7 @@ impl Index<NodeKey> for Nodes {
 
 impl Nodes {
     pub(super) fn restore(stored: BTreeMap<String, NodeStatus>) -> Self {
-        let mut nodes = Self::default();
+        let mut nodes = Self { nodes: Vec::with_capacity(stored.len()), ..Self::default() };
         for (id, mut status) in stored {
             status.id = id.into();
             let size = super::store::to_json(&status).len() + status.id.len();
