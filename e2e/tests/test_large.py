@@ -10,7 +10,8 @@ from support import HELD, Run, call, flaky_workflow, shell, starts, steps, workf
 from harness import argo_server, databases, kube
 from harness.kube import Namespace
 
-GATE = {"name": "gate", "suspend": {}}
+AWKWARD = "it's \0 a \\ \N{SAILBOAT}\N{PARROT}"
+GATE = {"name": "gate", "suspend": {}, "inputs": {"parameters": [{"name": "note", "value": AWKWARD}]}}
 ALWAYS_OFFLOAD = {"ALWAYS_OFFLOAD_NODE_STATUS": "true"}
 
 
@@ -102,7 +103,7 @@ def test_argo_server_shows_resumes_stops_and_retries_what_is_offloaded(argo, own
         assert stored_in("offloadNodeStatusVersion")(argo.finished("resumed"))
         assert shown(cli, "resumed").phases("many(299:299)", "gate") == ["Skipped", "Succeeded"]
 
-        await_gate(cli, "stopped")
+        assert await_gate(cli, "stopped").parameters("gate", "inputs") == {"note": AWKWARD}
         cli("stop", "stopped", "--node-field-selector=displayName=gate", "--message=enough")
         argo.finished("stopped", "Failed")
         assert shown(cli, "stopped").nodes["gate"]["message"] == "enough"
@@ -160,10 +161,11 @@ def test_nodes_that_cannot_be_read_fail_their_workflow_and_are_kept(argo):
 
 def test_a_workflow_that_fits_nowhere_is_warned_and_then_runs_only_its_exit_handler(argo, own_controller):
     own_controller(environment={"MAX_WORKFLOW_SIZE": "20000"})
-    main = steps(skipped("many", 600), "gate", skipped("more", 1000), call("wait", "gate"), "never")
+    main = steps(skipped("many", 450), "gate", skipped("more", 1000), call("wait", "gate"), "never")
     report = shell("report", "echo {{workflow.status}}")
     argo.submit(workflow("wide", main, GATE, shell("never", "true"), report, onExit="report"))
-    [warning] = kube.until("a warning", lambda: events(argo, "WorkflowSizeWarning"))
+    argo.until("wide", "a warning", lambda run: "SizeWarning" in json.dumps(run.status.get("conditions")))
+    [warning] = kube.until("its event", lambda: events(argo, "WorkflowSizeWarning"))
     assert "of at most 20000 bytes" in warning["message"]
     assert "SizeWarning" in argo.cli("get", "wide")
 
@@ -173,4 +175,4 @@ def test_a_workflow_that_fits_nowhere_is_warned_and_then_runs_only_its_exit_hand
     assert run.message.startswith("workflow is longer than maximum allowed size. compressed size ")
     assert "> maxSize 20000" in run.message and "nodeStatusOffLoad" in run.message
     assert argo.logs("wide", "onExit") == "Failed\n" and len(argo.pods("wide")) == 1
-    assert shown(argo.cli, "wide").phases("many(599:599)") == ["Skipped"]
+    assert shown(argo.cli, "wide").phases("many(449:449)") == ["Skipped"]

@@ -5,6 +5,8 @@
 //!
 //! The nodes that fit are those whose base64 takes 1 MiB, less 16 KiB for the rest of the workflow. They are estimated
 //! from the sample, compressed at that number, and scaled by what little is left over.
+//!
+//! Arguments choose the rows whose label has one of them.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -97,6 +99,10 @@ fn by_id(count: usize) -> String {
 
 /// Prints a row of the table.
 fn measure(label: &str, method: Method, json: fn(usize) -> String, baseline: usize) {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if !wanted.is_empty() && !wanted.iter().any(|text| label.contains(text)) {
+        return;
+    }
     let sample = json(SAMPLE);
     let started = Instant::now();
     let size = method.compress(&sample).len();
