@@ -3,13 +3,15 @@
 import fcntl
 import json
 import os
+import socket
 import uuid
 from pathlib import Path
 
 import pytest
+from proxy import Link
 from support import Client
 
-from harness import controller, kube
+from harness import controller, databases, kube
 from harness.controller import Controller
 from harness.kube import Namespace
 
@@ -38,13 +40,18 @@ def argo(turn):
 
 @pytest.fixture
 def own_controller(argo, tmp_path):
-    """Starts a controller for this test alone, with the installed one's permissions, and makes `argo` submit to it."""
-    home, name, started = Namespace("argo"), argo.namespace.name, []
+    """Starts a controller for this test alone, with the installed one's permissions, and makes `argo` submit to it.
 
-    def start(settings=None, *, flags=(), environment=None, server=None) -> Controller:
-        settings = {"instanceID": name, "metricsConfig": {"port": controller.free_port()}, **(settings or {})}
+    The workflow-controller's ConfigMap has the name of the instance, and another program's has `-<program>` added.
+    """
+    home, instance, started, config_maps = Namespace("argo"), argo.namespace.name, [], set()
+
+    def start(settings=None, *, flags=(), environment=None, server=None, program="workflow-controller") -> Controller:
+        name = instance if program == "workflow-controller" else f"{instance}-{program}"
+        config_maps.add(name)
+        settings = {"instanceID": instance, "metricsConfig": {"port": controller.free_port()}, **(settings or {})}
         home.apply(controller.config_map(name, settings))
-        token = kube.request("POST", home.path("ServiceAccount", "workflow-controller/token"), {"spec": {}})
+        token = kube.request("POST", home.path("ServiceAccount", f"{program}/token"), {"spec": {}})
         cluster = {"server": server or kube.server().url, "certificate-authority-data": kube.server().authority}
         kubeconfig = {
             "apiVersion": "v1",
@@ -54,23 +61,28 @@ def own_controller(argo, tmp_path):
             "users": [{"name": "test", "user": {"token": token["status"]["token"]}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": home.name}}],
         }
-        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        (tmp_path / f"{program}.kubeconfig").write_text(json.dumps(kubeconfig))
         process = Controller(
-            controller.our_controller(),
+            controller.our_controller().with_name(program),
             ["--configmap", name, "--executor-image", controller.SUPERVISOR_IMAGE, *flags],
-            tmp_path / "controller.log",
-            {"KUBECONFIG": str(tmp_path / "kubeconfig"), **controller.any_health_port(), **(environment or {})},
+            tmp_path / f"{program}.log",
+            {
+                "KUBECONFIG": str(tmp_path / f"{program}.kubeconfig"),
+                **controller.any_health_port(),
+                **(environment or {}),
+            },
         )
         process.start()
         started.append(process)
-        argo.instance, argo.controller = name, process
+        argo.instance, argo.controller = instance, process
         return process
 
     yield start
     for process in started:
         process.kill()
         print(process.tail())
-    home.delete("ConfigMap", name)
+    for name in config_maps:
+        home.delete("ConfigMap", name)
 
 
 @pytest.fixture(params=["init-and-wait", "initless"])
@@ -93,3 +105,21 @@ def controller_survives():
     before = lives()
     yield
     assert lives() == before
+
+
+@pytest.fixture
+def link():
+    proxy = Link()
+    yield proxy
+    proxy.cut()
+    with proxy.listener:
+        proxy.listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture(params=databases.KINDS)
+def database(request):
+    """Runs the test once with each kind of server."""
+    with databases.started(request.param) as server:
+        Namespace("argo").apply(server.secret())
+        yield server
+        Namespace("argo").delete("Secret", server.secret_name)

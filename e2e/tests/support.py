@@ -69,6 +69,14 @@ def flaky_workflow(name: str, **fields) -> Object:
     )
 
 
+def finished_workflow(name: str, phase: str = "Succeeded", spec: Object | None = None, **status) -> Object:
+    """A workflow that ended long ago, as a controller would have left it."""
+    labels = {PREFIX + "completed": "true", PREFIX + "phase": phase}
+    times = {"startedAt": "2020-01-01T00:00:00Z", "finishedAt": "2020-01-01T00:00:00Z"}
+    manifest = workflow(name, {"name": "main", "suspend": {}}, labels=labels, **(spec or {}))
+    return manifest | {"status": {"phase": phase, **times, **status}}
+
+
 @dataclass
 class Run:
     """A workflow as it was read."""

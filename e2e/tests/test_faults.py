@@ -1,11 +1,7 @@
 """The controller dies, the API server goes away, a pod is deleted."""
 
 import random
-import socket
-import threading
 import time
-from contextlib import suppress
-from urllib.parse import urlsplit
 
 import pytest
 from support import HELD, call, dag, from_file, inputs, shell, starts, steps, workflow
@@ -65,54 +61,6 @@ def test_killing_the_controller_at_any_point_changes_no_result_and_starts_no_ste
     assert kills >= 3
     assert run.phases("flaky(0)", "flaky(1)", "pipeline.onExit") == ["Failed", "Succeeded", "Succeeded"]
     assert run.parameters("join", "inputs") == {"squares": '["4","9"]', "tries": "1"}
-
-
-class Link:
-    """A TCP proxy to the API server that can be cut. While it is, it hangs up on each connection."""
-
-    def __init__(self):
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"https://127.0.0.1:{self.listener.getsockname()[1]}"
-        self.lock, self.sockets, self.is_cut, self.refused = threading.Lock(), [], False, 0
-        threading.Thread(target=self.serve, daemon=True).start()
-
-    def serve(self):
-        target = urlsplit(kube.server().url)
-        with suppress(OSError):
-            while True:
-                client, _ = self.listener.accept()
-                with self.lock:
-                    if self.is_cut:
-                        self.refused += 1
-                        client.close()
-                        continue
-                    server = socket.create_connection((target.hostname, target.port))
-                    self.sockets += [client, server]
-                for pair in ((client, server), (server, client)):
-                    threading.Thread(target=self.copy, args=pair, daemon=True).start()
-
-    @staticmethod
-    def copy(source, sink):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def cut(self):
-        with self.lock:
-            self.is_cut = True
-            while self.sockets:
-                with suppress(OSError), self.sockets.pop() as connection:
-                    connection.shutdown(socket.SHUT_RDWR)
-
-
-@pytest.fixture
-def link():
-    proxy = Link()
-    yield proxy
-    proxy.cut()
-    with proxy.listener:
-        proxy.listener.shutdown(socket.SHUT_RDWR)
 
 
 def test_nothing_is_lost_while_the_api_server_is_unreachable(argo, own_controller, link):

@@ -7,8 +7,7 @@ import json
 import pytest
 from support import HELD, Run, call, flaky_workflow, shell, starts, steps, workflow
 
-from harness import argo_server, databases, kube
-from harness.kube import Namespace
+from harness import argo_server, kube
 
 AWKWARD = "it's \0 a \\ \N{SAILBOAT}\N{PARROT}"
 GATE = {"name": "gate", "suspend": {}, "inputs": {"parameters": [{"name": "note", "value": AWKWARD}]}}
@@ -39,14 +38,6 @@ def await_gate(cli, name):
 
 def events(argo, reason):
     return [event for event in argo.namespace.items("Event") if event["reason"] == reason]
-
-
-@pytest.fixture(params=databases.KINDS)
-def database(request):
-    with databases.started(request.param) as server:
-        Namespace("argo").apply(server.secret())
-        yield server
-        Namespace("argo").delete("Secret", server.secret_name)
 
 
 def offloading(database):

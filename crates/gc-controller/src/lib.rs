@@ -1,14 +1,50 @@
-//! Archives and cleans up what has finished.
+//! Archives and cleans up what has finished. Watches cut each object down to a record for the schedule, which says what
+//! to do and when, and jobs carry that out.
 
-pub mod artifacts;
+mod archive;
+mod artifacts;
+mod jobs;
+mod options;
+mod pods;
+mod record;
+mod schedule;
+mod shared;
+mod sweeps;
+mod watches;
 
+use std::sync::Arc;
+
+use argosy_runtime::nodes::Policy;
 use argosy_runtime::{CommonFlags, FlagError, Part, Role};
+use tokio::task::JoinSet;
+
+use crate::artifacts::Collector;
+use crate::options::Options;
+use crate::shared::Shared;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Flags {}
 
 /// The controller, for a process to run. Reads the environment too.
-pub fn role(_flags: Flags, _common: &CommonFlags) -> Result<Role, FlagError> {
-    Ok(Role::new(Part::Gc, |environment| environment.shutdown.cancelled_owned()))
+pub fn role(_flags: Flags, common: &CommonFlags) -> Result<Role, FlagError> {
+    let (options, policy, artifacts) = (Options::from_env()?, Policy::from_env()?, artifacts::Options::new(common));
+    Ok(Role::new(Part::Gc, move |environment| {
+        let shared = Shared::new(environment.clone(), options, policy);
+        let artifacts = Collector::new(environment, artifacts, shared.nodes.clone());
+        run(shared, artifacts)
+    }))
+}
+
+/// Nothing needs storing at shutdown: what is left to do shows in the objects.
+async fn run(shared: Arc<Shared>, artifacts: Arc<Collector>) {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(watches::workflows(shared.clone(), artifacts.clone()));
+    tasks.spawn(watches::pods(shared.clone()));
+    tasks.spawn(jobs::work(shared.clone()));
+    tasks.spawn(sweeps::run(shared.clone()));
+    tasks.spawn(artifacts.run());
+    // One that ends before shutdown has panicked, and takes the process with it.
+    shared.environment.shutdown.run_until_cancelled(tasks.join_next()).await;
+    tasks.shutdown().await;
 }

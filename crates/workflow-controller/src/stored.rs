@@ -34,6 +34,10 @@ impl Labelled {
         serde_json::from_slice(json).unwrap_or_default()
     }
 
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.metadata.labels.iter()
+    }
+
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         self.metadata.labels.text(key)
     }

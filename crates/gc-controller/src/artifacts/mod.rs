@@ -19,10 +19,8 @@ use argosy_core::keys::label;
 use argosy_core::standing::{HEARTBEAT, Job, Presence};
 use argosy_core::{CustomResource, Workflow, WorkflowArtifactGCTask};
 use argosy_engine::Settings;
-use argosy_runtime::nodes::{NodeStore, Policy};
-use argosy_runtime::{
-    Change, CommonFlags, Databases, Environment, FlagError, Header, Resource, StandingWorkers, Watch, env_text, lock,
-};
+use argosy_runtime::nodes::NodeStore;
+use argosy_runtime::{Change, CommonFlags, Environment, Header, Resource, StandingWorkers, Watch, env_text, lock};
 use futures::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -38,21 +36,20 @@ const TURNS_AT_ONCE: usize = 4;
 
 /// What is fixed for the life of the process.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     common: CommonFlags,
-    nodes: Policy,
     is_enabled: bool,
 }
 
 impl Options {
     /// Reads the environment too.
-    pub fn new(common: &CommonFlags) -> Result<Self, FlagError> {
+    pub(crate) fn new(common: &CommonFlags) -> Self {
         let is_enabled = env_text(SWITCH).as_deref() != Some("false");
-        Ok(Self { common: common.clone(), nodes: Policy::from_env()?, is_enabled })
+        Self { common: common.clone(), is_enabled }
     }
 }
 
-pub struct Collector {
+pub(crate) struct Collector {
     environment: Environment,
     options: Options,
     nodes: NodeStore,
@@ -84,14 +81,13 @@ struct Record {
 }
 
 impl Collector {
-    pub fn new(environment: Environment, options: Options) -> Arc<Self> {
+    pub(crate) fn new(environment: Environment, options: Options, nodes: NodeStore) -> Arc<Self> {
         let (standing, queue, changed) = Default::default();
-        let nodes = NodeStore::new(Databases::new(&environment), options.nodes);
         Arc::new(Self { environment, options, nodes, standing, queue, changed, started: Instant::now() })
     }
 
     /// Takes note of a change to a finished workflow that has the finalizer.
-    pub fn observe(&self, namespace: &str, name: &str, uid: &str, is_being_deleted: bool) {
+    pub(crate) fn observe(&self, namespace: &str, name: &str, uid: &str, is_being_deleted: bool) {
         if !self.options.is_enabled {
             return;
         }
@@ -104,7 +100,7 @@ impl Collector {
     }
 
     /// Takes note that a workflow is gone, runs again, or has lost the finalizer.
-    pub fn forget(&self, uid: &str) {
+    pub(crate) fn forget(&self, uid: &str) {
         let mut queue = lock(&self.queue);
         if queue.records.get(uid).is_some_and(|record| record.has_tasks || record.retries.is_none()) {
             // If it runs again, its tasks must go before they delete what it is about to write.
@@ -116,7 +112,7 @@ impl Collector {
     }
 
     /// Works until shutdown. A turn that is cut short is taken again after the next start.
-    pub async fn run(self: Arc<Self>) {
+    pub(crate) async fn run(self: Arc<Self>) {
         let Environment { client, managed_namespace: namespace, shutdown, .. } = &self.environment;
         if !self.options.is_enabled {
             tracing::warn!("{SWITCH} is false: artifacts are not deleted, and finalizers stay");

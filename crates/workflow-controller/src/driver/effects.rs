@@ -54,7 +54,11 @@ impl Driver {
     fn carry_out(&mut self, run: &RunHandle, effect: Effect) {
         let (shared, id) = (&self.shared, &self.id);
         match effect {
-            Effect::Write(write) => self.write(run, &write),
+            Effect::Write(mut write) => {
+                self.labels.extend(&write.labels);
+                write.labels.extend(self.labels.archiving(&shared.environment.config.borrow()));
+                self.write(run, &write);
+            }
             Effect::CreatePod(request) => self.create_pod(run, request),
             Effect::ReadPod { name } => pods::read(shared, run, name),
             Effect::StopPod { name } => {

@@ -1,5 +1,6 @@
 //! One workflow's task. It owns the run, keeps it in step with the API server, and cleans up after it.
 
+mod archiving;
 mod children;
 mod cleanup;
 mod effects;
@@ -21,6 +22,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
+use self::archiving::Labels;
 use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
 use self::versions::Versions;
@@ -45,6 +47,7 @@ struct Driver {
     stage: Stage,
     versions: Versions,
     children: Children,
+    labels: Labels,
     tally: Tally,
     locks: Member,
     /// How many runs have been restored.
@@ -101,6 +104,7 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
         stage: Stage::Unseen(Instant::now() + STRAY_GRACE),
         versions: Versions::default(),
         children: Children::default(),
+        labels: Labels::default(),
         tally: Tally::default(),
         runs: 0,
         writing: None,

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::archiving::Labels;
 use super::versions::News;
 use super::write::{DATABASE_WAIT, Offloads};
 use super::{Active, Driver, RETRY_DELAY, Stage, guard};
@@ -91,6 +92,8 @@ impl Driver {
         self.versions.read(&object.header.resource_version);
         self.shared.sweeps.wait_for(&self.id).await;
         let json = object.json;
+        self.labels = Labels::default();
+        self.labels.extend(Labelled::parse(&json).labels());
         let decoded = if json.len() > LARGE_BYTES {
             let decoding = tokio::task::spawn_blocking(move || stored::decode(&json)).await;
             decoding.unwrap_or_else(|error| Err(error.to_string()))
@@ -157,7 +160,11 @@ impl Driver {
     /// Ends the workflow by the smallest patch that clients understand.
     async fn fail(&mut self, phase: Phase, message: String) {
         let (id, now) = (&self.id, Timestamp::now().into());
-        let patch = patch::failure(self.versions.current(), phase, &message, now, self.tally.has_started());
+        let mut patch = patch::failure(self.versions.current(), phase, &message, now, self.tally.has_started());
+        self.labels.extend([(label::PHASE, phase.as_str()), (label::COMPLETED, "true")]);
+        if let Some((key, value)) = self.labels.archiving(&self.shared.environment.config.borrow()) {
+            patch["metadata"]["labels"][key] = value.into();
+        }
         let call = Call::merge_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, &patch).metadata_only();
         match self.shared.client.persist(&call).await.and_then(Object::parse) {
             Ok(reply) => {

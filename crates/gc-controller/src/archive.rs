@@ -1,0 +1,162 @@
+//! Copies a finished workflow to the archive, with its nodes whole, and then labels it archived.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use argosy_core::Workflow;
+use argosy_core::keys::label;
+use argosy_core::sql::{self, ArchiveRecord};
+use argosy_runtime::nodes::LoadError;
+use argosy_runtime::{ApiError, Backoff, Call, Object, lock};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::record::{Finished, Identity};
+use crate::shared::{Shared, WORKFLOWS};
+
+/// How much of what the watch has brought may wait for a worker. The rest is read again.
+const HELD_BYTES: usize = 8 << 20;
+/// A worker tries this often before it turns to another workflow. That also paces the workers during an outage.
+const TRIES: usize = 5;
+/// In the archive, this annotation holds a spec that Argo Server could not decode.
+const UNREADABLE_SPEC: &str = "argosy.io/unreadable-spec";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ArchiveError {
+    #[error("persistence.archive is off")]
+    Off,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("it cannot be decoded: {0}")]
+    Decode(#[from] serde_json::Error),
+    #[error(transparent)]
+    Nodes(#[from] LoadError),
+    #[error(transparent)]
+    Sql(#[from] sql::Error),
+}
+
+pub(crate) struct Archiver {
+    held: Mutex<Held>,
+    /// Nodes that did not fit in their workflow can take hundreds of megabytes, so one such is open at a time.
+    unpacking: Semaphore,
+}
+
+#[derive(Default)]
+struct Held {
+    /// The version and JSON of each UID.
+    workflows: HashMap<String, (String, Vec<u8>)>,
+    bytes: usize,
+}
+
+impl Default for Archiver {
+    fn default() -> Self {
+        Self { held: Mutex::default(), unpacking: Semaphore::new(1) }
+    }
+}
+
+impl Archiver {
+    /// Keeps a workflow that is about to be archived, if there is room.
+    pub(crate) fn expect(&self, shared: &Shared, workflow: &Object) {
+        if shared.databases.archive().is_none() {
+            return tracing::warn!(
+                namespace = workflow.header.namespace,
+                name = workflow.header.name,
+                "persistence.archive is off, so a workflow that waits to be archived is kept"
+            );
+        }
+        let mut held = lock(&self.held);
+        if held.bytes + workflow.json.len() <= HELD_BYTES {
+            held.bytes += workflow.json.len();
+            let copy = (workflow.header.resource_version.clone(), workflow.json.to_vec());
+            held.workflows.insert(workflow.header.uid.clone(), copy);
+        }
+    }
+
+    pub(crate) fn forget(&self, uid: &str) {
+        self.take(uid);
+    }
+
+    fn take(&self, uid: &str) -> Option<(String, Vec<u8>)> {
+        let mut held = lock(&self.held);
+        let (version, json) = held.workflows.remove(uid)?;
+        held.bytes -= json.len();
+        Some((version, json))
+    }
+
+    /// Saving again replaces the row, so this may be cut short anywhere. If the workflow has changed meanwhile, it keeps
+    /// its label, and its next version is saved over this one.
+    pub(crate) async fn archive(&self, shared: &Shared, workflow: &Finished) -> Result<(), ArchiveError> {
+        let Identity { namespace, name, version, .. } = &workflow.id;
+        let Some(json) = self.fetch(shared, &workflow.id).await? else { return Ok(()) };
+        let (mut backoff, mut tries) = (Backoff::default(), 1);
+        while let Err(error) = self.save(shared, &json).await {
+            if tries == TRIES || !error.is_transient() {
+                return Err(error);
+            }
+            tries += 1;
+            backoff.wait().await;
+        }
+        let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::ARCHIVING_STATUS: "Archived"}}});
+        if shared.change(Call::merge_patch(WORKFLOWS, namespace, name, &patch)).await? {
+            tracing::info!("archived the workflow");
+        }
+        Ok(())
+    }
+
+    /// Only this very version will do: after a newer one, the watch could bring an older to be saved over it.
+    async fn fetch(&self, shared: &Shared, id: &Identity) -> Result<Option<Vec<u8>>, ApiError> {
+        if let Some((_, json)) = self.take(&id.uid).filter(|(version, _)| *version == *id.version) {
+            return Ok(Some(json));
+        }
+        let live = shared.read(Call::get(WORKFLOWS, &id.namespace, &id.name)).await?;
+        Ok(live.filter(|live| live.header.resource_version == *id.version).map(|live| live.json.into()))
+    }
+
+    async fn save(&self, shared: &Shared, json: &[u8]) -> Result<(), ArchiveError> {
+        let archive = shared.databases.archive().ok_or(ArchiveError::Off)?;
+        let mut workflow = decode(json)?;
+        let is_packed = workflow.status.as_ref().is_some_and(|status| {
+            !status.compressed_nodes.is_empty() || !status.offload_node_status_version.is_empty()
+        });
+        let _turn = if is_packed { self.unpacking.acquire().await.ok() } else { None };
+        shared.nodes.load(&mut workflow).await?;
+        let record = tokio::task::block_in_place(|| ArchiveRecord::new(workflow))?;
+        Ok(archive.save(&record).await?)
+    }
+}
+
+impl ArchiveError {
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Nodes(error) => error.is_transient(),
+            Self::Sql(error) => error.is_transient(),
+            Self::Off | Self::Api(_) | Self::Decode(_) => false,
+        }
+    }
+}
+
+/// A workflow that failed because its spec has the wrong types must be archived too, or it could never be deleted.
+fn decode(json: &[u8]) -> serde_json::Result<Workflow> {
+    let mut workflow: Workflow = serde_json::from_slice(json).or_else(|_| {
+        let mut object: Value = serde_json::from_slice(json)?;
+        let spec = std::mem::replace(&mut object["spec"], json!({}));
+        object["metadata"]["annotations"][UNREADABLE_SPEC] = spec.to_string().into();
+        serde_json::from_value(object)
+    })?;
+    workflow.metadata.unknown.remove("managedFields");
+    Ok(workflow)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spec_with_wrong_types_is_kept_as_text() {
+        let workflow =
+            decode(br#"{"metadata":{},"spec":{"templates":7},"status":{"message":"invalid spec"}}"#).unwrap();
+        assert_eq!(workflow.metadata.annotations.text(UNREADABLE_SPEC), Some(r#"{"templates":7}"#));
+        assert_eq!(workflow.status.unwrap().message, "invalid spec");
+        assert!(decode(br#"{"metadata":{},"status":{"nodes":7}}"#).is_err());
+    }
+}

@@ -1,0 +1,53 @@
+//! Deletes the pods that `podGC` has no more use for.
+
+use argosy_core::keys::label;
+use argosy_core::selector::LabelSelector;
+use argosy_runtime::{ApiError, Call, Resource};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use crate::record::{Identity, Metadata, NO_ATTEMPT, Outline, Retired, Uid};
+use crate::shared::{Shared, WORKFLOWS};
+
+/// The selector of the workflow that was last read for one. A workflow's pods tend to be due together.
+#[derive(Default)]
+pub(crate) struct Selectors(Mutex<Option<(Uid, Option<LabelSelector>)>>);
+
+pub(crate) async fn delete(shared: &Shared, pod: &Retired) -> Result<(), ApiError> {
+    let Identity { namespace, name, uid, version } = &pod.id;
+    if pod.attempt == NO_ATTEMPT && !is_selected(shared, pod).await? {
+        let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::POD_GC: null}}});
+        return shared.change(Call::merge_patch(Resource::PODS, namespace, name, &patch)).await.map(drop);
+    }
+    let grace = shared.environment.config.borrow().pod_gc_grace_period_seconds;
+    let options =
+        json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace, "propagationPolicy": "Background"});
+    if shared.change(Call::delete_with(Resource::PODS, namespace, name, &options)).await? {
+        tracing::debug!("deleted the pod");
+    }
+    Ok(())
+}
+
+/// A pod that Argo's controller made does not carry its workflow's selector, so it was marked without regard to that.
+async fn is_selected(shared: &Shared, pod: &Retired) -> Result<bool, ApiError> {
+    let Some(selector) = selector(shared, pod).await? else { return Ok(false) };
+    if selector == LabelSelector::default() {
+        return Ok(true);
+    }
+    let live = shared.read(Call::get(Resource::PODS, &pod.id.namespace, &pod.id.name).metadata_only()).await?;
+    Ok(live.map(|live| Metadata::of(&live).labels).is_some_and(|labels| selector.selects(|key| labels.text(key))))
+}
+
+/// `None` if the workflow is gone or its selector cannot be read.
+async fn selector(shared: &Shared, pod: &Retired) -> Result<Option<LabelSelector>, ApiError> {
+    let Some((name, uid)) = &pod.workflow else { return Ok(None) };
+    let mut last = shared.selectors.0.lock().await;
+    if let Some((_, selector)) = last.as_ref().filter(|(known, _)| known == uid) {
+        return Ok(selector.clone());
+    }
+    let workflow = shared.read(Call::get(WORKFLOWS, &pod.id.namespace, name)).await?;
+    let outline = workflow.filter(|it| it.header.uid == **uid).and_then(|workflow| Outline::of(&workflow).ok());
+    let selector = outline.and_then(|outline| Option::<LabelSelector>::deserialize(outline.pod_selector()).ok());
+    Ok(last.insert((uid.clone(), selector.map(Option::unwrap_or_default))).1.clone())
+}
