@@ -98,5 +98,10 @@ class Controller:
         if self.process and self.process.poll() is not None:
             raise ChildProcessError(f"{self.program} exited with {self.process.returncode}:\n{self.tail()}")
 
+    def peak_bytes(self) -> int:
+        """The most memory that has been resident since the process started."""
+        assert self.process
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
     def tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-40:])

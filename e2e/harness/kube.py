@@ -81,6 +81,7 @@ def request(method: str, path: str, body: object = None, content_type: str = "ap
 
 API_VERSIONS = {
     "Workflow": "argoproj.io/v1alpha1",
+    "CronWorkflow": "argoproj.io/v1alpha1",
     "WorkflowTaskResult": "argoproj.io/v1alpha1",
     "PodDisruptionBudget": "policy/v1",
     "Deployment": "apps/v1",

@@ -57,6 +57,11 @@ def workflow(name: str, *templates: Object, labels: dict[str, str] | None = None
     }
 
 
+def cron_workflow(name: str, when_due: str, *templates: Object, **spec) -> Object:
+    fields = {"schedules": [when_due], "workflowSpec": workflow(name, *templates)["spec"], **spec}
+    return workflow(name, *templates) | {"kind": "CronWorkflow", "spec": fields}
+
+
 def flaky_workflow(name: str, **fields) -> Object:
     """Its second task fails until `Client.mend` is called."""
     mended = {"envFrom": [{"configMapRef": {"name": "mended", "optional": True}}]}

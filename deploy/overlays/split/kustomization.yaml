@@ -6,5 +6,7 @@ namespace: argo
 resources:
   - namespace.yaml
   - ../../base/crds
+  - ../../base/cron-controller
   - ../../base/gc-controller
+  - ../../base/webhook
   - ../../base/workflow-controller

@@ -1,0 +1,58 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cron-controller
+spec:
+  selector:
+    matchLabels:
+      app: cron-controller
+  template:
+    metadata:
+      labels:
+        app: cron-controller
+    spec:
+      serviceAccountName: cron-controller
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 8737
+        runAsGroup: 8737
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: cron-controller
+          image: localhost/argosy/cron-controller:dev
+          env:
+            - name: LEADER_ELECTION_IDENTITY
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          ports:
+            - name: metrics
+              containerPort: 9090
+            - name: health
+              containerPort: 6060
+          startupProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          # Memory follows the number of CronWorkflows, so no limit would suit every cluster.
+          resources:
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

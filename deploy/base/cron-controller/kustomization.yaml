@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - rbac.yaml
+labels:
+  - pairs:
+      app.kubernetes.io/name: cron-controller
+      app.kubernetes.io/part-of: argosy
+    includeTemplates: true
