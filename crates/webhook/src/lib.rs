@@ -30,7 +30,8 @@ pub struct Flags {
     #[arg(long, env = "ARGOSY_WEBHOOK_MODE", default_value = "warn", ignore_case = true, value_name = "MODE")]
     webhook_mode: Mode,
     /// The webhook's port
-    #[arg(long, env = "ARGOSY_WEBHOOK_PORT", default_value_t = 9443, value_name = "PORT")]
+    // It has no variable, because Kubernetes sets ARGOSY_WEBHOOK_PORT to the address of our Service.
+    #[arg(long, default_value_t = 9443, value_name = "PORT")]
     webhook_port: u16,
     /// The name of the webhook's Service, of its Secret and of its two configurations
     #[arg(long, env = "ARGOSY_WEBHOOK_NAME", default_value = "argosy-webhook", value_name = "NAME")]
