@@ -40,6 +40,12 @@
   workflows: [k8s-owner-reference.yaml, k8s-set-owner-reference.yaml]
   reason: Under setOwnerReference the manifest is written again as JSON, not as YAML.
 
+- kinds:
+    - "pod spec.initContainers[init].securityContext* is only in Argosy"
+    - "pod spec.containers[wait].securityContext* is only in Argosy"
+    - "pod spec.containers[supervisor].securityContext* is only in Argosy"
+  reason: A container that moves artifacts on volumes asks for root, which Argo's image has by default (docs/artifacts.md).
+
 - kinds: [node progress differs, node progress is only in Argo]
   reason: A group's progress covers what it contains, not the nodes that run after it.
 

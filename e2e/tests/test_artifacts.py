@@ -18,7 +18,7 @@ from harness.images import Image
 NODE = "10.244.0.1"
 
 FILL = "mkdir -p /tmp/out/empty && cd /tmp/out && echo text > 'a é' && : > nothing"
-CHECK = "cd /in && [ -d empty ] && [ -f nothing ] && [ ! -L /in ] && grep text 'a é'"
+CHECK = "[ -d empty ] && [ -f nothing ] && grep text 'a é'"
 
 
 @pytest.fixture(autouse=True)
@@ -49,24 +49,29 @@ def artifact(name, path, **fields):
     return {"artifacts": [{"name": name, "path": path, **fields}]}
 
 
-def passing(template="consume"):
+def passing():
     given = {"artifacts": [{"name": "in", "from": "{{steps.produce.outputs.artifacts.out}}"}]}
-    return steps("produce", call(template) | {"arguments": given})
+    return steps("produce", call("consume") | {"arguments": given})
 
 
 def saved(run, node):
     return {item["name"]: item for item in run.nodes[node]["outputs"]["artifacts"]}
 
 
-@pytest.mark.parametrize("archive", ["tar", "zip", "none"])
-def test_a_folder_passes_to_a_step_with_a_read_only_root(argo, layout, archive):
-    produce = shell("produce", FILL, outputs=artifact("out", "/tmp/out", archive={archive: {}}))
+def test_a_folder_passes_in_every_form_to_a_step_with_a_read_only_root(argo, layout):
+    names = {"tar": "tar.tgz", "zip": "zip.zip", "none": "out"}
+    outputs = [{"name": form, "path": "/tmp/out", "archive": {form: {}}} for form in names]
+    inputs = [{"name": form, "path": f"/in/{form}"} for form in names]
+    given = [{"name": form, "from": "{{steps.produce.outputs.artifacts." + form + "}}"} for form in names]
+    check = f"for form in {' '.join(names)}; do [ ! -L /in/$form ] && cd /in/$form && {CHECK} || exit; done"
     locked = {"securityContext": {"readOnlyRootFilesystem": True, "runAsUser": 4321}}
-    consume = shell("consume", CHECK, container=locked, inputs=artifact("in", "/in"))
-    run = argo.run(workflow("pass", passing(), produce, consume))
+    main = steps("produce", call("consume") | {"arguments": {"artifacts": given}})
+    produce = shell("produce", FILL, outputs={"artifacts": outputs})
+    consume = shell("consume", check, container=locked, inputs={"artifacts": inputs})
+    run = argo.run(workflow("pass", main, produce, consume))
     year, pod = run.object["metadata"]["creationTimestamp"][:4], argo.pod("pass", "produce")["metadata"]["name"]
-    name = {"tar": "out.tgz", "zip": "out.zip", "none": "out"}[archive]
-    assert saved(run, "produce")["out"]["s3"] == {"key": f"pass/{year}/{pod}/{name}"}
+    for form, name in names.items():
+        assert saved(run, "produce")[form]["s3"] == {"key": f"pass/{year}/{pod}/{name}"}
     assert run.status["artifactRepositoryRef"]["key"] == "good"
 
 
@@ -118,6 +123,18 @@ def test_a_cluster_without_image_volumes_gets_init_and_wait_and_is_told_once(arg
 
     [event] = kube.until("the event", events)
     assert argo.controller.log.read_text().count(event["message"]) == 1
+
+
+def test_inputs_belong_to_root_and_its_private_outputs_on_a_volume_are_saved(argo, layout):
+    step = shell(
+        "step",
+        "[ $(stat -c %u /work/in) = 0 ] && umask 077 && mkdir /work/out && cp /work/in /work/out",
+        container={"volumeMounts": [{"name": "work", "mountPath": "/work"}]},
+        inputs=artifact("in", "/work/in", raw={"data": "text"}),
+        outputs=artifact("out", "/work/out"),
+    )
+    run = argo.run(workflow("private", step, volumes=[{"name": "work", "emptyDir": {}}]))
+    assert list(saved(run, "private")) == ["out"]
 
 
 def test_a_full_disk_is_named_with_the_artifact(argo):

@@ -119,6 +119,7 @@ pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
 
     // A patch may change any image, command or argument, so what depends on those comes after it.
     wrap::apply(plan, facts, layout, &mut spec)?;
+    artifacts::default_to_root(&plan.template, &mut spec);
     let config_map = offload::apply(plan, &mut spec)?;
     placement::avoid_failed_hosts(plan, &mut spec)?;
     placement::apply_timeout(plan, &mut spec)?;

@@ -127,6 +127,26 @@ fn a_patch_finds_our_containers_under_the_names_of_either_layout() {
 }
 
 #[test]
+fn only_containers_that_move_the_users_files_are_root_and_only_if_no_user_is_asked_for() {
+    let roots = |more: &str, config: &str| {
+        let spec = spec(&stored_in(S3, &format!("{ON_VOLUME}\n{more}"), config));
+        let all = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
+        let roots = all.filter(|each| each["securityContext"]["runAsUser"] == 0);
+        roots.map(|each| each["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    let (input, output) = (input("/work/in"), "outputs: {artifacts: [{name: out, path: /work/out}]}");
+    assert_eq!(roots(OUTPUT, ""), "");
+    assert_eq!(roots(OUTPUT, INITLESS), "");
+    assert_eq!(roots(&input, ""), "init");
+    assert_eq!(roots(output, "executor: {securityContext: {readOnlyRootFilesystem: true}}"), "wait");
+    assert_eq!(roots(&input, INITLESS), "supervisor");
+    assert_eq!(roots(&input, "executor: {securityContext: {runAsNonRoot: true}}"), "");
+    for asked in ["securityContext: {runAsUser: 5}", "podSpecPatch: 'securityContext: {runAsNonRoot: true}'"] {
+        assert_eq!(roots(&format!("{input}\n{output}\n{asked}"), ""), "", "{asked}");
+    }
+}
+
+#[test]
 fn a_plugin_has_one_sidecar_when_initless_and_an_init_container_too_otherwise() {
     let template = format!("{ON_VOLUME}\n{}\n{OUTPUT}", input("/work/in"));
     let repository = "plugin: {name: test, configuration: x}";
