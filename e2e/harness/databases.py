@@ -120,7 +120,8 @@ class Server:
 
     def _mariadb_options(self) -> list[str]:
         options = ["--skip-name-resolve", "--character-set-server=utf8mb4", "--innodb-log-file-size=32M"]
-        return ["--no-defaults", f"--datadir={self.folder}/data", *options]
+        # A starting server clears its temporary folder, so each needs its own.
+        return ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}", *options]
 
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
         # Neither server runs as root.

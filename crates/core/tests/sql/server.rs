@@ -126,6 +126,8 @@ impl Server {
 
     fn mariadb_options(&self) -> Vec<String> {
         let mut options = vec!["--no-defaults".to_owned(), format!("--datadir={}", self.path("data").display())];
+        // A starting server clears its temporary folder, so each needs its own.
+        options.push(format!("--tmpdir={}", self.folder.display()));
         options.extend(
             ["--skip-name-resolve", "--character-set-server=utf8mb4", "--innodb-log-file-size=64M"].map(String::from),
         );
