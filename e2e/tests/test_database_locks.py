@@ -1,27 +1,19 @@
 """Locks in a database, beside the rows that Argo's controller in another cluster would write."""
 
-import pytest
 from support import workflow
 from test_limits import reasons
 
-from harness import databases
-from harness.kube import Namespace, until
+from harness.kube import until
 
 HOLD = {"name": "hold", "suspend": {}}
 MUTEX = {"synchronization": {"mutexes": [{"name": "printer", "database": True}]}}
 SEMAPHORE = {"synchronization": {"semaphores": [{"database": {"key": "seats"}}]}}
 
 
-@pytest.fixture(params=databases.KINDS)
-def server(request):
-    with databases.started(request.param) as server:
-        Namespace("argo").apply(server.secret())
-        yield server
-        Namespace("argo").delete("Secret", server.secret_name)
-
-
-def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, server, own_controller):
-    controller = own_controller({"synchronization": {**server.settings(), "controllerName": "east", "pollSeconds": 1}})
+def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, database, own_controller):
+    controller = own_controller(
+        {"synchronization": {**database.settings(), "controllerName": "east", "pollSeconds": 1}}
+    )
     namespace = argo.namespace.name
 
     def waits(name, reason):
@@ -34,13 +26,13 @@ def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, server,
         until(
             f"the rows {expected}",
             lambda: (
-                sorted(f"{key.split('/')[1]} {state}" for key, state in server.query(sql)) == list(expected) or None
+                sorted(f"{key.split('/')[1]} {state}" for key, state in database.query(sql)) == list(expected) or None
             ),
         )
 
     # A semaphore needs a limit. The first claim also shows that the tables are there.
     assert "failed to initialize semaphore" in argo.run(workflow("unlimited", HOLD, **SEMAPHORE), "Failed").message
-    server.query(f"""
+    database.query(f"""
         insert into sync_limit values ('{namespace}/seats', 2);
         insert into sync_controller values ('west', '2037-01-01'), ('dead', '2020-01-01');
         insert into sync_state values
@@ -54,9 +46,9 @@ def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, server,
     argo.submit(workflow("first", HOLD, **MUTEX))
     waits("first", f"Held by {namespace}/first of controller west. Place in queue: 2")
     argo.submit(workflow("second", {**HOLD, **MUTEX}))
-    server.query("delete from sync_state where controller = 'west' and name like 'mtx/%' and held")
+    database.query("delete from sync_state where controller = 'west' and name like 'mtx/%' and held")
     waits("first", "Held by nobody")
-    server.query("delete from sync_state where workflowkey = 'far/urgent'")
+    database.query("delete from sync_state where workflowkey = 'far/urgent'")
     held = argo.running("first").status["synchronization"]["mutex"]["holding"]
     assert held == [{"mutex": f"{namespace}/Database/printer", "holder": f"{namespace}/first"}]
 
@@ -71,19 +63,19 @@ def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, server,
     rows_become("seated holds", "second holds", "standing waits")
 
     # A holder ends while the database is down.
-    server.kill()
+    database.kill()
     argo.namespace.patch("Workflow", "seated", {"spec": {"shutdown": "Terminate"}})
     argo.finished("seated", "Failed")
     waits("standing", "Waiting to acquire the synchronization lock. cannot read")
-    server.start()
+    database.start()
     argo.running("standing")
 
     for name in ("second", "standing"):
         argo.cli("resume", name)
         argo.finished(name)
     rows_become()
-    assert server.query("select count(*) from sync_state") == [["2"]]
-    assert server.password not in controller.log.read_text()
+    assert database.query("select count(*) from sync_state") == [["2"]]
+    assert database.password not in controller.log.read_text()
 
 
 def test_a_database_lock_without_a_database_fails_its_workflow(argo, own_controller):

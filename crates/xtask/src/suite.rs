@@ -105,6 +105,7 @@ impl<'a> Suite<'a> {
     fn unit(&mut self) -> Result<()> {
         let project = self.project;
         self.step("storage servers", || project.install("servers"))?;
+        self.step("databases", || project.install("databases"))?;
         self.step("unit tests", || binaries::workspace("test")?.arg("--no-fail-fast").run())
     }
 
@@ -122,6 +123,7 @@ impl<'a> Suite<'a> {
     fn end_to_end(&mut self, cluster: &Cluster, arguments: &[OsString]) -> Result<()> {
         // For sshd.
         self.project.install("servers")?;
+        self.project.install("databases")?;
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
         pytest.args(arguments).current_dir(self.project.path("e2e"));
         pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
