@@ -22,6 +22,20 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, update, delete]
+  # Artifacts are deleted by a pod, or by a standing worker where one is alive.
+  - apiGroups: [argoproj.io]
+    resources: [workflowartifactgctasks]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [argoproj.io]
+    resources: [workflows/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [argosy-standing-artifact-gc]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

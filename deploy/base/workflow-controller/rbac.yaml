@@ -28,6 +28,11 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtasksets/status]
     verbs: [patch]
+  # To know in which namespaces a standing agent is alive.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [argosy-standing-agent]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]

@@ -45,7 +45,9 @@ pub(super) fn check_outputs(path: Path<'_>, template: &Template, kind: TemplateK
 pub(super) fn check_artifact_gc(path: Path<'_>, policy: Option<&Object>, problems: &mut Problems) {
     let name = policy.and_then(|policy| policy.get("strategy")?.as_str()).unwrap_or_default();
     if !matches!(name, "" | "Never") && !name.contains("{{") && Strategy::parse(name).is_none() {
-        problems.add(format_args!("{path}.artifactGC.strategy"), format_args!("unknown strategy '{name}'"));
+        problems.beyond_argo(|problems| {
+            problems.add(format_args!("{path}.artifactGC.strategy"), format_args!("unknown strategy '{name}'"));
+        });
     }
 }
 

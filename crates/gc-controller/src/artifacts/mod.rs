@@ -17,10 +17,12 @@ use std::time::Duration;
 use argosy_core::artifact_gc::{COMPONENT, SWITCH};
 use argosy_core::keys::label;
 use argosy_core::standing::{HEARTBEAT, Job, Presence};
-use argosy_core::{CustomResource, Workflow, WorkflowArtifactGCTask};
+use argosy_core::{CustomResource, WorkflowArtifactGCTask};
 use argosy_engine::Settings;
 use argosy_runtime::nodes::NodeStore;
-use argosy_runtime::{Change, CommonFlags, Environment, Header, Resource, StandingWorkers, Watch, env_text, lock};
+use argosy_runtime::{
+    Change, CommonFlags, Environment, Events, Header, Part, Resource, StandingWorkers, Watch, env_text, lock,
+};
 use futures::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -54,6 +56,7 @@ pub(crate) struct Collector {
     options: Options,
     nodes: NodeStore,
     standing: StandingWorkers,
+    events: Events,
     queue: Mutex<Queue>,
     changed: Notify,
     started: Instant,
@@ -82,8 +85,8 @@ struct Record {
 
 impl Collector {
     pub(crate) fn new(environment: Environment, options: Options, nodes: NodeStore) -> Arc<Self> {
-        let (standing, queue, changed) = Default::default();
-        Arc::new(Self { environment, options, nodes, standing, queue, changed, started: Instant::now() })
+        let (standing, events, queue, changed) = Default::default();
+        Arc::new(Self { environment, options, nodes, standing, events, queue, changed, started: Instant::now() })
     }
 
     /// Takes note of a change to a finished workflow that has the finalizer.
@@ -126,6 +129,7 @@ impl Collector {
                 tasks.run(client.clone(), |change| self.note(change)),
                 pods.run(client.clone(), |change| self.note(change)),
                 self.standing.follow(&self.environment, Job::ArtifactGc),
+                self.events.send_queued(client, Part::Gc),
                 self.mind_offers(),
                 self.take_turns(),
             )
@@ -140,12 +144,11 @@ impl Collector {
             Change::Left(header) => (header, false),
             Change::Listed => return,
         };
-        let Some(owner) = owner_references.into_iter().next() else { return };
         let mut queue = lock(&self.queue);
-        let workflow = match (owner.kind == Workflow::KIND, is_there) {
-            (true, true) => Some(queue.owners.entry(uid).or_insert(owner.uid).clone()),
-            (true, false) => queue.owners.remove(&uid),
-            (false, _) => queue.owners.get(&owner.uid).cloned(),
+        let workflow = match owner_references.into_iter().next() {
+            Some(task) if task.kind == WorkflowArtifactGCTask::KIND => queue.owners.get(&task.uid).cloned(),
+            Some(workflow) if is_there => Some(queue.owners.entry(uid).or_insert(workflow.uid).clone()),
+            _ => queue.owners.remove(&uid),
         };
         if let Some(workflow) = workflow {
             queue.schedule(&workflow, Instant::now());

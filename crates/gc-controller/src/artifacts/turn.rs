@@ -1,15 +1,16 @@
 //! The requests that bring one workflow's artifact GC a step further. A turn may be cut short and repeated anywhere.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::artifact_gc::{COMPONENT, FINALIZER, POD_LABEL};
 use argosy_core::keys::label;
 use argosy_core::standing::{DECLINED, Job, Presence};
-use argosy_core::{Workflow, WorkflowArtifactGCTask as Task};
+use argosy_core::{API_VERSION, CustomResource, Workflow, WorkflowArtifactGCTask as Task};
 use argosy_engine::WorkflowContext;
 use argosy_engine::pod::artifact_gc;
-use argosy_runtime::{ApiError, Call, Resource, is_owned};
+use argosy_runtime::{ApiError, Call, Event, Resource, Subject, is_owned};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -296,6 +297,14 @@ impl Turn<'_> {
 
     fn report(&self, failure: &Failure) {
         tracing::warn!("{}", failure.event);
+        let (namespace, name, uid) = (self.namespace.to_owned(), self.name.to_owned(), Some(self.uid.to_owned()));
+        self.collector.events.push(Event {
+            subject: Subject { api_version: API_VERSION, kind: Workflow::KIND, namespace, name, uid },
+            reason: "ArtifactGCFailed".to_owned(),
+            message: failure.event.clone(),
+            warning: true,
+            annotations: BTreeMap::new(),
+        });
     }
 
     async fn label(&self, task: &str, labels: Value) -> Result<(), ApiError> {
@@ -326,7 +335,7 @@ fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
 
 /// Says what was refused. A full quota counts as a refusal, so that it shows in the workflow.
 fn explain(action: &str, name: &str, error: ApiError) -> ApiError {
-    let may_pass = error.is_already_exists() || (error.is_transient() && !error.is_forbidden());
+    let may_pass = error.is_transient() && !error.is_forbidden();
     if may_pass || is_terminating(&error) {
         error
     } else {

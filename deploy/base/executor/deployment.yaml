@@ -1,0 +1,59 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: argosy-executor
+  labels:
+    app.kubernetes.io/name: executor
+    app.kubernetes.io/part-of: argosy
+spec:
+  selector:
+    matchLabels:
+      app: argosy-executor
+  template:
+    metadata:
+      labels:
+        app: argosy-executor
+        app.kubernetes.io/name: executor
+        app.kubernetes.io/part-of: argosy
+    spec:
+      serviceAccountName: default
+      automountServiceAccountToken: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 8737
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: executor
+          image: localhost/argosy/executor:dev
+          args: [agent, standing]
+          env:
+            - name: ARGO_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: ARGOSY_SERVICE_ACCOUNT
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.serviceAccountName
+          # Memory follows the work under way, so no limit would suit every namespace.
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: certificates
+              mountPath: /etc/ssl/certs/ca-certificates/
+              readOnly: true
+      volumes:
+        - name: certificates
+          secret:
+            secretName: argo-workflows-agent-ca-certificates
+            optional: true

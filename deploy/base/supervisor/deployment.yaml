@@ -1,0 +1,50 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: argosy-supervisor
+  labels:
+    app.kubernetes.io/name: supervisor
+    app.kubernetes.io/part-of: argosy
+spec:
+  selector:
+    matchLabels:
+      app: argosy-supervisor
+  template:
+    metadata:
+      labels:
+        app: argosy-supervisor
+        app.kubernetes.io/name: supervisor
+        app.kubernetes.io/part-of: argosy
+    spec:
+      serviceAccountName: default
+      automountServiceAccountToken: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 8737
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: supervisor
+          image: localhost/argosy/supervisor:dev
+          args: [artifact, standing]
+          env:
+            - name: ARGO_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: ARGOSY_SERVICE_ACCOUNT
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.serviceAccountName
+          # Memory follows the work under way, so no limit would suit every namespace.
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
