@@ -8,8 +8,6 @@ use argosy_core::{CronSpec, CronWorkflow, CustomResource, ObjectMeta, Time};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-const ARCHIVING_STATUS: &str = "workflows.argoproj.io/workflow-archiving-status";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Active,
@@ -61,7 +59,7 @@ impl Child {
             },
             ended: metadata.creation_timestamp.and_then(Time::get).unwrap_or_default(),
             is_in_history: owner.name == labelled_owner && metadata.deletion_timestamp.is_none(),
-            awaits_archive: labels.text(ARCHIVING_STATUS) == Some("Pending"),
+            awaits_archive: labels.text(label::ARCHIVING_STATUS) == Some("Pending"),
             is_gone: false,
         };
         Some((owner.uid.to_string(), child))

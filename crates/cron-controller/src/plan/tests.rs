@@ -342,7 +342,7 @@ fn history_keeps_the_latest_of_each_kind_and_all_that_await_the_archive() {
     let mut world = World::new(json!({"successfulJobsHistoryLimit": 2, "failedJobsHistoryLimit": -1}));
     world.pass(60);
     let first = world.workflows.first_entry().unwrap().into_mut();
-    first["metadata"]["labels"]["workflows.argoproj.io/workflow-archiving-status"] = "Pending".into();
+    first["metadata"]["labels"][label::ARCHIVING_STATUS] = "Pending".into();
     for phase in ["Succeeded", "Succeeded", "Failed", "Succeeded", "Error", "Succeeded"] {
         world.end_all(phase);
         world.pass(60);

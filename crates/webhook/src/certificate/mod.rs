@@ -47,13 +47,7 @@ struct Keeper<'a> {
 /// `first` gets the identity to serve with, once there is one. Never returns.
 pub(crate) async fn keep(environment: &Environment, name: &str, first: oneshot::Sender<watch::Receiver<Identity>>) {
     let mut keeper = Keeper { environment, name, first: Some(first), serving: None };
-    // So it is on Argo's stock role, under which the other controllers of this process must run in peace.
-    if let Err(CertificateError::Read(error)) = keeper.read().await
-        && error.is_forbidden()
-    {
-        tracing::warn!(reason = %error, "the webhook is off, because its Secret cannot be read");
-        return std::future::pending().await;
-    }
+    keeper.wait_for_secret().await;
     let changed = Notify::new();
     let follow = |resource, namespace| {
         let watch = Watch::new(resource, namespace).fields(format!("metadata.name={name}")).metadata_only();
@@ -88,6 +82,18 @@ pub(crate) async fn keep(environment: &Environment, name: &str, first: oneshot::
 }
 
 impl Keeper<'_> {
+    /// An installation on Argo's stock role never has one, and its other controllers must run in peace.
+    async fn wait_for_secret(&self) {
+        let (mut pause, mut has_warned) = (Duration::from_secs(1), false);
+        while let Err(error) = self.read().await {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(name = self.name, reason = %error, "the webhook is off until its Secret can be read");
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(PERIOD);
+        }
+    }
+
     async fn settle(&mut self) -> Result<(), CertificateError> {
         let Environment { client, namespace, .. } = self.environment;
         let contents = loop {
