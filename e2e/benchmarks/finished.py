@@ -1,6 +1,6 @@
 """The gc-controller's peak memory with many finished workflows, on a real API server.
 
-Each workflow is a finished DAG of five pods, with parameters, log artifacts and a time to live of a week: about 6 KB of
+Each workflow is a finished DAG of five pods, with parameters, log artifacts and a time to live of a week: about 8 KB of
 JSON. They are stored first, in ten namespaces. The controller then starts and lists them, and `retentionPolicy` has it
 rank them all and delete one in a hundred. Memory is the process's peak resident size from its start until those are
 gone. The script fails above 100 MiB.

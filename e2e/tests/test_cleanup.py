@@ -120,9 +120,10 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage":
 
 def test_a_failed_workflow_keeps_its_claims_until_its_strategy_says_otherwise(argo):
     always = {"volumeClaimGC": {"strategy": "OnWorkflowCompletion"}}
-    fails = {"volumeClaimTemplates": [{"metadata": {"name": "work"}, "spec": CLAIM}], "activeDeadlineSeconds": 1}
+    claims = {"volumeClaimTemplates": [{"metadata": {"name": "work"}, "spec": CLAIM}]}
     for name, policy in [("kept", {}), ("always", always)]:
-        argo.submit(workflow(name, {"name": "wait", "suspend": {}}, **fails, **policy))
+        argo.running(argo.submit(workflow(name, {"name": "wait", "suspend": {}}, **claims, **policy)))
+        argo.cli("terminate", name)
     argo.finished("always", "Failed")
     volumes = argo.finished("kept", "Failed").status["persistentVolumeClaims"]
     only(argo, "PersistentVolumeClaim", "kept-work")
@@ -146,17 +147,17 @@ def test_a_retry_wins_against_a_deletion_that_is_on_its_way(argo, own_controller
 
         kube.until(line, shows)
 
-    own_controller()
+    runner = own_controller()
     own_controller({"metricsConfig": {"port": port, "secure": False}}, server=link.url, program=GC)
     await_metric('k8s_request_total{kind="workflows",status_code="200",verb="Watch"} 1')
     argo.run(workflow("revived", {"name": "wait", "suspend": {}}, activeDeadlineSeconds=0), "Failed")
     await_metric('gauge{phase="Failed"} 1')
 
+    runner.kill()
     link.passing.clear()
     argo.namespace.patch("Workflow", "revived", {"spec": AT_ONCE})
     await_metric('workers_busy_count{worker_type="workflow_ttl_queue"} 1')
     argo.cli("retry", "revived")
-    argo.namespace.patch("Workflow", "revived", {"spec": {"ttlStrategy": None}})
     link.passing.set()
     await_metric('k8s_request_total{kind="workflows",status_code="409",verb="Delete"} 1')
     assert names(argo.namespace, "Workflow") == {"revived"}

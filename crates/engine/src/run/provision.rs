@@ -1,5 +1,6 @@
 //! What a workflow has for as long as it runs: volume claims, a disruption budget, and estimates.
 
+use std::collections::BTreeSet;
 use std::task::{Poll, ready};
 
 use argosy_core::Phase;
@@ -95,11 +96,14 @@ impl Run {
     pub(super) fn unprovision(&mut self, phase: Phase, ticket: &mut Option<Ticket>) -> Poll<()> {
         let spec = &self.context.spec;
         let always = spec.volume_claim_gc.as_ref().is_some_and(|gc| gc.strategy == "OnWorkflowCompletion");
-        let claims =
-            self.store.status().persistent_volume_claims.iter().filter(|_| always || phase == Phase::Succeeded);
-        let claims = claims.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
-        let mut requests: Vec<Request> =
-            claims.map(|name| Request::DeleteVolumeClaim { name: name.to_owned() }).collect();
+        let listed = self.store.status().persistent_volume_claims.iter();
+        let listed =
+            listed.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str().map(String::from));
+        // A workflow that ends while it waits for one claim has not listed those that it has.
+        let templates = spec.volume_claim_templates.iter().filter_map(|template| template["metadata"]["name"].as_str());
+        let claims: BTreeSet<_> = listed.chain(templates.map(|name| format!("{}-{name}", self.context.name))).collect();
+        let claims = claims.into_iter().filter(|_| always || phase == Phase::Succeeded);
+        let mut requests: Vec<Request> = claims.map(|name| Request::DeleteVolumeClaim { name }).collect();
         let has_claims = !requests.is_empty();
         requests.extend(
             spec.pod_disruption_budget.as_ref().map(|_| Request::DeleteBudget { name: self.context.name.clone() }),

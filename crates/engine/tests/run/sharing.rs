@@ -81,6 +81,17 @@ fn volume_claims_go_with_success_and_the_budget_always() {
 }
 
 #[test]
+fn a_workflow_that_is_stopped_while_it_waits_for_a_claim_deletes_the_others() {
+    let spec = "{entrypoint: ok, shutdown: Terminate, volumeClaimGC: {strategy: OnWorkflowCompletion}, templates: [],
+        volumeClaimTemplates: [{metadata: {name: made}}, {metadata: {name: awaited}}]}";
+    let mut sim = Sim::new(spec).with("Claim/wf-made", "{}");
+    sim.workflow["status"] =
+        json!({"phase": "Running", "startedAt": sim.now, "message": "Waiting for a PVC to be created."});
+    assert_eq!(sim.finish().phase(), "Failed");
+    assert!(sim.objects.is_empty() && sim.plans.is_empty());
+}
+
+#[test]
 fn an_http_task_goes_to_the_agent_and_its_reply_to_the_next_step() {
     let mut sim = Sim::new(
         r#"templates:
