@@ -1,7 +1,7 @@
 //! The decisions about one workflow, and the queue, driven by values.
 
 use argosy_core::artifact_gc::{FINALIZER, Strategy};
-use argosy_core::{Time, yaml};
+use argosy_core::{Time, Workflow, yaml};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
