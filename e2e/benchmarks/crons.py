@@ -106,18 +106,14 @@ def main() -> None:
         program = controller.our_controller().with_name("cron-controller")
         process = Controller(program, ["--namespace=argo"], Path(folder, "log"), controller.any_health_port())
 
-        def has_logged(text: str, times: int) -> bool:
-            process.check()
-            return process.log.read_text().count(text) >= times
-
         started = time.monotonic()
         process.start()
         try:
-            kube.until("the list", lambda: has_logged("listed the CronWorkflows", 1))
+            kube.until("the list", lambda: process.has_logged("listed the CronWorkflows", 1))
             listing = time.monotonic() - started
             minute = (datetime.now(UTC) + timedelta(seconds=65 + due / 50)).replace(second=0, microsecond=0)
             list(pool.map(lambda namespace: schedule(namespace, due_each, minute), NAMESPACES))
-            kube.until("the workflows", lambda: has_logged("started a workflow", due))
+            kube.until("the workflows", lambda: process.has_logged("started a workflow", due))
             kube.until("the statuses", lambda: recorded() == due, interval=2)
             peak = process.peak_bytes() / 2**20
         finally:

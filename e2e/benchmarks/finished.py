@@ -96,18 +96,15 @@ def main() -> None:
         program = controller.our_controller().with_name("gc-controller")
         process = Controller(program, ["--namespace=argo"], Path(folder, "log"), controller.any_health_port())
 
-        def has_logged(text: str, times: int) -> bool:
-            process.check()
-            return process.log.read_text().count(text) >= times
-
         started = time.monotonic()
         process.start()
         try:
-            kube.until("the list", lambda: has_logged(f"listed the finished workflows workflows={count}", 1), 900)
+            kube.until(
+                "the list", lambda: process.has_logged(f"listed the finished workflows workflows={count}", 1), 900
+            )
             seconds = time.monotonic() - started
-            kube.until("the deletions", lambda: has_logged("deleted the workflow", surplus))
-            assert process.process
-            peak = int(Path(f"/proc/{process.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+            kube.until("the deletions", lambda: process.has_logged("deleted the workflow", surplus))
+            peak = process.peak_bytes() / 2**20
         finally:
             process.kill()
     print("| Finished workflows | Size of each | First list | Deleted | Peak memory |")

@@ -98,6 +98,10 @@ class Controller:
         if self.process and self.process.poll() is not None:
             raise ChildProcessError(f"{self.program} exited with {self.process.returncode}:\n{self.tail()}")
 
+    def has_logged(self, text: str, times: int) -> bool:
+        self.check()
+        return self.log.read_text().count(text) >= times
+
     def peak_bytes(self) -> int:
         """The most memory that has been resident since the process started."""
         assert self.process
