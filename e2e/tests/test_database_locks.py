@@ -43,7 +43,7 @@ def test_locks_are_shared_with_another_cluster_and_outlive_crashes(argo, databas
     """)
 
     # Their holder and their better waiter come first, and a dead controller's waiter does not.
-    argo.submit(workflow("first", HOLD, **MUTEX))
+    argo.submit(workflow("first", HOLD, priority=1, **MUTEX))
     waits("first", f"Held by {namespace}/first of controller west. Place in queue: 2")
     argo.submit(workflow("second", {**HOLD, **MUTEX}))
     database.query("delete from sync_state where controller = 'west' and name like 'mtx/%' and held")
