@@ -189,7 +189,7 @@ def test_a_plugin_deletes_its_own_artifacts(argo, own_controller):
         }
         for key, strategy in [("gone", "OnWorkflowCompletion"), ("kept", "Never")]
     ]
-    make = shell("main", "true", container=mounts, outputs={"artifacts": artifacts})
+    make = shell("main", "chmod 777 /store", container=mounts, outputs={"artifacts": artifacts})
     argo.run(workflow("plugin", make, volumes=volumes, artifactGC=policy))
     collected(argo, "plugin")
     argo.run(workflow("look", shell("main", '[ "$(ls /store)" = kept ]', container=mounts), volumes=volumes))

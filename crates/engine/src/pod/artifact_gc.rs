@@ -118,6 +118,8 @@ pub fn build(
     spec.set("securityContext", containers::least_pod_privilege());
     spec.set("automountServiceAccountToken", true);
     spec.set("restartPolicy", "Never");
+    // As the first process of its container, a plugin may well ignore SIGTERM. A deletion can be repeated.
+    spec.termination_grace_period_seconds = Some(3);
 
     let mut spec = patch::apply(&plan, spec)?;
     if !access.service_account.is_empty() {
