@@ -1,0 +1,199 @@
+"""Compares the split install with all-in-one under the same load: bytes from the API server, and memory.
+
+The cluster has no node. The controllers are processes with their default flags, behind a proxy that counts the bytes
+of every reply, and pods are simulated. Each workflow is a DAG of five tasks. A quarter of them are started by
+CronWorkflows, and half have a TTL and pod GC that delete them as they end. The others stay.
+
+The yardstick is one unfiltered watch of each kind that a controller watches, through the same proxy. Against it
+stands all that the controllers read: watches, lists and gets, Leases aside. Replies to writes are shown apart. Memory
+is the sum of the processes' peak resident sizes.
+
+The exit code is 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import json
+import re
+import socket
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from harness import controller, kube, simulated
+from harness.controller import Controller
+from harness.kube import Namespace, Object
+from harness.simulated import PREFIX
+
+CLUSTER = "api"
+
+RATIO, MIB_PER_PROCESS = 1.25, 15
+HOME = Namespace("argo")
+API_VERSION = "argoproj.io/v1alpha1"
+INSTALLS = {
+    "split": [["workflow-controller"], ["cron-controller"], ["gc-controller"], ["webhook"]],
+    "all-in-one": [["argosy", "controllers"]],
+}
+ARGO_KINDS = ["workflows", "cronworkflows", "workflowtaskresults", "workflowtasksets", "workflowartifactgctasks"]
+YARDSTICK = [f"/apis/{API_VERSION}/{kind}" for kind in ARGO_KINDS]
+YARDSTICK += [f"/api/v1/{kind}" for kind in ("pods", "configmaps", "namespaces")]
+REQUEST = re.compile(rb"(GET|POST|PUT|PATCH|DELETE) (/\S*) HTTP/1.1\r\n")
+
+
+@contextmanager
+def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
+    """Yields a port that speaks plain HTTP, and the bytes of replies: to `watch`, `read`, `write` and `lease`."""
+    counts: Counter[str] = Counter()
+    target, loop = urlsplit(kube.server().url), asyncio.new_event_loop()
+    login = "".join(f"{key}: {value}\r\n" for key, value in kube.server().headers.items()).encode()
+
+    async def relay(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
+        from_server, to_server = await asyncio.open_connection(target.hostname, target.port, ssl=kube.server().tls)
+        kind = ""
+
+        async def replies() -> None:
+            with suppress(OSError):
+                while data := await from_server.read(1 << 16):
+                    counts[kind] += len(data)
+                    to_client.write(data)
+                    await to_client.drain()
+            to_client.close()
+
+        replying = asyncio.create_task(replies())
+        with suppress(OSError):
+            while data := await from_client.read(1 << 16):
+                # A client sends a request only after the last reply, so each begins a read.
+                if request := REQUEST.match(data):
+                    reading = "watch" if b"watch=" in request[2] else "read"
+                    kind = "lease" if b"/leases" in request[2] else reading if request[1] == b"GET" else "write"
+                    data = request[0] + login + data[request.end() :]
+                to_server.write(data)
+        to_server.close()
+        await replying
+
+    server = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield server.sockets[0].getsockname()[1], counts
+    finally:
+        loop.call_soon_threadsafe(server.close)
+
+
+def watch(port: int, path: str) -> None:
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(f"GET {path}?watch=1 HTTP/1.1\r\nHost: proxy\r\n\r\n".encode())
+        while connection.recv(1 << 16):
+            pass
+
+
+def spec(number: int) -> Object:
+    tasks = [{"name": "first", "template": "work"}]
+    tasks += [{"name": f"part-{part}", "template": "work", "depends": "first"} for part in range(3)]
+    tasks += [{"name": "last", "template": "work", "depends": "part-0 && part-1 && part-2"}]
+    work = {"name": "work", "container": {"image": "registry.example.com/team/job:1.2.3", "command": ["run"]}}
+    cleanup = {"ttlStrategy": {"secondsAfterCompletion": 0}, "podGC": {"strategy": "OnPodCompletion"}}
+    return {"entrypoint": "main", "templates": [{"name": "main", "dag": {"tasks": tasks}}, work]} | (
+        cleanup if number % 2 else {}
+    )
+
+
+def submit(namespace: Namespace, number: int) -> None:
+    item: Object = {"apiVersion": API_VERSION, "metadata": {"name": f"load-{number}"}}
+    if number % 8 >= 2:
+        namespace.create(item | {"kind": "Workflow", "spec": spec(number)})
+        return
+    # It has missed the last New Year, and so fires once.
+    missed = {"schedules": ["0 0 1 1 *"], "startingDeadlineSeconds": 400 * 86400, "workflowSpec": spec(number)}
+    since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 367 * 86400))
+    item["metadata"]["annotations"] = {"cronworkflows.argoproj.io/last-used-schedule": "0 0 1 1 *"}
+    namespace.create(item | {"kind": "CronWorkflow", "spec": missed, "status": {"lastScheduledTime": since}})
+
+
+@dataclass
+class Figures:
+    processes: int
+    replies: Counter[str]
+    yardstick: int
+    mib: float
+
+    def read(self) -> float:
+        return (self.replies["watch"] + self.replies["read"]) / self.yardstick
+
+
+def measure(install: str, count: int, folder: Path) -> Figures:
+    namespace = Namespace(install)
+    namespace.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install}})
+    simulated.admit_pods(install)
+    with ExitStack() as stack:
+        (port, replies), (own_port, yardstick) = (stack.enter_context(counting_proxy()) for _ in range(2))
+        simulation = stack.enter_context(simulated.simulated_pods())
+        for path in YARDSTICK:
+            threading.Thread(target=watch, args=(own_port, path), daemon=True).start()
+        kubeconfig = {
+            "clusters": [{"name": "proxy", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "namespace": HOME.name}}],
+            "current-context": "proxy",
+        }
+        (folder / install).write_text(json.dumps(kubeconfig))
+        processes = []
+        for program, *arguments in INSTALLS[install]:
+            variables = {"KUBECONFIG": str(folder / install)}
+            binary, log = controller.our_controller().with_name(program), folder / f"{program}.log"
+            processes.append(Controller(binary, arguments, log, variables | controller.any_health_port()))
+            processes[-1].start()
+            stack.callback(processes[-1].kill)
+        for number in range(count):
+            submit(namespace, number)
+
+        def has_settled() -> bool:
+            simulation.check()
+            for process in processes:
+                process.check()
+            if simulation.starts.total() < 5 * count or namespace.items("Pod", f"{PREFIX}completed!=true"):
+                return False
+            phases = [item["metadata"]["labels"].get(PREFIX + "phase") for item in namespace.items("Workflow")]
+            return phases == ["Succeeded"] * (count // 2)
+
+        kube.until("the end of the load", has_settled, timeout=900, interval=2)
+        # For the pods whose deletion is delayed.
+        time.sleep(7)
+        mib = sum(process.peak_bytes() for process in processes) / 2**20
+        figures = Figures(len(processes), replies.copy(), yardstick["watch"], mib)
+    for kind in ("CronWorkflow", "Workflow", "Pod"):
+        namespace.delete(kind, "")
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workflows", type=int, default=400, help="how many, an even number (default: 400)")
+    count = parser.parse_args().workflows // 2 * 2
+    HOME.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "argosy-webhook"}})
+    HOME.apply(controller.config_map("workflow-controller-configmap", {"metricsConfig": {"enabled": False}}))
+    with tempfile.TemporaryDirectory() as folder:
+        figures = {install: measure(install, count, Path(folder)) for install in INSTALLS}
+
+    print(
+        "| Install | Processes | Unfiltered watches | Its watches | Lists and gets | Ratio | Write replies | Memory |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for install, one in figures.items():
+        sizes = (one.yardstick, one.replies["watch"], one.replies["read"])
+        read = " | ".join(f"{size / 1e6:.1f} MB" for size in sizes)
+        written = f"{one.replies['write'] / 1e6:.1f} MB"
+        print(f"| {install} | {one.processes} | {read} | {one.read():.2f} | {written} | {one.mib:.0f} MiB |")
+    split, whole = figures["split"], figures["all-in-one"]
+    allowed = RATIO * whole.mib + MIB_PER_PROCESS * (split.processes - 1)
+    print(f"\nThe split install may use {allowed:.0f} MiB.")
+    if split.read() > RATIO or split.mib > allowed:
+        raise SystemExit(f"the split install's targets are a ratio of {RATIO}, and {allowed:.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()
