@@ -5,21 +5,21 @@ of every reply, and pods are simulated. Each workflow is a DAG of five tasks. A 
 CronWorkflows, and half have a TTL and pod GC that delete them as they end. The others stay.
 
 The yardstick is one unfiltered watch of each kind that a controller watches, through the same proxy. Against it
-stands all that the controllers read: watches, lists and gets, Leases aside. Replies to writes are shown apart. Memory
-is the sum of the processes' peak resident sizes.
+stands all that the controllers read: watches, lists and gets, Leases aside. Memory is the sum of the
+processes' peak resident sizes.
 
 The exit code is 1 if a target is missed.
 """
 
 import argparse
 import asyncio
+import http.client
 import json
 import re
-import socket
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -46,9 +46,14 @@ YARDSTICK += [f"/api/v1/{kind}" for kind in ("pods", "configmaps", "namespaces")
 REQUEST = re.compile(rb"(GET|POST|PUT|PATCH|DELETE) (/\S*) HTTP/1.1\r\n")
 
 
+def kind_of(target: str) -> str:
+    words = re.sub(r"^/(api|apis/[^/]+)/[^/]+/", "", urlsplit(target).path).split("/")
+    return words[2] if words[0] == "namespaces" and len(words) > 2 else words[0]
+
+
 @contextmanager
 def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
-    """Yields a port that speaks plain HTTP, and the bytes of replies: to `watch`, `read`, `write` and `lease`."""
+    """Yields a port that speaks plain HTTP, and the bytes that were read through it, by kind."""
     counts: Counter[str] = Counter()
     target, loop = urlsplit(kube.server().url), asyncio.new_event_loop()
     login = "".join(f"{key}: {value}\r\n" for key, value in kube.server().headers.items()).encode()
@@ -60,7 +65,8 @@ def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
         async def replies() -> None:
             with suppress(OSError):
                 while data := await from_server.read(1 << 16):
-                    counts[kind] += len(data)
+                    if kind not in ("", "leases"):
+                        counts[kind] += len(data)
                     to_client.write(data)
                     await to_client.drain()
             to_client.close()
@@ -70,8 +76,7 @@ def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
             while data := await from_client.read(1 << 16):
                 # A client sends a request only after the last reply, so each begins a read.
                 if request := REQUEST.match(data):
-                    reading = "watch" if b"watch=" in request[2] else "read"
-                    kind = "lease" if b"/leases" in request[2] else reading if request[1] == b"GET" else "write"
+                    kind = kind_of(request[2].decode()) if request[1] == b"GET" else ""
                     data = request[0] + login + data[request.end() :]
                 to_server.write(data)
         to_server.close()
@@ -85,11 +90,18 @@ def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
         loop.call_soon_threadsafe(server.close)
 
 
-def watch(port: int, path: str) -> None:
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.sendall(f"GET {path}?watch=1 HTTP/1.1\r\nHost: proxy\r\n\r\n".encode())
-        while connection.recv(1 << 16):
-            pass
+def watch(port: int, path: str) -> threading.Thread:
+    """Returns a thread that lives as long as the watch."""
+
+    def opened() -> http.client.HTTPResponse | None:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("GET", f"{path}?watch=1&timeoutSeconds=86400")
+        # The answer is 429 until the server has filled its cache.
+        return events if (events := connection.getresponse()).status == 200 else None
+
+    thread = threading.Thread(target=deque, args=(kube.until(f"a watch of {path}", opened), 0), daemon=True)
+    thread.start()
+    return thread
 
 
 def spec(number: int) -> Object:
@@ -119,11 +131,11 @@ def submit(namespace: Namespace, number: int) -> None:
 class Figures:
     processes: int
     replies: Counter[str]
-    yardstick: int
+    yardstick: Counter[str]
     mib: float
 
-    def read(self) -> float:
-        return (self.replies["watch"] + self.replies["read"]) / self.yardstick
+    def ratio(self) -> float:
+        return self.replies.total() / self.yardstick.total()
 
 
 def measure(install: str, count: int, folder: Path) -> Figures:
@@ -133,8 +145,7 @@ def measure(install: str, count: int, folder: Path) -> Figures:
     with ExitStack() as stack:
         (port, replies), (own_port, yardstick) = (stack.enter_context(counting_proxy()) for _ in range(2))
         simulation = stack.enter_context(simulated.simulated_pods())
-        for path in YARDSTICK:
-            threading.Thread(target=watch, args=(own_port, path), daemon=True).start()
+        watches = [watch(own_port, path) for path in YARDSTICK]
         kubeconfig = {
             "clusters": [{"name": "proxy", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "namespace": HOME.name}}],
@@ -163,8 +174,10 @@ def measure(install: str, count: int, folder: Path) -> Figures:
         kube.until("the end of the load", has_settled, timeout=900, interval=2)
         # For the pods whose deletion is delayed.
         time.sleep(7)
+        if not all(thread.is_alive() for thread in watches):
+            raise SystemExit("an unfiltered watch ended early, so the yardstick is short")
         mib = sum(process.peak_bytes() for process in processes) / 2**20
-        figures = Figures(len(processes), replies.copy(), yardstick["watch"], mib)
+        figures = Figures(len(processes), replies.copy(), yardstick.copy(), mib)
     for kind in ("CronWorkflow", "Workflow", "Pod"):
         namespace.delete(kind, "")
     return figures
@@ -179,19 +192,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         figures = {install: measure(install, count, Path(folder)) for install in INSTALLS}
 
-    print(
-        "| Install | Processes | Unfiltered watches | Its watches | Lists and gets | Ratio | Write replies | Memory |"
-    )
+    print("| Install | Unfiltered watches | Read | Ratio | Of pods | Of workflows | Of task results | Memory |")
     print("|---|---|---|---|---|---|---|---|")
     for install, one in figures.items():
-        sizes = (one.yardstick, one.replies["watch"], one.replies["read"])
-        read = " | ".join(f"{size / 1e6:.1f} MB" for size in sizes)
-        written = f"{one.replies['write'] / 1e6:.1f} MB"
-        print(f"| {install} | {one.processes} | {read} | {one.read():.2f} | {written} | {one.mib:.0f} MiB |")
+        sizes = " | ".join(f"{counts.total() / 1e6:.1f} MB" for counts in (one.yardstick, one.replies))
+        kinds = ("pods", "workflows", "workflowtaskresults")
+        ratios = " | ".join(f"{one.replies[kind] / one.yardstick[kind]:.2f}" for kind in kinds)
+        print(f"| {install} | {sizes} | {one.ratio():.2f} | {ratios} | {one.mib:.0f} MiB |")
     split, whole = figures["split"], figures["all-in-one"]
     allowed = RATIO * whole.mib + MIB_PER_PROCESS * (split.processes - 1)
     print(f"\nThe split install may use {allowed:.0f} MiB.")
-    if split.read() > RATIO or split.mib > allowed:
+    if split.ratio() > RATIO or split.mib > allowed:
         raise SystemExit(f"the split install's targets are a ratio of {RATIO}, and {allowed:.0f} MiB")
 
 

@@ -144,11 +144,6 @@ def cpu_seconds(process: Controller) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def peak_bytes(process: Controller) -> int:
-    assert process.process
-    return int(Path(f"/proc/{process.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-
-
 @dataclass
 class Figures:
     cpu_per_node: float
@@ -173,11 +168,11 @@ def measure(size: int, pair: tuple[str, str], database: databases.Server, log: P
                 process.check()
                 pods.check()
                 if restarts and len(pods.starts) > items * 0.9:
-                    cpu, peak, restarts = cpu + cpu_seconds(process), peak_bytes(process), False
+                    cpu, peak, restarts = cpu + cpu_seconds(process), process.peak_bytes(), False
                     process.kill()
                     process.start()
                 time.sleep(1)
-            seconds, cpu, peak = time.monotonic() - started, cpu + cpu_seconds(process), max(peak, peak_bytes(process))
+            seconds, cpu, peak = time.monotonic() - started, cpu + cpu_seconds(process), max(peak, process.peak_bytes())
     finally:
         process.kill()
     finished = namespace.get("Workflow", NAME)
