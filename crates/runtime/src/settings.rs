@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use argosy_core::config::Config;
-use argosy_core::{Dict, Object, sql, yaml};
+use argosy_core::config::{Config, Persistence, RetentionPolicy};
+use argosy_core::{Dict, Object, Wire, sql, yaml};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -97,6 +97,9 @@ fn keep_fixed(mut config: Config, current: &Config) -> Config {
 
 fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
     let mut fields = fields(data)?;
+    respell::<Config>(Some(&mut fields));
+    respell::<Persistence>(fields.get_mut("persistence").and_then(Value::as_object_mut));
+    respell::<RetentionPolicy>(fields.get_mut("retentionPolicy").and_then(Value::as_object_mut));
     fields.retain(|key, value| !value.is_null() && !SERVER_KEYS.contains(&key.as_str()));
     for key in ["instanceID", "namespace", "initialDelay", "podGCDeleteDelayDuration"] {
         if let Some(value) = fields.get_mut(key).filter(|value| value.is_number() || value.is_boolean()) {
@@ -140,12 +143,27 @@ fn fields(data: &BTreeMap<String, String>) -> Result<Object, SettingsError> {
     }
 }
 
+/// Argo matches keys whatever their case. To miss an `instanceID` or a `clusterName` would be to delete what is another's.
+fn respell<T: Wire>(fields: Option<&mut Object>) {
+    let Some(fields) = fields else { return };
+    for known in T::known_keys() {
+        let written = fields.keys().find(|key| key.eq_ignore_ascii_case(&known)).cloned();
+        if let Some(value) = written.filter(|_| !fields.contains_key(&known)).and_then(|key| fields.remove(&key)) {
+            fields.insert(known, value);
+        }
+    }
+}
+
 fn check(config: &Config) -> Result<(), SettingsError> {
     if let Some(delay) = config.initial_delay.get() {
         parse_duration(delay).map_err(|problem| invalid("initialDelay", problem))?;
     }
     if let Some(delay) = config.pod_gc_delete_delay_duration.get() {
         parse_duration(delay).map_err(|problem| invalid("podGCDeleteDelayDuration", problem))?;
+    }
+    if let Some(key) = config.retention_policy.iter().flat_map(|policy| policy.unknown.keys()).next() {
+        let problem = "it must be completed, failed or errored, since a count that is left out deletes every workflow";
+        return Err(invalid(&format!("retentionPolicy.{key}"), problem));
     }
     if config.resource_rate_limit.as_ref().and_then(|rate| rate.limit).is_some_and(|limit| limit <= 0.0) {
         return Err(invalid("resourceRateLimit.limit", "it must be above 0, or no pod could start"));
@@ -188,6 +206,7 @@ mod tests {
             ("executor", "{a: ", "executor: "),
             ("config", "parallelism: many", "parallelism: "),
             ("retentionPolicy", "failed: -1", "retentionPolicy.failed: "),
+            ("retentionPolicy", "succeeded: 100", "retentionPolicy.succeeded: "),
             ("podGCDeleteDelayDuration", "soon", "podGCDeleteDelayDuration: "),
             ("initialDelay", "soon", "initialDelay: "),
             ("persistence", "archive: true", "persistence.postgresql: "),
@@ -209,6 +228,14 @@ mod tests {
         assert!(
             matches!(&warnings[..], [first, second] if first.contains("telemetryConfig") && second.contains("paralelism"))
         );
+    }
+
+    #[test]
+    fn the_keys_that_decide_what_is_deleted_are_read_in_any_case() {
+        let written = [("instanceId", "7"), ("RetentionPolicy", "Completed: 9"), ("persistence", "clustername: east")];
+        let Parsed { config, warnings } = read(&written).unwrap();
+        assert_eq!((config.instance_id.as_str(), config.retention_policy.unwrap().completed), ("7", Some(9)));
+        assert_eq!((config.persistence.unwrap().cluster(), warnings.len()), ("east", 0));
     }
 
     #[test]
