@@ -154,9 +154,10 @@ impl Outline {
     }
 
     fn leftover_claims(&self, phase: Phase) -> Box<[String]> {
-        let are_due = match self.policy(|policies| &policies.volumes)["strategy"].as_str() {
-            Some("OnWorkflowCompletion") => phase.is_completed(),
-            _ => phase == Phase::Succeeded,
+        let are_due = match self.policy(|policies| &policies.volumes)["strategy"].as_str().unwrap_or_default() {
+            "OnWorkflowCompletion" => phase.is_completed(),
+            "" | "OnWorkflowSuccess" => phase == Phase::Succeeded,
+            _ => false,
         };
         let volumes = self.status.iter().filter(|_| are_due).filter_map(|it| it.persistent_volume_claims.as_array());
         volumes

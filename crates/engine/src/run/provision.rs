@@ -95,14 +95,19 @@ impl Run {
     /// Comes before the final status, so that it cannot race with `argo retry`, and after every node is stored.
     pub(super) fn unprovision(&mut self, phase: Phase, ticket: &mut Option<Ticket>) -> Poll<()> {
         let spec = &self.context.spec;
-        let always = spec.volume_claim_gc.as_ref().is_some_and(|gc| gc.strategy == "OnWorkflowCompletion");
+        let are_due = match spec.volume_claim_gc.as_ref().map_or("", |gc| gc.strategy.as_str()) {
+            "OnWorkflowCompletion" => true,
+            "" | "OnWorkflowSuccess" => phase == Phase::Succeeded,
+            // As Argo's `deletePVCs`, which makes `Never` work.
+            _ => false,
+        };
         let listed = self.store.status().persistent_volume_claims.iter();
         let listed =
             listed.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str().map(String::from));
         // A workflow that ends while it waits for one claim has not listed those that it has.
         let templates = spec.volume_claim_templates.iter().filter_map(|template| template["metadata"]["name"].as_str());
         let claims: BTreeSet<_> = listed.chain(templates.map(|name| format!("{}-{name}", self.context.name))).collect();
-        let claims = claims.into_iter().filter(|_| always || phase == Phase::Succeeded);
+        let claims = claims.into_iter().filter(|_| are_due);
         let mut requests: Vec<Request> = claims.map(|name| Request::DeleteVolumeClaim { name }).collect();
         let has_claims = !requests.is_empty();
         requests.extend(

@@ -81,6 +81,14 @@ fn volume_claims_go_with_success_and_the_budget_always() {
 }
 
 #[test]
+fn an_unknown_strategy_keeps_the_volume_claims() {
+    let sim = Sim::finished(
+        "{entrypoint: ok, volumeClaimGC: {strategy: Never}, volumeClaimTemplates: [{metadata: {name: work}}], templates: []}",
+    );
+    assert_eq!((sim.phase().to_owned(), sim.objects.contains_key("Claim/wf-work")), ("Succeeded".to_owned(), true));
+}
+
+#[test]
 fn a_workflow_that_is_stopped_while_it_waits_for_a_claim_deletes_the_others() {
     let spec = "{entrypoint: ok, shutdown: Terminate, volumeClaimGC: {strategy: OnWorkflowCompletion}, templates: [],
         volumeClaimTemplates: [{metadata: {name: made}}, {metadata: {name: awaited}}]}";

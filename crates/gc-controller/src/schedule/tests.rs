@@ -297,6 +297,7 @@ fn leftover_claims_go_by_their_strategy_and_never_hold_up_the_workflow() {
     };
     let mut sim = Sim::new();
     sim.see(with_claim(workflow("kept", "Failed", json!({}))));
+    sim.see(with_claim(workflow("unknown", "Succeeded", json!({"volumeClaimGC": {"strategy": "Never"}}))));
     sim.see(with_claim(workflow("a", "Failed", json!({"volumeClaimGC": {"strategy": "OnWorkflowCompletion"}}))));
     assert_eq!(sim.until(0), ["Volumes a"]);
     sim.see(with_claim(expiring("w", 10)));
