@@ -149,6 +149,11 @@ pub fn env_text(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
 }
 
+/// Whether Go's `ParseBool` reads this as false.
+pub fn is_false(text: &str) -> bool {
+    matches!(text, "0" | "f" | "F" | "false" | "False" | "FALSE")
+}
+
 /// Reads a duration such as `1m30s`, of up to a year.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text == "0" {
@@ -181,6 +186,7 @@ mod tests {
     fn switches_are_written_as_in_go() {
         assert!(parse("x --namespaced -n argo").namespaced && parse("x --namespaced=true").namespaced);
         assert!(!parse("x --namespaced=false").namespaced);
+        assert_eq!(["false", "False", "0", "true", "1"].map(is_false), [true, true, true, false, false]);
     }
 
     #[test]

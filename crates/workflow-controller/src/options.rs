@@ -6,7 +6,7 @@ use argosy_core::names::PodNames;
 use argosy_core::{Wire, WorkflowSpec};
 use argosy_engine::Settings;
 use argosy_runtime::nodes::Policy;
-use argosy_runtime::{CommonFlags, FlagError, env_text};
+use argosy_runtime::{CommonFlags, FlagError, env_text, is_false};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
@@ -49,7 +49,7 @@ impl Options {
             executor_plugins: flags.executor_plugins,
             workflow_level_executor_plugins: flags.workflow_level_executor_plugins,
             unlimited_recursion: is("DISABLE_MAX_RECURSION", "true"),
-            artifact_gc_disabled: is(argosy_core::artifact_gc::SWITCH, "false"),
+            artifact_gc_disabled: env_text(argosy_core::artifact_gc::SWITCH).as_deref().is_some_and(is_false),
             retry_host_label: env_text("RETRY_HOST_NAME_LABEL_KEY"),
             progress_variables: [env::PROGRESS_PATCH_TICK, env::PROGRESS_FILE_TICK]
                 .into_iter()

@@ -21,7 +21,7 @@ use argosy_core::{CustomResource, WorkflowArtifactGCTask};
 use argosy_engine::Settings;
 use argosy_runtime::nodes::NodeStore;
 use argosy_runtime::{
-    Change, CommonFlags, Environment, Events, Header, Part, Resource, StandingWorkers, Watch, env_text, lock,
+    Change, CommonFlags, Environment, Events, Header, Part, Resource, StandingWorkers, Watch, env_text, is_false, lock,
 };
 use futures::FutureExt;
 use tokio::sync::Notify;
@@ -46,7 +46,7 @@ pub(crate) struct Options {
 impl Options {
     /// Reads the environment too.
     pub(crate) fn new(common: &CommonFlags) -> Self {
-        let is_enabled = env_text(SWITCH).as_deref() != Some("false");
+        let is_enabled = !env_text(SWITCH).as_deref().is_some_and(is_false);
         Self { common: common.clone(), is_enabled }
     }
 }
