@@ -98,3 +98,24 @@ def test_rows_are_swept_when_they_expire_or_nothing_refers_to_them(argo, own_con
     database.query(f"insert into argo_workflows (clustername, namespace, uid, version, nodes) values {', '.join(rows)}")
     wanted = sorted([uid, "current"] for uid in uids)
     kube.until("the sweep", lambda: sorted(database.query("select uid, version from argo_workflows")) == wanted)
+
+
+def test_a_controller_that_only_archives_sweeps_no_offloaded_nodes(argo, own_controller, database):
+    periods = {"WORKFLOW_GC_PERIOD": "100ms", "ARCHIVED_WORKFLOW_GC_PERIOD": "1s"}
+    persistence = database.settings() | {"archive": True, "archiveTTL": "30d"}
+    own_controller({"persistence": persistence}, environment=periods, program=GC)
+
+    def outlast_a_sweep(name):
+        manifest = finished_workflow(name, finishedAt="2020-01-01T00:00:00Z")
+        manifest["metadata"]["labels"][STATUS] = "Pending"
+        argo.submit(manifest)
+        kube.until("the label", lambda: argo.get(name).labels[STATUS] == "Archived")
+        kube.until("the expiry", lambda: not archived(database))
+
+    outlast_a_sweep("first")
+    row = f"'default', '{argo.namespace.name}', 'elsewhere', 'current', '{{}}', '2020-01-01 00:00:00'"
+    database.query(
+        f"insert into argo_workflows (clustername, namespace, uid, version, nodes, updatedat) values ({row})"
+    )
+    outlast_a_sweep("second")
+    assert database.query("select uid from argo_workflows") == [["elsewhere"]]

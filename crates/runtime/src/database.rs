@@ -37,7 +37,7 @@ impl Databases {
         self.config().persistence.as_ref().is_some_and(Persistence::offloads)
     }
 
-    /// `None` if `persistence` names no database. Rows can be read and swept even if [`Self::offloads`] is false.
+    /// `None` if `persistence` names no database. Rows can be read even if [`Self::offloads`] is false.
     pub fn offload(&self) -> Option<Offload> {
         let config = self.config();
         Some(Offload::new(self.pool(&config)?, config.persistence.as_ref()?.cluster()))

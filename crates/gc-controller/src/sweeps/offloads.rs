@@ -21,7 +21,8 @@ struct Suspect {
 }
 
 pub(super) async fn sweep(shared: &Shared) -> Result<u64, SweepError> {
-    let Some(store) = shared.databases.offload() else { return Ok(0) };
+    // If we offload nothing, the rows under our `clusterName` may be those of another cluster.
+    let Some(store) = shared.databases.offload().filter(|_| shared.databases.offloads()) else { return Ok(0) };
     let age = shared.options.offload_age;
     let mut rows = store.list_old(&shared.environment.managed_namespace, age).await?;
     // What the watch shows is enough to keep a row, but never to delete one.
