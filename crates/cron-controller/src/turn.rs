@@ -229,7 +229,9 @@ impl Turn<'_> {
             Report::Skipped(ticks, Reason::Forbidden) => {
                 metrics::POLICY.with_label_values(&[&*id.name, &*id.namespace, "Forbid"]).inc_by(ticks.count as u64);
             }
-            Report::Skipped(_, Reason::NotSubmitted(_)) => count_error("CronWorkflowSubmissionError"),
+            Report::Skipped(_, Reason::NotSubmitted(_)) | Report::Waiting(_, Reason::NotSubmitted(_)) => {
+                count_error("CronWorkflowSubmissionError");
+            }
             Report::Skipped(_, Reason::Invalid) | Report::Invalid(_) => count_error("CronWorkflowSpecError"),
             _ => {}
         }

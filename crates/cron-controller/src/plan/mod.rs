@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::report::{Reason, Report};
 pub(crate) use self::status::active;
-use self::status::{SPEC_ERROR, Status};
+use self::status::{SPEC_ERROR, SUBMISSION_ERROR, Status};
 use self::ticks::{Concurrency, Policy, Span};
 use crate::children::{Child, History, State};
 use crate::cron::Cron;
@@ -30,7 +30,7 @@ const LAST_USED_SCHEDULE: &str = "cronworkflows.argoproj.io/last-used-schedule";
 const COMPLETED: &str = "cronworkflows.argoproj.io/completed";
 const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
 
-/// The bounds of the wait before a spec that depends on templates is validated again.
+/// The bounds of the wait before a spec that depends on templates is validated again, or a refused tick is tried again.
 const RECHECK: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_mins(5));
 
 /// What one turn leaves for the next. Losing it doubles no tick.
@@ -39,7 +39,7 @@ pub(crate) struct Memory {
     /// A hash of the schedules, and their last settled tick. `argo cron update` erases the stored one.
     settled: Option<(u32, Timestamp)>,
     looked: Option<Timestamp>,
-    invalid_since: Option<Timestamp>,
+    failing_since: Option<Timestamp>,
     /// The UIDs in the stored `status.active`, in order.
     active: Vec<Box<str>>,
     history: Option<History>,
@@ -97,7 +97,8 @@ pub(crate) struct Plan<'a> {
     settled: Timestamp,
     /// Latest first.
     open: Vec<Timestamp>,
-    is_waiting: bool,
+    /// Why the earliest of them waits.
+    held: Option<Reason>,
     reports: Vec<Report>,
     context: Context,
 }
@@ -139,7 +140,7 @@ impl<'a> Plan<'a> {
             rules,
             settled: now,
             open: Vec::new(),
-            is_waiting: false,
+            held: None,
             reports: Vec::new(),
         };
         plan.settled = plan.last_settled();
@@ -154,7 +155,7 @@ impl<'a> Plan<'a> {
     }
 
     pub(crate) fn next_firing(&mut self) -> Option<Firing> {
-        while let Some(&tick) = self.open.last() {
+        while let Some(&tick) = self.open.last().filter(|_| self.held.is_none()) {
             if self.should_stop() {
                 self.stop();
                 return None;
@@ -164,30 +165,22 @@ impl<'a> Plan<'a> {
                 let active = active(self.status.get()).filter(|_| replaces);
                 return Some(Firing { tick, replaces: active.map(|(name, uid)| (name.into(), uid.into())).collect() });
             };
-            if self.may_wait(tick, &reason) {
-                self.is_waiting = true;
-                let latest = self.open[0];
-                if self.facts.memory.looked.is_none_or(|looked| looked < latest) {
-                    self.reports.push(Report::Waiting(latest.into(), reason));
-                }
-                return None;
-            }
-            self.open.pop();
-            self.skip(tick.into(), reason);
+            self.hold_or_skip(tick, reason);
         }
         None
     }
 
     /// Tells what came of the last firing.
     pub(crate) fn record(&mut self, outcome: Outcome) {
-        let Some(tick) = self.open.pop() else { return };
+        let Some(&tick) = self.open.last() else { return };
         match outcome {
             Outcome::Started(child) => {
+                self.open.pop();
                 self.status.fired(tick, &child);
                 self.settled = tick;
             }
-            Outcome::NameTaken => self.skip(tick.into(), Reason::NameTaken),
-            Outcome::Refused(message) => self.skip(tick.into(), Reason::NotSubmitted(message)),
+            Outcome::NameTaken => self.hold_or_skip(tick, Reason::NameTaken),
+            Outcome::Refused(message) => self.hold_or_skip(tick, Reason::NotSubmitted(message)),
         }
     }
 
@@ -198,13 +191,14 @@ impl<'a> Plan<'a> {
             self.reports.extend(message.map(|message| Report::Invalid(message.to_owned())));
         }
         let may_heal = self.facts.invalid.as_ref().is_some_and(|invalid| invalid.may_heal) && !self.is_over();
-        let invalid_since = may_heal.then(|| memory.invalid_since.unwrap_or(now));
+        let is_refused = matches!(self.held, Some(Reason::NotSubmitted(_)));
+        let failing_since = (may_heal || is_refused).then(|| memory.failing_since.unwrap_or(now));
         let recheck =
-            invalid_since.and_then(|since| now.checked_add(now.duration_since(since).clamp(RECHECK.0, RECHECK.1)).ok());
+            failing_since.and_then(|since| now.checked_add(now.duration_since(since).clamp(RECHECK.0, RECHECK.1)).ok());
 
         let rules = self.rules.as_ref().filter(|_| !self.is_over());
         let next_tick = rules.and_then(|rules| rules.timetable.next_after(now.max(self.settled)));
-        let expiry = self.open.last().filter(|_| self.is_waiting).and_then(|tick| self.expiry(*tick));
+        let expiry = self.open.last().filter(|_| self.held.is_some()).and_then(|tick| self.expiry(*tick));
         let history = cron.object.spec.as_ref().map(History::of);
         let mut active: Vec<Box<str>> = active(self.status.get()).map(|(_, uid)| uid.into()).collect();
         active.sort();
@@ -212,7 +206,7 @@ impl<'a> Plan<'a> {
         Conclusion {
             patch: self.patch(),
             surplus: history.into_iter().flat_map(|history| history.surplus(children)).cloned().collect(),
-            memory: Memory { settled, looked: Some(now), invalid_since, active, history },
+            memory: Memory { settled, looked: Some(now), failing_since, active, history },
             alarm: [next_tick, expiry, recheck].into_iter().flatten().min(),
             reports: self.reports,
         }
@@ -224,7 +218,7 @@ impl<'a> Plan<'a> {
         let Some(rules) = &self.rules else { return self.facts.now };
         let remembered = memory.settled.filter(|(hash, _)| *hash == names::hash(&rules.summary)).map(|(_, tick)| tick);
         if self.has_stored_schedule() {
-            self.stored_settled().or(remembered).unwrap_or(cron.created())
+            self.stored_settled().max(remembered).unwrap_or(cron.created())
         } else if cron.is_as_created() {
             cron.created()
         } else {
@@ -326,12 +320,34 @@ impl<'a> Plan<'a> {
         self.concurrency() == Some(Concurrency::Forbid) && !self.status.get().active.is_empty()
     }
 
+    /// For the earliest open tick. One that waits is told of, and counted as refused, once and not at each try.
+    fn hold_or_skip(&mut self, tick: Timestamp, reason: Reason) {
+        if !self.may_wait(tick, &reason) {
+            self.open.pop();
+            return self.skip(tick.into(), reason);
+        }
+        let latest = self.open[0];
+        let mut is_news = self.facts.memory.looked.is_none_or(|looked| looked < latest);
+        if let Reason::NotSubmitted(message) = &reason {
+            is_news |= !self.status.has_condition(SUBMISSION_ERROR);
+            if is_news {
+                self.status.failed_to_submit(message);
+            }
+        }
+        if is_news {
+            self.reports.push(Report::Waiting(latest.into(), reason.clone()));
+        }
+        self.held = Some(reason);
+    }
+
     /// As in Argo, the latest tick fires if its obstacle goes away within `startingDeadlineSeconds`.
     fn may_wait(&self, tick: Timestamp, reason: &Reason) -> bool {
         let Some(Rules { policy, .. }) = &self.rules else { return false };
         let is_latest_with_deadline = self.open.len() == 1 && policy.deadline.is_some();
         let may_wait = match reason {
-            Reason::Invalid | Reason::Forbidden => is_latest_with_deadline || policy.catch_up > 0,
+            Reason::Invalid | Reason::Forbidden | Reason::NotSubmitted(_) => {
+                is_latest_with_deadline || policy.catch_up > 0
+            }
             Reason::Suspended => is_latest_with_deadline,
             _ => false,
         };

@@ -80,6 +80,10 @@ impl Status {
         has_counted
     }
 
+    pub(super) fn has_condition(&self, kind: &str) -> bool {
+        self.current.conditions.iter().any(|condition| condition.kind == kind)
+    }
+
     /// Says whether that changed anything.
     pub(super) fn set_condition(&mut self, kind: &str, message: Option<&str>) -> bool {
         let conditions = self.current.conditions.edit();

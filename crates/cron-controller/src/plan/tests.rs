@@ -309,6 +309,22 @@ fn within_its_deadline_a_tick_waits_for_its_obstacle_to_go() {
 }
 
 #[test]
+fn a_refused_tick_is_tried_again_within_its_deadline_or_to_catch_up() {
+    let hourly = |deadline: i64| World::new(json!({"schedules": ["1 * * * *"], "startingDeadlineSeconds": deadline}));
+    for (mut world, expected) in
+        [(hourly(600), vec![1]), (hourly(0).catch_up("true"), vec![1]), (hourly(20), vec![]), (hourly(0), vec![])]
+    {
+        world.refusal = Some("no room");
+        world.pass(90);
+        assert_eq!((world.condition("SubmissionError"), &world.cron["status"]["failed"]), (Some("no room"), &json!(1)));
+        world.refusal = None;
+        world.pass(90);
+        assert_eq!(world.minutes(), expected);
+        assert_eq!(world.told.iter().filter(|told| told.ends_with("no room")).count(), 1);
+    }
+}
+
+#[test]
 fn replace_terminates_what_is_active() {
     let mut world = World::new(json!({"concurrencyPolicy": "Replace"}));
     world.pass(90);
@@ -335,6 +351,20 @@ fn an_update_that_erases_the_status_just_after_a_tick_neither_loses_nor_doubles_
     world.now += SignedDuration::from_secs(61);
     world.edit(erase);
     assert_eq!(world.minutes(), [1, 2]);
+}
+
+#[test]
+fn an_update_that_brings_an_older_status_fires_no_tick_again() {
+    for old in [json!(null), json!("2024-06-01T00:02:00Z")] {
+        let mut world = World::new(json!({"successfulJobsHistoryLimit": 0, "suspend": true})).catch_up("true");
+        world.pass(60);
+        world.edit(json!({"spec": {"suspend": false}}));
+        world.pass(180);
+        world.end_all("Succeeded");
+        world.edit(json!({"status": {"lastScheduledTime": old}}));
+        world.be_down(5);
+        assert_eq!(world.minutes(), [2, 3, 4]);
+    }
 }
 
 #[test]
