@@ -13,6 +13,7 @@ use tokio::process::Command;
 use crate::environment::{Environment, SecretRef, settings};
 use crate::error::{Error, Result};
 use crate::http::{basic, take_login};
+use crate::web::parse_url;
 
 /// Holds the lines of a `known_hosts` file, so that one setting serves every pod without a volume.
 const KNOWN_HOSTS: &str = "ARGOSY_SSH_KNOWN_HOSTS";
@@ -78,10 +79,15 @@ impl<'a> Git<'a> {
         config.push(("http.lowSpeedTime".into(), "600".into()));
         // Maintenance would go on in the background while the folder is moved.
         config.push(("maintenance.auto".into(), "false".into()));
+        // A network volume may give our files another owner.
+        config.push(("safe.directory".into(), "*".into()));
         if settings.insecure_skip_tls {
             config.push(("http.sslVerify".into(), "false".into()));
         }
-        if let Some(mut url) = Url::parse(&settings.repo).ok().filter(|url| url.scheme().starts_with("http")) {
+        let scheme = settings.repo.split_once("://").map(|(scheme, _)| scheme.trim().to_ascii_lowercase());
+        if matches!(scheme.as_deref(), Some("http" | "https")) {
+            // Git would quote a malformed URL, with its password.
+            let mut url = parse_url("git.repo", &settings.repo)?;
             let in_url = take_login(&mut url);
             let login =
                 match (environment.token(&settings.username_secret)?, environment.token(&settings.password_secret)?) {
@@ -93,6 +99,12 @@ impl<'a> Git<'a> {
                 let name = format!("http.{}/.extraHeader", url.origin().ascii_serialization());
                 config.push((name, format!("Authorization: {}", basic(&user, &password))));
             }
+            settings.repo = url.into();
+        } else if let Ok(mut url) = Url::parse(&settings.repo)
+            && url.password().is_some()
+            && url.set_password(None).is_ok()
+        {
+            // ssh would take it for a part of the user's name, and quote it.
             settings.repo = url.into();
         }
 

@@ -151,3 +151,29 @@ async fn ssh_needs_the_right_key_and_a_known_host() {
     assert_eq!(file(&pod.load(&location).await.unwrap().join("library")), "library");
     assert_says(pod.load(&wrong).await, "Permission denied");
 }
+
+#[tokio::test]
+async fn a_password_in_the_url_is_on_no_command_line() {
+    let mut pod = Pod::new();
+    // Another process writes it: a file that one of our threads has open for writing cannot be run.
+    let script = r#"mkdir bin && printf '#!/bin/sh\necho "$@" >&2\nexit 1\n' > bin/git && chmod +x bin/git"#;
+    assert!(Command::new("sh").args(["-c", script]).current_dir(pod.path("")).status().unwrap().success());
+    pod.set("PATH", pod.path("bin").display());
+    for (repo, said) in [
+        ("HTTPS://user:hidden@127.0.0.1/project", " https://127.0.0.1/project"),
+        ("https://user:hidden/more@127.0.0.1/project", "git.repo is not a valid URL"),
+        ("ssh://user:hidden@127.0.0.1/project", " ssh://user@127.0.0.1/project"),
+    ] {
+        assert!(!assert_says(pod.load(&json!({"git": {"repo": repo}})).await, said).contains("hidden"));
+    }
+}
+
+#[tokio::test]
+async fn a_clone_may_belong_to_another_user() {
+    let mut pod = Pod::new();
+    let root = repositories(&pod);
+    let server = StandIn::start(move |seen| backend(&root, seen)).await;
+    pod.set("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1");
+    let clone = pod.load(&json!({"git": {"repo": server.url("/project"), "revision": "v1"}})).await.unwrap();
+    assert_eq!(file(&clone), "first");
+}
