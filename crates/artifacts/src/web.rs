@@ -52,7 +52,9 @@ impl Payload {
 /// A client that follows no redirect, since each driver must decide where its credentials may go.
 pub(crate) fn client() -> ClientBuilder {
     install_crypto();
-    Client::builder().http1_only().connect_timeout(CONNECT_TIMEOUT).redirect(reqwest::redirect::Policy::none())
+    // GitHub's API and many firewalls refuse a request that names no client.
+    let client = Client::builder().user_agent(concat!("argosy/", env!("CARGO_PKG_VERSION")));
+    client.http1_only().connect_timeout(CONNECT_TIMEOUT).redirect(reqwest::redirect::Policy::none())
 }
 
 pub(crate) fn install_crypto() {

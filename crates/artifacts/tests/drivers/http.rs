@@ -104,3 +104,14 @@ async fn a_client_certificate_is_presented() {
     let pair = json!({"clientCertSecret": pod.secret(&keys.certificate), "clientKeySecret": pod.secret(&keys.key)});
     assert_eq!(pod.read(&with(&location, "http.auth.clientCert", pair)).await, "text");
 }
+
+#[tokio::test]
+async fn a_request_names_its_client_unless_the_artifact_does() {
+    let (pod, server) = (Pod::new(), StandIn::start(|seen| reply(200, seen.header("user-agent").to_owned())).await);
+    let location = json!({"http": {"url": server.url("/")}});
+    assert!(pod.read(&location).await.starts_with("argosy/"));
+    assert_eq!(
+        pod.read(&with(&location, "http.headers", json!([{"name": "User-Agent", "value": "mine"}]))).await,
+        "mine"
+    );
+}
