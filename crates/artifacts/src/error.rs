@@ -31,10 +31,7 @@ pub struct ArtifactError {
 impl Error {
     /// Sorts a server's refusal by its status. Only the caller knows whether a 404 is about the artifact.
     pub(crate) fn of_status(status: http::StatusCode, message: String) -> Self {
-        match status.as_u16() {
-            408 | 429 | 500 | 502..=504 => Self::Transient(message),
-            _ => Self::Failed(message),
-        }
+        if is_transient(status) { Self::Transient(message) } else { Self::Failed(message) }
     }
 
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
@@ -53,6 +50,10 @@ impl Error {
     pub fn of_artifact(self, name: &str, action: &'static str) -> ArtifactError {
         ArtifactError { name: name.to_owned(), action, cause: self }
     }
+}
+
+pub(crate) fn is_transient(status: http::StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504)
 }
 
 /// An error and its sources on one line.

@@ -148,7 +148,7 @@ impl Oss {
     pub(super) async fn prepare(&self, bucket: &Bucket<'_>) -> Result<()> {
         if self.creates_bucket {
             let probe = Call::new(Method::GET, "").query("max-keys", 1);
-            if bucket.environment.retry(|| bucket.exchange(&probe)).await?.status() == StatusCode::NOT_FOUND {
+            if bucket.environment.retry(|| bucket.ask(&probe)).await?.status() == StatusCode::NOT_FOUND {
                 bucket.call(&Call::new(Method::PUT, "")).await?;
             }
         }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Bucket, Service};
-use crate::error::{Error, Result, blocking, describe};
+use crate::error::{Error, Result, blocking, describe, is_transient};
 use crate::web::{self, Payload};
 
 const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -138,6 +138,15 @@ impl Bucket<'_> {
         match response.status() {
             status if status.is_success() => Ok(response),
             status => Err(self.refused(call, status, &Refusal::read(response).await)),
+        }
+    }
+
+    /// Sends the call once. A refusal is returned like a success, unless trying again may help.
+    pub(super) async fn ask(&self, call: &Call<'_>) -> Result<Response> {
+        let response = self.exchange(call).await?;
+        match response.status() {
+            status if is_transient(status) => Err(Error::Transient(format!("{}: {status}", self.name))),
+            _ => Ok(response),
         }
     }
 

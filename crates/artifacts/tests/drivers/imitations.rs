@@ -213,6 +213,20 @@ async fn each_request_outlasts_a_transient_error() {
 }
 
 #[tokio::test]
+async fn a_transient_error_does_not_pass_for_the_default_region() {
+    let (pod, mut is_first) = (Pod::new(), true);
+    let (server, location) = faulty(&pod, move |seen| {
+        seen.query.contains_key("location").then(|| match std::mem::take(&mut is_first) {
+            true => refusal(503, "SlowDown"),
+            false => reply(200, "<LocationConstraint>far-away</LocationConstraint>"),
+        })
+    })
+    .await;
+    pod.save(&with(&location, "s3.region", ""), &pod.write("file", "text")).await.unwrap();
+    assert!(server.seen().last().unwrap().header("authorization").contains("/far-away/s3/"));
+}
+
+#[tokio::test]
 async fn a_failed_upload_leaves_no_object_and_no_part() {
     let pod = Pod::new();
     let is_refused =

@@ -154,7 +154,7 @@ struct LocationConstraint {
 
 /// A refusal is no failure here: a policy may forbid the question, or the bucket may be yet to be created.
 async fn ask_region(bucket: &Bucket<'_>) -> Result<Option<String>> {
-    let response = bucket.exchange(&Call::new(Method::GET, "").query("location", "")).await?;
+    let response = bucket.ask(&Call::new(Method::GET, "").query("location", "")).await?;
     let in_header = response.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
     let region = match in_header {
         Some(region) => region.to_owned(),
