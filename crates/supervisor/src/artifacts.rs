@@ -92,7 +92,7 @@ impl<'a> Transfers<'a> {
                 continue;
             }
             let target = match self.template.is_on_volume(&artifact.path) {
-                true => self.files.under(path::MAIN_VOLUMES, &artifact.path),
+                true => self.place_on_volume(artifact).map_err(|cause| cause.of_artifact(&artifact.name, "load"))?,
                 false => self.files.under(path::INPUT_ARTIFACTS, &artifact.name),
             };
             match self.storage.load(artifact, &target).await? {
@@ -101,6 +101,19 @@ impl<'a> Transfers<'a> {
             }
         }
         Ok(())
+    }
+
+    /// An earlier input may have left a link on the way, which here resolves in the supervisor's file system.
+    fn place_on_volume(&self, artifact: &Artifact) -> Result<PathBuf, Cause> {
+        let (volumes, target) =
+            (self.files.at(path::MAIN_VOLUMES), self.files.under(path::MAIN_VOLUMES, &artifact.path));
+        let nearest =
+            target.ancestors().take_while(|folder| folder.starts_with(&volumes)).find(|folder| folder.is_dir());
+        let resolved = nearest.and_then(|folder| folder.canonicalize().ok().zip(volumes.canonicalize().ok()));
+        if resolved.is_some_and(|(folder, volumes)| !folder.starts_with(volumes)) {
+            return Err(Cause::Failed(format!("{}: a link leads out of the pod's volumes", artifact.path)));
+        }
+        Ok(target)
     }
 
     /// Nothing, for an optional artifact that is missing.

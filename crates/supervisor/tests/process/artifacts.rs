@@ -55,6 +55,25 @@ fn inputs_are_in_place_before_the_supervisor_says_ready() {
 }
 
 #[test]
+fn an_input_is_not_loaded_through_a_link_that_leaves_the_volumes() {
+    let pod = Pod::new(json!({
+        "container": {"volumeMounts": [{"name": "data", "mountPath": "/data"}]},
+        "inputs": {"artifacts": [
+            {"name": "a", "path": "/data/inner/new/a", "raw": {"data": "first"}},
+            {"name": "b", "path": "/data/outer/new/b", "raw": {"data": "second"}},
+        ]},
+    }));
+    pod.write("mainctrfs/data/real/other", "");
+    pod.write("outside/other", "");
+    std::os::unix::fs::symlink("real", pod.path("mainctrfs/data/inner")).unwrap();
+    std::os::unix::fs::symlink("../../outside", pod.path("mainctrfs/data/outer")).unwrap();
+    assert_eq!(pod.start("supervisor", &[]).exit_code(), 64);
+    let message = "artifact b failed to load: /data/outer/new/b: a link leads out of the pod's volumes";
+    assert_eq!([pod.read("dev/termination-log"), pod.read("mainctrfs/data/real/new/a")], [message, "first"]);
+    assert!(!pod.path("outside/new").exists());
+}
+
+#[test]
 fn outputs_and_the_log_are_saved_and_then_the_plugins_are_released() {
     let (url, uploads) = repository();
     let artifacts = json!([
