@@ -276,7 +276,7 @@ impl Run {
         self.nodes[node].inputs.is_some() || self.nodes[node].phase.is_final()
     }
 
-    fn free_id(&self, name: &str) -> (String, bool) {
+    pub(super) fn free_id(&self, name: &str) -> (String, bool) {
         // `argo get` finds the exit handler by its hash.
         let is_reserved = |id: &str| {
             self.evidence.reserves(id, name)

@@ -109,19 +109,21 @@ impl Run {
                 self.halt(job.place.on_exit).map(|halt| halt.message()).unwrap_or_default(),
             )));
         };
-        let has_next_begun = self.evidence.of(&attempt_name(job, run.count)).is_some();
         let ending = if !self.nodes[last].phase.is_unsuccessful() {
             Ending::new(Phase::Succeeded, "")
-        } else if has_next_begun {
-            self.start_attempt(job, run);
-            return Poll::Pending;
         } else {
-            match self.judge_attempt(job, run, &self.nodes[last])? {
+            let verdict = if self.has_left_a_trace(&attempt_name(job, run.count)) {
+                Verdict::Again { at: None, backoff: SignedDuration::ZERO }
+            } else {
+                self.judge_attempt(job, run, &self.nodes[last])?
+            };
+            match verdict {
                 Verdict::GiveUp(message) => Ending::new(self.nodes[last].phase, message),
                 Verdict::Again { at, backoff } => {
                     if at.is_none_or(|at| self.has_come(job.frame, at)) {
-                        self.emit_node_metrics(&job.locals, last);
+                        // In this order the samples wait for a write, so that a restored run does not repeat them.
                         self.nodes.set_message(job.node, "");
+                        self.emit_node_metrics(&job.locals, last);
                         self.start_attempt(job, run);
                     } else {
                         self.nodes.set_message(job.node, &format!("Backoff for {}", time::in_words(backoff)));
@@ -132,6 +134,11 @@ impl Run {
         };
         self.nodes.edit(job.node).outputs = self.nodes[last].outputs.clone();
         Poll::Ready(Ok(ending))
+    }
+
+    /// Whether an earlier run began this attempt and did not store it. Its task result shows that if its pod is gone.
+    fn has_left_a_trace(&self, name: &str) -> bool {
+        self.evidence.of(name).is_some() || self.pods.results.contains_key(&self.free_id(name).0)
     }
 
     /// Gives the reasons in Argo's order, since users match on the message.

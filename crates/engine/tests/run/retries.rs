@@ -1,5 +1,7 @@
 //! Retries and their backoff.
 
+use jiff::SignedDuration;
+
 use crate::sim::Sim;
 
 fn retried(strategy: &str, args: &str) -> Sim {
@@ -66,4 +68,42 @@ fn a_steps_template_is_retried_as_a_whole() {
         "templates: [{name: main, retryStrategy: {limit: 1}, steps: [[{name: a, template: ok}], [{name: b, template: bad}]]}]",
     );
     assert_eq!(sim.started(), ["wf(0)[0].a", "wf(0)[1].b", "wf(1)[0].a", "wf(1)[1].b"]);
+}
+
+#[test]
+fn an_attempt_that_began_just_before_a_crash_ends_the_backoff_and_counts_the_failure() {
+    let mut sim = Sim::new(
+        r#"templates:
+        - name: main
+          retryStrategy: {limit: 1, backoff: {duration: '5'}}
+          container: {image: i, command: [c], args: [exit=1, secs=5]}
+          metrics: {prometheus: [{name: failures, help: h, counter: {value: "1"}}]}"#,
+    );
+    while sim.plans.len() < 2 {
+        sim.run_for(1);
+    }
+    sim.assert_phases(&[("wf(0)", "Failed"), ("wf(1)", "absent")]);
+    sim.crash();
+    assert!(sim.run_for(2).node("wf")["message"].is_null());
+    assert_eq!(sim.finish().samples.len(), 2);
+}
+
+#[test]
+fn an_attempt_that_only_its_task_result_shows_is_not_given_up() {
+    let mut sim = Sim::new(
+        r#"templates:
+        - {name: main, steps: [[{name: a, template: flaky}], [{name: b, template: ok}]]}
+        - name: flaky
+          retryStrategy: {limit: 1, backoff: {duration: '5', maxDuration: '20'}}
+          container: {image: i, command: [c], args: [secs=0, "exit={{=retries == '1' ? 0 : 1}}"]}"#,
+    );
+    while sim.plans.len() < 3 {
+        sim.run_for(1);
+    }
+    sim.assert_phases(&[("wf[0].a(1)", "absent")]);
+    sim.delete_pod(&sim.pod_of("wf[0].a(1)"));
+    sim.crash();
+    sim.now += SignedDuration::from_secs(60);
+    sim.finish();
+    assert_eq!((sim.phase(), sim.plans.len()), ("Succeeded", 3));
 }
