@@ -252,6 +252,7 @@ pub(crate) fn failure(version: &str, phase: Phase, message: &str, now: Time, has
             "phase": phase,
             "message": &message[..message.floor_char_boundary(MAX_MESSAGE)],
             "finishedAt": now,
+            "synchronization": null,
             "conditions": [{"type": "Completed", "status": "True"}],
         },
     });

@@ -24,6 +24,10 @@ pub fn holdings(workflow: &Workflow) -> Holdings {
     if status.phase.is_final() {
         return Holdings::default();
     }
+    // `argo retry` keeps what the last attempt recorded, although that was freed when the attempt ended.
+    if status.phase == Phase::Unset {
+        return Holdings { will_ask: true, ..Holdings::default() };
+    }
     let namespace = workflow.metadata.namespace.as_str();
     let own = format!("{namespace}/{}", workflow.metadata.name);
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
@@ -47,7 +51,7 @@ pub fn holdings(workflow: &Workflow) -> Holdings {
 }
 
 fn is_admitted(status: &WorkflowStatus) -> bool {
-    status.phase == Phase::Running || (status.phase != Phase::Unset && status.started_at.get().is_some())
+    status.phase == Phase::Running || status.started_at.get().is_some()
 }
 
 fn has_waiters(status: &WorkflowStatus) -> bool {

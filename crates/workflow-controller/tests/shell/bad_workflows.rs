@@ -7,6 +7,20 @@ use serde_json::{Value, json};
 use crate::api::{Api, Fault};
 use crate::harness::{Controller, fan_out, work, workflow};
 
+fn locking(name: &str) -> Value {
+    let mut workflow = workflow(name, &[work()]);
+    workflow["spec"]["synchronization"] = json!({"mutexes": [{"name": "m"}]});
+    workflow
+}
+
+/// One whose status also says that it has the mutex.
+fn holding(name: &str, status: Value) -> Value {
+    let (mut workflow, held) = (locking(name), json!({"mutex": "argo/Mutex/m", "holder": format!("argo/{name}")}));
+    workflow["status"] = status;
+    workflow["status"]["synchronization"] = json!({"mutex": {"holding": [held]}});
+    workflow
+}
+
 #[tokio::test]
 async fn one_that_cannot_be_decoded_fails_with_the_path_of_the_fault() {
     let api = Api::start().await;
@@ -25,17 +39,8 @@ async fn one_that_cannot_be_decoded_fails_with_the_path_of_the_fault() {
 #[tokio::test]
 async fn one_whose_offloaded_nodes_are_out_of_reach_waits_and_keeps_its_lock() {
     let api = Api::start().await;
-    let locking = |name| {
-        let mut workflow = workflow(name, &[work()]);
-        workflow["spec"]["synchronization"] = json!({"mutexes": [{"name": "m"}]});
-        workflow
-    };
-    let mut big = locking("big");
-    let namespace = api.create("workflows", locking("next"))["metadata"]["namespace"].take();
-    let namespace = namespace.as_str().unwrap();
-    let holding = json!([{"mutex": format!("{namespace}/Mutex/m"), "holder": format!("{namespace}/big")}]);
-    big["status"] = json!({"phase": "Running", "offloadNodeStatusVersion": "fnv:1", "synchronization": {"mutex": {"holding": holding}}});
-    api.create("workflows", big);
+    api.create("workflows", locking("next"));
+    api.create("workflows", holding("big", json!({"phase": "Running", "offloadNodeStatusVersion": "fnv:1"})));
     let controller = Controller::start(&api);
     let is_wait = |event: &&Value| event["reason"] == "WorkflowWaitingForDatabase";
     let event = api.until(|state| state.all("events").find(is_wait).cloned()).await;
@@ -44,6 +49,25 @@ async fn one_whose_offloaded_nodes_are_out_of_reach_waits_and_keeps_its_lock() {
     assert_eq!(next["status"]["phase"], "Pending");
     controller.stop().await;
     assert_eq!(api.count("PATCH workflows/big"), 0);
+}
+
+#[tokio::test]
+async fn one_that_is_failed_without_a_run_records_no_lock() {
+    let api = Api::start().await;
+    api.create("workflows", holding("wf", json!({"phase": "Running", "compressedNodes": "?"})));
+    let _controller = Controller::start(&api);
+    assert!(api.outcome("wf").await["synchronization"].is_null());
+}
+
+#[tokio::test]
+async fn one_that_is_retried_waits_for_the_lock_that_its_last_attempt_recorded() {
+    let api = Api::start().await;
+    api.create("workflows", locking("holder"));
+    let _controller = Controller::start(&api);
+    api.pod("holder").await;
+    api.create("workflows", holding("retried", json!({"startedAt": "2026-01-02T03:04:05Z"})));
+    let retried = api.object("workflows", "retried", |retried| retried["status"]["phase"].is_string()).await;
+    assert_eq!(retried["status"]["phase"], "Pending");
 }
 
 #[tokio::test]
