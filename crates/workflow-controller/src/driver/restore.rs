@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use argosy_core::keys::label;
-use argosy_core::{Phase, Workflow};
+use argosy_core::{Phase, Workflow, WorkflowStatus};
 use argosy_engine::{Run, Stored};
 use argosy_runtime::{ApiError, Call, Object, Resource};
 use jiff::Timestamp;
@@ -107,6 +107,11 @@ impl Driver {
                 return self.stage = Stage::Failing(Phase::Failed, format!("invalid spec: {problem}"));
             }
         };
+        // After a start nothing is admitted until every workflow has said what it holds, and a database may be slow.
+        let is_offloaded = |status: &WorkflowStatus| !status.offload_node_status_version.is_empty();
+        if self.runs == 0 && workflow.status.as_ref().is_some_and(is_offloaded) {
+            self.locks.restore(&workflow, drop);
+        }
         let loaded = self.shared.nodes.load(&mut workflow).await;
         let has_waited = std::mem::replace(&mut self.awaits_database, loaded.is_err());
         let Err(error) = loaded else { return self.begin_run(workflow, shape) };

@@ -52,6 +52,24 @@ async fn one_whose_offloaded_nodes_are_out_of_reach_waits_and_keeps_its_lock() {
 }
 
 #[tokio::test]
+async fn one_whose_database_is_silent_keeps_its_lock_and_holds_up_no_other() {
+    let (api, silent) = (Api::start().await, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    api.create("secrets", json!({"metadata": {"name": "db"}, "data": {"login": "YXJnbw=="}}));
+    api.create("workflows", holding("big", json!({"phase": "Running", "offloadNodeStatusVersion": "fnv:1"})));
+    api.create("workflows", locking("next"));
+    api.create("workflows", workflow("free", &[work()]));
+    let (port, login) = (silent.local_addr().unwrap().port(), json!({"name": "db", "key": "login"}));
+    let server =
+        json!({"host": "127.0.0.1", "port": port, "tableName": "t", "userNameSecret": login, "passwordSecret": login});
+    let config = json!({"persistence": {"connectionTimeoutSeconds": 3600, "postgresql": server}});
+    let _controller = Controller::with(&api, config, |_| {});
+    api.pod("free").await;
+    let _connection = silent.accept().await.unwrap();
+    let next = api.object("workflows", "next", |next| next["status"]["phase"].is_string()).await;
+    assert_eq!(next["status"]["phase"], "Pending");
+}
+
+#[tokio::test]
 async fn one_that_is_failed_without_a_run_records_no_lock() {
     let api = Api::start().await;
     api.create("workflows", holding("wf", json!({"phase": "Running", "compressedNodes": "?"})));
