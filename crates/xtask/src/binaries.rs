@@ -10,6 +10,8 @@ use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 
 const STATIC: &str = "-C target-feature=+crt-static";
+/// As Go links Argo. It spares each binary a megabyte of relocations, and each start their pages.
+const FIXED_ADDRESS: &str = "-C relocation-model=static";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Profile {
@@ -26,22 +28,25 @@ impl Profile {
 
 pub(crate) fn build(profile: Profile) -> Result<()> {
     require_linux()?;
-    let arguments: &[&str] = match profile {
+    match profile {
         // Asking for examples turns on the features of dev-dependencies, as `cargo test` does.
-        Profile::Dev => &["--bins", "--examples"],
-        Profile::Release => &["--release", "--exclude=argosy-xtask"],
-    };
-    workspace("build")?.args(arguments).run()
+        Profile::Dev => workspace("build")?.args(["--bins", "--examples"]).run(),
+        Profile::Release => with_flags("build", FIXED_ADDRESS)?.args(["--release", "--exclude=argosy-xtask"]).run(),
+    }
 }
 
 /// A cargo command over the whole workspace. All of them pass the same flags, so that each crate is compiled once.
 pub(crate) fn workspace(verb: &str) -> Result<Command> {
+    with_flags(verb, "")
+}
+
+fn with_flags(verb: &str, flags: &str) -> Result<Command> {
     let mut command = cargo();
     command.args([verb, "--workspace"]);
     if cfg!(target_os = "linux") {
         let given = env::var("RUSTFLAGS").unwrap_or_default().replace(STATIC, "");
         // With --target the flags leave out build scripts and proc macros, which cannot be static.
-        command.args(["--target", &host()?]).env("RUSTFLAGS", format!("{given} {STATIC}").trim());
+        command.args(["--target", &host()?]).env("RUSTFLAGS", format!("{given} {STATIC} {flags}").trim());
     }
     Ok(command)
 }
