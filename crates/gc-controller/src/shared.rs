@@ -62,8 +62,9 @@ impl Shared {
     }
 
     /// Makes a change that has preconditions. That the object has changed or gone is no failure.
+    /// It is tried once, so that a namespace whose admission webhook is down keeps no worker from the others.
     pub(crate) async fn change(&self, call: Call) -> Result<bool, ApiError> {
-        match self.client.persist(&call.metadata_only().lane(Lane::Background)).await {
+        match self.client.send(&call.metadata_only().lane(Lane::Background)).await {
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(false),
             reply => reply.map(|_| true),
         }
