@@ -1,18 +1,20 @@
 //! Artifacts at a URL: plain HTTP, WebHDFS and Artifactory.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use argosy_core::location::{Driver, Location};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{AUTHORIZATION, COOKIE, LOCATION};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, COOKIE, LOCATION};
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::{Client, Identity, Request, Response, Url};
 use serde::Deserialize;
 
 use crate::environment::{Environment, SecretRef, settings};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, blocking};
 use crate::tree;
 use crate::web::{self, Payload};
 
@@ -117,7 +119,17 @@ impl<'a> Http<'a> {
         let attempt = || async {
             let response = self.exchange(Method::GET, &Payload::Empty).await?;
             match response.status() {
-                status if status.is_success() => web::download(response, target).await,
+                // As Go's client, which leaves the body alone only for a caller that named the encodings itself.
+                status if status.is_success() => {
+                    let encoding = response.headers().get(CONTENT_ENCODING);
+                    let is_gzip = encoding.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"gzip"));
+                    web::download(response, target).await?;
+                    if is_gzip && !self.headers.contains_key(ACCEPT_ENCODING) {
+                        let path = target.to_owned();
+                        blocking(move || gunzip(&path).map_err(Error::file("decode the gzip in", &path))).await?;
+                    }
+                    Ok(())
+                }
                 status @ StatusCode::NOT_FOUND => Err(Error::NotFound(self.refusal(status))),
                 status => Err(Error::of_status(status, self.refusal(status))),
             }
@@ -236,4 +248,10 @@ async fn oauth2_token(settings: &OAuth2, client: &Client, environment: &Environm
     };
     let Token { access_token } = environment.retry(attempt).await?;
     Ok(Some(access_token))
+}
+
+fn gunzip(path: &Path) -> io::Result<()> {
+    let mut encoded = flate2::read::MultiGzDecoder::new(File::open(path)?);
+    fs::remove_file(path)?;
+    io::copy(&mut encoded, &mut File::create(path)?).map(drop)
 }

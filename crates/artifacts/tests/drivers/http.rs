@@ -19,6 +19,18 @@ async fn a_raw_artifact_is_its_data() {
 }
 
 #[tokio::test]
+async fn a_body_that_the_server_has_encoded_is_decoded_unless_the_artifact_asked_for_that() {
+    let mut encoded = Vec::new();
+    std::io::copy(&mut flate2::read::GzEncoder::new(&b"text"[..], Default::default()), &mut encoded).unwrap();
+    let body = encoded.clone();
+    let server = StandIn::start(move |_| reply(200, body.clone()).header("content-encoding", "gzip")).await;
+    let (pod, http) = (Pod::new(), json!({"url": server.url("/a")}));
+    assert_eq!(pod.read(&json!({"http": http})).await, "text");
+    let asking = with(&http, "headers", json!([{"name": "Accept-Encoding", "value": "gzip"}]));
+    assert_eq!(std::fs::read(pod.load(&json!({"http": asking})).await.unwrap()).unwrap(), encoded);
+}
+
+#[tokio::test]
 async fn only_an_optional_artifact_may_be_missing() {
     let (pod, server) = (Pod::new(), StandIn::start(|_| reply(404, "")).await);
     for (missing, cause) in [(json!({}), "not supplied"), (json!({"http": {"url": server.url("/a")}}), "404 Not Found")]
