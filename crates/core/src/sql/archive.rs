@@ -11,9 +11,9 @@ use super::session::Parameter::{Text, Time};
 use super::session::{Session, marks};
 use super::{Error, Pool};
 use crate::config::Dialect;
+use crate::keys::label;
 use crate::{ObjectMeta, Phase, Workflow};
 
-const STATUS_LABEL: &str = "workflows.argoproj.io/workflow-archiving-status";
 /// PostgreSQL's `jsonb` cannot hold a NUL. Argo Server turns this back into one.
 const NUL_STAND_IN: &str = "ARGO_POSTGRES_NULL_REPLACEMENT";
 /// Rows in one statement.
@@ -32,7 +32,7 @@ pub struct ArchiveRecord {
 impl ArchiveRecord {
     /// Serializes a workflow whose nodes are in `status.nodes`, and labels the copy `Persisted`.
     pub fn new(mut workflow: Workflow) -> Result<Self, Error> {
-        workflow.metadata.labels.insert(STATUS_LABEL.to_owned(), "Persisted".to_owned());
+        workflow.metadata.labels.insert(label::ARCHIVING_STATUS.to_owned(), "Persisted".to_owned());
         let json = serde_json::to_string(&workflow)
             .map_err(|error| Error::new(archiving(&workflow.metadata), Fault::new(Kind::Data, error)))?;
         let status = workflow.status.unwrap_or_default();
