@@ -19,6 +19,11 @@ collect_ignore = [] if os.environ.get("ARGO_SOURCE") else ["test_argo_crds.py"]
 collect_ignore += [] if os.environ.get("ARGO_BIN") else ["test_argo_artifacts.py"]
 
 
+def pytest_collection_modifyitems(items):
+    """A test that waits to be alone idles its worker, so those go last."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+
+
 @pytest.fixture(autouse=True)
 def turn(request):
     """Tests share the cluster, except that one marked `alone` has it to itself."""
