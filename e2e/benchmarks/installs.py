@@ -91,15 +91,21 @@ def counting_proxy() -> Iterator[tuple[int, Counter[str]]]:
 
 
 def watch(port: int, path: str) -> threading.Thread:
-    """Returns a thread that lives as long as the watch."""
+    """Returns a thread that lives as long as it misses no event."""
 
-    def opened() -> http.client.HTTPResponse | None:
+    def opened(version: str) -> http.client.HTTPResponse | None:
         connection = http.client.HTTPConnection("127.0.0.1", port)
-        connection.request("GET", f"{path}?watch=1&timeoutSeconds=86400")
+        connection.request("GET", f"{path}?watch=1&timeoutSeconds=86400&resourceVersion={version}")
         # The answer is 429 until the server has filled its cache.
         return events if (events := connection.getresponse()).status == 200 else None
 
-    thread = threading.Thread(target=deque, args=(kube.until(f"a watch of {path}", opened), 0), daemon=True)
+    def follow(events: http.client.HTTPResponse | None) -> None:
+        # The server ends a watch that falls behind.
+        while events and (last := deque(events, 1)):
+            version = json.loads(last[0])["object"]["metadata"].get("resourceVersion")
+            events = opened(version) if version else None
+
+    thread = threading.Thread(target=follow, args=[kube.until(f"a watch of {path}", lambda: opened(""))], daemon=True)
     thread.start()
     return thread
 
@@ -185,7 +191,7 @@ def measure(install: str, count: int, folder: Path) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workflows", type=int, default=400, help="how many, an even number (default: 400)")
+    parser.add_argument("--workflows", type=int, default=200, help="how many, an even number (default: 200)")
     count = parser.parse_args().workflows // 2 * 2
     HOME.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "argosy-webhook"}})
     HOME.apply(controller.config_map("workflow-controller-configmap", {"metricsConfig": {"enabled": False}}))
