@@ -18,6 +18,7 @@ pub(crate) async fn workflows(shared: Arc<Shared>, artifacts: Arc<Collector>) {
         artifacts.forget(uid);
     };
     let take = |sighting| match sighting {
+        Sighting::Dropped(_) | Sighting::Extended => {}
         Sighting::ListBegan => shared.tell(Schedule::workflow_list_began),
         Sighting::Present(object) => {
             let workflow = Finished::of(&object);
@@ -50,6 +51,7 @@ pub(crate) async fn pods(shared: Arc<Shared>) {
     let selector = format!("{},{}=true,{}", label::POD_GC, label::COMPLETED, shared.environment.instance_selector());
     let watch = Watch::new(Resource::PODS, &shared.environment.managed_namespace).labels(selector).metadata_only();
     let take = |sighting| match sighting {
+        Sighting::Dropped(_) | Sighting::Extended => {}
         Sighting::ListBegan => shared.tell(Schedule::pod_list_began),
         Sighting::Present(object) => match Retired::of(&object) {
             Some(pod) => shared.tell(|schedule| schedule.pod_seen(pod)),

@@ -2,6 +2,7 @@
 //!
 //! A controller's `main` hands its [`Role`] to [`Process::run`], which starts it once this replica leads.
 
+mod argos_lease;
 mod backoff;
 mod client;
 mod database;
@@ -21,10 +22,12 @@ mod rate;
 mod role;
 pub mod server;
 mod settings;
+mod shard;
 mod standing;
 mod templates;
 mod watch;
 
+pub use argos_lease::SHARED_IDENTITY;
 pub use backoff::Backoff;
 pub use client::{ApiError, Call, Client, Lane, Resource};
 pub use database::Databases;
@@ -38,6 +41,10 @@ pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
 pub use settings::SettingsError;
+pub use shard::{
+    Buckets, GROUP_LABEL, Group, GroupLease, Held, Load, Member, Plan, Report, Roster, Shard, ShardedWatch, Slot,
+    Tenure, Unlabelled, parse_bucket,
+};
 pub use standing::StandingWorkers;
 pub use templates::Templates;
 pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};

@@ -58,6 +58,32 @@ pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> Hi
     register(HistogramVec::new(options, labels).expect(WELL_FORMED))
 }
 
+/// Metrics that Argo does not have. Their names start with `argosy_`.
+pub mod own {
+    use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
+
+    use super::{WELL_FORMED, register};
+
+    const PREFIX: &str = "argosy";
+
+    pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+        register(IntCounterVec::new(Opts::new(name, help).namespace(PREFIX), labels).expect(WELL_FORMED))
+    }
+
+    pub fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+        register(IntGaugeVec::new(Opts::new(name, help).namespace(PREFIX), labels).expect(WELL_FORMED))
+    }
+
+    pub fn float_gauge(name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+        register(GaugeVec::new(Opts::new(name, help).namespace(PREFIX), labels).expect(WELL_FORMED))
+    }
+
+    pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
+        let options = HistogramOpts::new(name, help).namespace(PREFIX).buckets(buckets.to_vec());
+        register(HistogramVec::new(options, labels).expect(WELL_FORMED))
+    }
+}
+
 /// Adds one to a gauge for as long as it lives.
 #[derive(Debug)]
 pub struct Counted(IntGauge);

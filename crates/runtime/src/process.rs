@@ -5,19 +5,25 @@ use std::time::Duration;
 
 use argosy_core::config::Config;
 use argosy_core::keys::label;
-use futures::future::{join_all, try_join_all};
+use argosy_core::names::DEFAULT_POOL;
+use futures::FutureExt;
+use futures::future::{OptionFuture, join_all, ready, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::lease::{Lease, Terms};
+use crate::argos_lease::ArgosLease;
+use crate::lease::Terms;
+use crate::role::Mandate;
 use crate::settings::{self, SettingsError};
-use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, env_text, logging, metrics, server};
+use crate::shard::Membership;
+use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, env_text, logging, metrics, server};
 
 /// Leaves time to release the Lease within a pod's default grace period.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 /// Expressions and templates nest. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 16 << 20;
+const UNELECTED: Mandate = Mandate { era: 0, deadline: None };
 
 /// What a controller works with.
 #[derive(Clone)]
@@ -28,6 +34,8 @@ pub struct Environment {
     /// The namespace to serve. Empty means all.
     pub managed_namespace: String,
     pub config: watch::Receiver<Arc<Config>>,
+    /// The buckets to serve.
+    pub shard: Shard,
     /// Once this is cancelled, the controller stores what it has and returns.
     pub shutdown: CancellationToken,
 }
@@ -52,8 +60,12 @@ pub enum ProcessError {
     Connect(#[source] ApiError),
     #[error("cannot use the ConfigMap {namespace}/{name}")]
     Settings { namespace: String, name: String, source: SettingsError },
-    #[error("the {0} lost the Lease, so another replica or Argo may be acting")]
-    LeaseLost(Part),
+    #[error("this process lost the Lease, so another replica or Argo may be acting")]
+    LeaseLost,
+    #[error("the {0}'s Lease ran out and was deleted, so other replicas have its buckets")]
+    Evicted(Part),
+    #[error("the pool {0} needs leader election, and the right to list, watch, create, patch and delete Leases")]
+    PoolAlone(String),
     #[error("the {0} stopped, for the reason logged above")]
     Ended(Part),
 }
@@ -69,7 +81,7 @@ impl Process {
         Self { flags }
     }
 
-    /// Plays each role while this replica holds that role's Lease, until SIGTERM or SIGINT.
+    /// Plays each role while this process holds Argo's Lease, until SIGTERM or SIGINT.
     pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
         // Two at least, so that one workflow's long turn holds up no other. More than four only add wake-ups.
         let threads = std::thread::available_parallelism().map_or(2, |count| count.get().clamp(2, 4));
@@ -93,17 +105,18 @@ impl Process {
             shutdown.cancelled().await;
             tokio::time::sleep(FLUSH_TIMEOUT).await;
         };
-        let leases = tokio::select! {
-            leases = try_join_all(roles.into_iter().map(|role| role.play(&environment, terms.clone()))) => leases?,
+        let (webhooks, controllers): (Vec<_>, _) =
+            roles.into_iter().partition(|role| role.group().part == Part::Webhook);
+        let webhooks = webhooks.into_iter().map(|role| role.play(&environment, None, ready(UNELECTED)));
+        let play = async { tokio::try_join!(try_join_all(webhooks), control(&environment, controllers, terms)) };
+        tokio::select! {
+            outcome = play => outcome.map(|_| tracing::info!("stopped")),
             () = overdue => {
                 // Requests may still be in flight, so the Leases are left to run out.
                 tracing::warn!("stopping before everything is stored; the next leader derives the rest");
-                return Ok(());
+                Ok(())
             }
-        };
-        join_all(leases.into_iter().flatten().map(Lease::release)).await;
-        tracing::info!("stopped");
-        Ok(())
+        }
     }
 
     async fn prepare(&self, shutdown: CancellationToken) -> Result<Environment, ProcessError> {
@@ -123,7 +136,7 @@ impl Process {
             true => given(&flags.managed_namespace).unwrap_or_else(|| namespace.clone()),
             false => first.namespace.to_string(),
         };
-        Ok(Environment { client, namespace, managed_namespace, config, shutdown })
+        Ok(Environment { client, namespace, managed_namespace, config, shard: Shard::alone(&shutdown), shutdown })
     }
 
     fn announce(&self) -> Result<(), FlagError> {
@@ -142,6 +155,48 @@ impl Process {
         metrics::IS_LEADER.set(0);
         Ok(())
     }
+}
+
+/// Plays the roles that must never act beside Argo's controller.
+async fn control(process: &Environment, roles: Vec<Role>, terms: Option<Terms>) -> Result<(), ProcessError> {
+    if roles.is_empty() {
+        return Ok(());
+    }
+    let start = async {
+        let lease = OptionFuture::from(terms.clone().map(|terms| ArgosLease::open(process, terms))).await;
+        let shared = terms.filter(|_| lease.as_ref().is_some_and(ArgosLease::is_shared));
+        let join = |role: &Role| shared.clone().map(|terms| Membership::join(process, role.group().clone(), terms));
+        (lease, join_all(roles.iter().map(|role| OptionFuture::from(join(role)))).await)
+    };
+    let Some((mut lease, joined)) = process.shutdown.run_until_cancelled(start).await else { return Ok(()) };
+    let mut pools = roles.iter().filter_map(|role| role.group().pool.as_ref());
+    if let Some(pool) = pools.find(|pool| *pool != DEFAULT_POOL && joined.iter().any(Option::is_none)) {
+        return Err(ProcessError::PoolAlone(pool.clone()));
+    }
+
+    let given = SetOnce::new();
+    let hold = async {
+        let mandate = match &mut lease {
+            Some(lease) => Mandate { era: lease.acquire().await, deadline: Some(lease.deadline()) },
+            None => UNELECTED,
+        };
+        metrics::IS_LEADER.set(1);
+        let _ = given.set(mandate);
+        match &lease {
+            Some(lease) => lease.keep().await,
+            None => std::future::pending().await,
+        }
+    };
+    let play = roles
+        .into_iter()
+        .zip(joined)
+        .map(|(role, joined)| role.play(process, joined, given.wait().map(Mandate::clone)));
+    tokio::select! {
+        outcome = try_join_all(play) => drop(outcome?),
+        () = hold => return Err(ProcessError::LeaseLost),
+    }
+    OptionFuture::from(lease.map(ArgosLease::release)).await;
+    Ok(())
 }
 
 fn on_signal() -> std::io::Result<CancellationToken> {

@@ -1,12 +1,15 @@
-//! One controller's work within a process, from taking its Lease to having stored everything.
+//! One controller's work within a process, from joining its group to having stored everything.
 
 use std::fmt;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use crate::lease::{Lease, Terms};
-use crate::{Environment, ProcessError, metrics};
+use crate::shard::Membership;
+use crate::{Environment, Group, ProcessError, Shard};
 
 /// The controllers that Argosy is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -39,8 +42,16 @@ impl fmt::Display for Part {
 /// A part and its work, which returns once [`Environment::shutdown`] is cancelled and it has stored what it has.
 /// Work that returns or panics before that ends the process, so a process that is healthy plays all its roles.
 pub struct Role {
-    part: Part,
+    group: Group,
     work: Box<dyn FnOnce(Environment) -> BoxFuture<'static, ()> + Send>,
+}
+
+/// What every role of a process gets from Argo's Lease.
+#[derive(Clone)]
+pub(crate) struct Mandate {
+    pub(crate) era: u64,
+    /// `None` if there is no election.
+    pub(crate) deadline: Option<watch::Receiver<Instant>>,
 }
 
 impl Role {
@@ -48,40 +59,46 @@ impl Role {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { part, work: Box::new(|environment| work(environment).boxed()) }
+        Self { group: Group { part, pool: None }, work: Box::new(|environment| work(environment).boxed()) }
     }
 
-    /// Returns the Lease that it still holds.
-    pub(crate) async fn play(self, process: &Environment, terms: Option<Terms>) -> Result<Option<Lease>, ProcessError> {
-        let Self { part, work } = self;
-        let environment = Environment { client: process.client.sibling(), ..process.clone() };
-        let instance_id = process.config.borrow().instance_id.clone();
-        let mut lease = terms
-            .filter(|_| part != Part::Webhook)
-            .map(|terms| Lease::new(environment.client.clone(), &process.namespace, part, instance_id.get(), terms));
-        if let Some(lease) = &mut lease
-            && process.shutdown.run_until_cancelled(lease.acquire()).await.is_none()
-        {
-            return Ok(None);
-        }
-        if part != Part::Webhook {
-            metrics::IS_LEADER.set(1);
-        }
-        let lost = async {
-            match &mut lease {
-                Some(lease) => lease.keep().await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            () = lost => return Err(ProcessError::LeaseLost(part)),
-            // A task of its own, so that no long turn delays a renewal.
-            ended = tokio::spawn(work(environment)) => {
+    /// Shares the work only with the replicas of this pool.
+    pub fn in_pool(mut self, pool: String) -> Self {
+        self.group.pool = Some(pool);
+        self
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Works once the process has a mandate, as a member of its group if it has joined one.
+    pub(crate) async fn play(
+        self,
+        process: &Environment,
+        joined: Option<(Membership, Shard)>,
+        mandate: impl Future<Output = Mandate>,
+    ) -> Result<(), ProcessError> {
+        let (part, done) = (self.group.part, CancellationToken::new());
+        let (membership, shard) = joined.unzip();
+        let own_deadline = membership.as_ref().map(Membership::deadline);
+        let work = async {
+            if let Some(Mandate { era, deadline }) = process.shutdown.run_until_cancelled(mandate).await {
+                let shard = shard.unwrap_or_else(|| process.shard.clone()).in_era(era);
+                let client = process.client.sibling(deadline.into_iter().chain(own_deadline).collect());
+                // A task of its own, so that no long turn delays a renewal.
+                let ended = tokio::spawn((self.work)(Environment { client, shard, ..process.clone() })).await;
                 if ended.is_err() || !process.shutdown.is_cancelled() {
                     return Err(ProcessError::Ended(part));
                 }
             }
-        }
-        Ok(lease)
+            done.cancel();
+            Ok(())
+        };
+        let serve = async {
+            let Some(membership) = membership else { return Ok(()) };
+            membership.serve(done.clone()).await.map_err(|_| ProcessError::Evicted(part))
+        };
+        tokio::try_join!(work, serve).map(drop)
     }
 }

@@ -1,5 +1,6 @@
 //! Lists and watches one kind of object, and hands each over undecoded, so that a bad one stops nothing.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{ApiError, Backoff, Call, Client, Lane, Resource};
+use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, parse_bucket};
 
 const WATCH_SECONDS: u64 = 290;
 /// A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
@@ -26,6 +27,18 @@ pub struct Header {
     pub uid: String,
     pub resource_version: String,
     pub owner_references: Vec<Owner>,
+    /// From its label, if that names one.
+    #[serde(rename = "labels", deserialize_with = "labelled_bucket")]
+    pub bucket: Option<u32>,
+}
+
+fn labelled_bucket<'de, D: Deserializer<'de>>(labels: D) -> Result<Option<u32>, D::Error> {
+    #[derive(Deserialize)]
+    struct Labels<'a> {
+        #[serde(rename = "argosy.io/bucket", default, borrow)]
+        bucket: Cow<'a, str>,
+    }
+    Ok(Option::<Labels>::deserialize(labels)?.and_then(|labels| parse_bucket(&labels.bucket)))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -64,6 +77,10 @@ pub enum Sighting {
     Gone(Header),
     /// What was not present since the list began is gone.
     ListEnded,
+    /// This replica no longer has these buckets. Only a [`ShardedWatch`](crate::ShardedWatch) says this, or the next.
+    Dropped(Buckets),
+    /// The objects of the buckets that this replica has gained, if any, have been handed over.
+    Extended,
 }
 
 /// What to watch. An empty namespace means the whole cluster.
@@ -99,31 +116,59 @@ impl Watch {
         Self { metadata_only: true, ..self }
     }
 
+    /// Adds to the label selector.
+    pub(crate) fn and(self, selector: &str) -> Self {
+        let labels = [&self.labels, selector].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(",");
+        Self { labels, ..self }
+    }
+
     /// Hands over every change, and never returns. `handle` must not block.
-    pub async fn run(self, client: Client, handle: impl FnMut(Change) + Send) {
-        let mut view = View::new(handle);
-        self.follow(&client, &mut |sighting| view.take(sighting), false).await;
+    pub async fn run(self, client: Client, mut handle: impl FnMut(Change) + Send) {
+        let mut view = View::default();
+        self.run_bare(client, |sighting| view.take(sighting, &mut handle, &mut |_, _| {})).await;
     }
 
     /// As [`Watch::run`], but returns if we may not read the resource.
-    pub async fn run_if_allowed(self, client: Client, handle: impl FnMut(Change) + Send) -> ApiError {
-        let mut view = View::new(handle);
-        self.follow(&client, &mut |sighting| view.take(sighting), true).await
+    pub async fn run_if_allowed(self, client: Client, mut handle: impl FnMut(Change) + Send) -> ApiError {
+        let mut view = View::default();
+        let mut take = |sighting| view.take(sighting, &mut handle, &mut |_, _| {});
+        self.follow(&client, &mut Cursor::default(), &mut take, true).await
     }
 
     /// As [`Watch::run`], but remembers nothing of the objects.
     pub async fn run_bare(self, client: Client, mut handle: impl FnMut(Sighting) + Send) {
-        self.follow(&client, &mut handle, false).await;
+        self.follow(&client, &mut Cursor::default(), &mut handle, false).await;
     }
 
-    async fn follow(&self, client: &Client, handle: &mut (dyn FnMut(Sighting) + Send), optional: bool) -> ApiError {
-        let mut cursor = Cursor { version: String::new(), handle };
+    /// Lists the buckets that a watch is about to take in, so that it can go on from its cursor without listing the rest.
+    pub(crate) async fn extend(&self, client: &Client, cursor: &mut Cursor, gained: Buckets, handle: Handler<'_>) {
+        if !gained.is_empty() {
+            let call = self.narrow(Call::list(self.resource, &self.namespace));
+            match client.list(&call, |object| handle(Sighting::Present(object))).await {
+                Ok(version) => cursor.ahead.push((gained, version)),
+                Err(_) => return *cursor = Cursor::default(),
+            }
+        }
+        handle(Sighting::Extended);
+    }
+
+    /// Cancelling it loses nothing: the cursor says where to go on.
+    pub(crate) async fn follow(
+        &self,
+        client: &Client,
+        cursor: &mut Cursor,
+        handle: Handler<'_>,
+        optional: bool,
+    ) -> ApiError {
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
             let listing = cursor.version.is_empty();
-            let outcome =
-                if listing { self.list(client, &mut cursor).await } else { self.watch(client, &mut cursor).await };
+            let outcome = if listing {
+                self.list(client, cursor, handle).await
+            } else {
+                self.watch(client, cursor, handle).await
+            };
             let lasted = !listing && started.elapsed() >= HEALTHY_WATCH;
             if lasted && !matches!(outcome, Err(ApiError::Status { .. })) {
                 backoff = Backoff::default();
@@ -134,7 +179,7 @@ impl Watch {
                 Err(error) if optional && error.is_forbidden() => return error,
                 Err(error) if needs_list(&error) => {
                     tracing::info!(kind = self.resource.plural, reason = %error, "listing again");
-                    cursor.version.clear();
+                    *cursor = Cursor::default();
                 }
                 Err(error) if error.code() == Some(429) => {
                     tracing::info!(kind = self.resource.plural, reason = %error, "waiting to watch");
@@ -146,15 +191,15 @@ impl Watch {
         }
     }
 
-    async fn list(&self, client: &Client, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
-        (cursor.handle)(Sighting::ListBegan);
+    async fn list(&self, client: &Client, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
+        handle(Sighting::ListBegan);
         let call = self.narrow(Call::list(self.resource, &self.namespace));
-        cursor.version = client.list(&call, |object| (cursor.handle)(Sighting::Present(object))).await?;
-        (cursor.handle)(Sighting::ListEnded);
+        cursor.version = client.list(&call, |object| handle(Sighting::Present(object))).await?;
+        handle(Sighting::ListEnded);
         Ok(())
     }
 
-    async fn watch(&self, client: &Client, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
+    async fn watch(&self, client: &Client, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
         let call = Call::watch(self.resource, &self.namespace)
             .query("resourceVersion", &cursor.version)
             .query("allowWatchBookmarks", "true")
@@ -165,22 +210,23 @@ impl Watch {
         while let Ok(Some(frame)) = timeout_at(deadline, body.frame()).await {
             let Ok(mut chunk) = frame.map_err(|error| ApiError::unreachable(&error))?.into_data() else { continue };
             while let Some(line) = lines.next(&mut chunk) {
-                self.take_event(&line, cursor)?;
+                self.take_event(&line, cursor, handle)?;
             }
         }
         Ok(())
     }
 
-    fn take_event(&self, line: &Bytes, cursor: &mut Cursor<'_>) -> Result<(), ApiError> {
+    fn take_event(&self, line: &Bytes, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
         let event: WatchEvent = serde_json::from_slice(line).map_err(unreadable)?;
         if event.kind == "ERROR" {
             return Err(ApiError::from_reply(500, event.object.get().as_bytes()));
         }
         let Some(object) = self.object(line, event.object) else { return Ok(()) };
-        cursor.version.clone_from(&object.header.resource_version);
+        let is_news = cursor.advance(&object.header);
         match event.kind {
-            "ADDED" | "MODIFIED" => (cursor.handle)(Sighting::Present(object)),
-            "DELETED" => (cursor.handle)(Sighting::Gone(object.header)),
+            _ if !is_news => {}
+            "ADDED" | "MODIFIED" => handle(Sighting::Present(object)),
+            "DELETED" => handle(Sighting::Gone(object.header)),
             _ => {}
         }
         Ok(())
@@ -232,58 +278,93 @@ impl<'de> Visitor<'de> for UntilHeader<'_> {
     }
 }
 
-struct Cursor<'a> {
+type Handler<'a> = &'a mut (dyn FnMut(Sighting) + Send);
+
+#[derive(Default)]
+pub(crate) struct Cursor {
     /// Where to resume. Empty when a list is due.
     version: String,
-    handle: &'a mut (dyn FnMut(Sighting) + Send),
+    /// Buckets that were listed at a later version, whose changes until then the handler knows.
+    ahead: Vec<(Buckets, String)>,
+}
+
+impl Cursor {
+    pub(crate) fn has_listed(&self) -> bool {
+        !self.version.is_empty()
+    }
+
+    /// Moves past an event, and returns whether it is news.
+    fn advance(&mut self, header: &Header) -> bool {
+        self.version.clone_from(&header.resource_version);
+        self.ahead.retain(|(_, listed)| !is_newer(&self.version, listed));
+        !self.ahead.iter().any(|(buckets, _)| header.bucket.is_some_and(|bucket| buckets.contains(bucket)))
+    }
 }
 
 /// What the handler has been told is there, by UID.
-struct View<H> {
+#[derive(Default)]
+pub(crate) struct View {
     known: HashMap<String, Header>,
     /// What the list that is under way has shown.
     listed: Option<HashSet<String>>,
-    handle: H,
 }
 
-impl<H: FnMut(Change)> View<H> {
-    fn new(handle: H) -> Self {
-        Self { known: HashMap::new(), listed: None, handle }
-    }
-
-    fn take(&mut self, sighting: Sighting) {
+impl View {
+    /// `count` hears of each object that comes (1) or goes (-1).
+    pub(crate) fn take(
+        &mut self,
+        sighting: Sighting,
+        handle: &mut impl FnMut(Change),
+        count: &mut impl FnMut(&Header, i64),
+    ) {
         match sighting {
             Sighting::ListBegan => self.listed = Some(HashSet::new()),
-            Sighting::Present(object) => self.apply(object),
-            Sighting::Gone(header) => self.remove(header),
-            Sighting::ListEnded => self.finish_list(),
+            Sighting::Present(object) => {
+                if self.apply(&object.header, count) {
+                    handle(Change::Applied(object));
+                }
+            }
+            Sighting::Gone(header) => {
+                if let Some(known) = self.known.remove(&header.uid) {
+                    count(&known, -1);
+                }
+                handle(Change::Left(header));
+            }
+            // An object that was replaced during the gap leaves after its successor came, so handlers compare UIDs.
+            Sighting::ListEnded => {
+                let present = self.listed.take().unwrap_or_default();
+                for (_, header) in self.known.extract_if(|uid, _| !present.contains(uid)) {
+                    count(&header, -1);
+                    handle(Change::Left(Header { resource_version: String::new(), ..header }));
+                }
+                handle(Change::Listed);
+            }
+            Sighting::Extended => handle(Change::Listed),
+            Sighting::Dropped(_) => {}
         }
     }
 
-    fn apply(&mut self, object: Object) {
+    pub(crate) fn forget(&mut self, is_lost: impl Fn(&Header) -> bool) {
+        self.known.retain(|_, header| !is_lost(header));
+        self.known.shrink_to_fit();
+    }
+
+    /// Returns whether this is news.
+    fn apply(&mut self, header: &Header, count: &mut impl FnMut(&Header, i64)) -> bool {
         if let Some(listed) = &mut self.listed {
-            listed.insert(object.header.uid.clone());
+            listed.insert(header.uid.clone());
         }
-        match self.known.get_mut(&object.header.uid) {
-            Some(known) if known.resource_version == object.header.resource_version => return,
-            Some(known) => known.resource_version.clone_from(&object.header.resource_version),
-            None => drop(self.known.insert(object.header.uid.clone(), object.header.clone())),
+        match self.known.get_mut(&header.uid) {
+            Some(known) if known.resource_version == header.resource_version => return false,
+            Some(known) if known.bucket == header.bucket => known.resource_version.clone_from(&header.resource_version),
+            _ => {
+                if let Some(moved) = self.known.insert(header.uid.clone(), header.clone()) {
+                    count(&moved, -1);
+                }
+                count(header, 1);
+            }
         }
-        (self.handle)(Change::Applied(object));
-    }
-
-    fn remove(&mut self, header: Header) {
-        self.known.remove(&header.uid);
-        (self.handle)(Change::Left(header));
-    }
-
-    /// An object that was replaced during the gap leaves after its successor came, so handlers compare UIDs.
-    fn finish_list(&mut self) {
-        let present = self.listed.take().unwrap_or_default();
-        for (_, header) in self.known.extract_if(|uid, _| !present.contains(uid)) {
-            (self.handle)(Change::Left(Header { resource_version: String::new(), ..header }));
-        }
-        (self.handle)(Change::Listed);
+        true
     }
 }
 
@@ -335,6 +416,24 @@ mod tests {
     fn versions_compare_as_numbers() {
         assert!(is_newer("10", "9") && is_newer("1", ""));
         assert!(!is_newer("10", "10") && !is_newer("99", "100"));
+    }
+
+    #[test]
+    fn changes_that_a_list_of_gained_buckets_has_shown_are_no_news() {
+        let mut cursor = Cursor { version: "5".into(), ahead: vec![(Buckets::from_iter([7]), "20".into())] };
+        let mut is_news = |bucket, version: &str| {
+            cursor.advance(&Header { bucket: Some(bucket), resource_version: version.into(), ..Header::default() })
+        };
+        assert_eq!([is_news(7, "9"), is_news(3, "10"), is_news(7, "20"), is_news(7, "21")], [false, true, false, true]);
+    }
+
+    #[test]
+    fn a_header_has_the_bucket_that_its_label_names() {
+        let bucket = |labels: &str| {
+            Object::parse(format!(r#"{{"metadata":{{"labels":{labels}}}}}"#).into()).unwrap().header.bucket
+        };
+        assert_eq!(bucket(r#"{"a":"1","argosy.io/bucket":"63"}"#), Some(63));
+        assert_eq!([r#"{"argosy.io/bucket":"64"}"#, "{}", "null"].map(bucket), [None; 3]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use kube::api::AttachParams;
 use kube::client::Body;
 use prometheus::IntGauge;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::call::{Call, Resource};
@@ -53,8 +53,8 @@ struct Inner {
     rate: Option<Rate>,
     limiter: RateLimiter,
     paused_until: Mutex<Instant>,
-    /// When this replica must stop changing things, unless it renews its Lease.
-    acts_until: Mutex<Option<Instant>>,
+    /// When this replica must stop changing things, unless it renews each of its Leases.
+    deadlines: Vec<watch::Receiver<Instant>>,
 }
 
 struct Queue {
@@ -84,31 +84,27 @@ impl Client {
     }
 
     fn new(config: kube::Config, rate: Option<Rate>) -> Result<Self, ApiError> {
-        Ok(Self::over(transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?, rate))
+        Ok(Self::over(transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?, rate, Vec::new()))
     }
 
-    /// Shares the connections, but has its own queues and answers to its own Lease.
-    pub(crate) fn sibling(&self) -> Self {
-        Self::over(self.0.kube.clone(), self.0.rate)
+    /// Shares the connections, but has its own queues and answers to its own Leases.
+    pub(crate) fn sibling(&self, deadlines: Vec<watch::Receiver<Instant>>) -> Self {
+        Self::over(self.0.kube.clone(), self.0.rate, deadlines)
     }
 
-    fn over(kube: kube::Client, rate: Option<Rate>) -> Self {
+    fn over(kube: kube::Client, rate: Option<Rate>, deadlines: Vec<watch::Receiver<Instant>>) -> Self {
         Self(Arc::new(Inner {
             kube,
             queues: [Queue::new("workflow_queue", 16), Queue::new("pod_queue", 24), Queue::new("pod_cleanup_queue", 8)],
             rate,
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
-            acts_until: Mutex::new(None),
+            deadlines,
         }))
     }
 
     pub(crate) fn default_namespace(&self) -> &str {
         self.0.kube.default_namespace()
-    }
-
-    pub(crate) fn act_until(&self, deadline: Instant) {
-        *lock(&self.0.acts_until) = Some(deadline);
     }
 
     /// Sends the request once, or a few times if the server turns it away with 429.
@@ -200,12 +196,18 @@ impl Client {
     }
 
     async fn exchange(&self, call: &Call) -> Result<Bytes, ApiError> {
-        if call.lane != Lane::Direct && call.method != Method::GET {
+        let is_fenced = call.method != Method::GET;
+        if is_fenced {
             self.check_lease()?;
         }
         let whole =
             async { self.open(call).await?.collect_bytes().await.map_err(|error| ApiError::unreachable(&error)) };
-        let outcome = timeout(REQUEST_TIMEOUT, whole).await.unwrap_or_else(|_| Err(timed_out()));
+        // Hanging up makes the server drop a change that it has yet to make, before another replica takes over.
+        let outcome = tokio::select! {
+            biased;
+            outcome = timeout(REQUEST_TIMEOUT, whole) => outcome.unwrap_or_else(|_| Err(timed_out())),
+            () = self.lapse(), if is_fenced => Err(lapsed()),
+        };
         if matches!(outcome, Err(ApiError::Unreachable(_))) {
             self.pause(OUTAGE_PAUSE);
         }
@@ -253,13 +255,25 @@ impl Client {
 
     /// A process that was frozen may wake any of its tasks before the one that minds the Lease.
     fn check_lease(&self) -> Result<(), ApiError> {
-        match *lock(&self.0.acts_until) {
-            Some(deadline) if Instant::now() >= deadline => {
-                Err(ApiError::Unreachable("this replica's Lease has run out".to_owned()))
+        if self.deadline().is_some_and(|deadline| Instant::now() >= deadline) { Err(lapsed()) } else { Ok(()) }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.0.deadlines.iter().map(|deadline| *deadline.borrow()).min()
+    }
+
+    async fn lapse(&self) {
+        while self.may_act() {
+            match self.deadline() {
+                Some(deadline) => sleep_until(deadline).await,
+                None => std::future::pending().await,
             }
-            _ => Ok(()),
         }
     }
+}
+
+fn lapsed() -> ApiError {
+    ApiError::Unreachable("this replica's Lease has run out".to_owned())
 }
 
 fn timed_out() -> ApiError {

@@ -95,6 +95,7 @@ impl Lab {
             namespace: "argo".into(),
             managed_namespace: String::new(),
             config: config.subscribe(),
+            shard: argosy_runtime::Shard::alone(&Default::default()),
             shutdown: Default::default(),
         });
         tokio::spawn(locks.clone().serve(InMemory::default()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
-use argosy_runtime::{Client, CommonFlags, Environment};
+use argosy_runtime::{Client, CommonFlags, Environment, Shard};
 use argosy_workflow_controller::{Flags, Options};
 use clap::{Args, FromArgMatches};
 use serde_json::{Value, json};
@@ -37,6 +37,7 @@ impl Controller {
             namespace: "argo".to_owned(),
             managed_namespace: String::new(),
             config: watch::channel(Arc::new(serde_json::from_value(config).unwrap())).1,
+            shard: Shard::alone(&shutdown),
             shutdown: shutdown.clone(),
         };
         Self { shutdown, task: tokio::spawn(argosy_workflow_controller::run(environment, options)) }

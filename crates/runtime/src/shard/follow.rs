@@ -1,0 +1,127 @@
+//! A watch of the buckets that this replica holds, which follows them as they change.
+
+use argosy_core::keys::label;
+use argosy_core::names;
+
+use super::{Buckets, Held, Shard};
+use crate::watch::{Cursor, View};
+use crate::{Change, Client, Header, Sighting, Watch};
+
+/// Who sees the objects that have no valid bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unlabelled {
+    /// Only a replica that is alone. Otherwise something must label them.
+    WhenAlone,
+    /// A replica that holds every bucket, and takes each for the bucket of its UID. Otherwise as above.
+    WhenWhole,
+    /// The holder of bucket 0, which takes them for that bucket's.
+    InBucketZero,
+}
+
+pub struct ShardedWatch {
+    watch: Watch,
+    shard: Shard,
+    unlabelled: Unlabelled,
+}
+
+impl Unlabelled {
+    /// The bucket that an object counts as in.
+    pub fn home(self, header: &Header) -> u32 {
+        header.bucket.unwrap_or_else(|| if self == Self::InBucketZero { 0 } else { names::bucket(&header.uid) })
+    }
+}
+
+impl Watch {
+    /// Narrows the watch, on the server, to this replica's pool and buckets.
+    pub fn sharded(self, shard: &Shard, unlabelled: Unlabelled) -> ShardedWatch {
+        ShardedWatch { watch: self, shard: shard.clone(), unlabelled }
+    }
+}
+
+impl ShardedWatch {
+    /// As [`Watch::run`], with what was held when the watch was opened. [`Change::Listed`] says that all of that has
+    /// been handed over, and comes after each change of it. Nothing is said of the objects of a bucket that went.
+    pub async fn run(self, client: Client, mut handle: impl FnMut(&Held, Change) + Send) {
+        let (mut view, unlabelled) = (View::default(), self.unlabelled);
+        self.run_bare(client, move |held, sighting| match sighting {
+            Sighting::Dropped(lost) => view.forget(|header| lost.contains(unlabelled.home(header))),
+            sighting => {
+                let mut count = |header: &Header, change| held.count_objects(unlabelled.home(header), change);
+                view.take(sighting, &mut |change| handle(held, change), &mut count);
+            }
+        })
+        .await;
+    }
+
+    /// As [`Watch::run_bare`]. When what is held changes, [`Sighting::Dropped`] comes first. Then either the objects of
+    /// the new buckets come, and [`Sighting::Extended`], or a whole list does.
+    pub async fn run_bare(self, client: Client, mut handle: impl FnMut(&Held, Sighting) + Send) {
+        let (mut changes, mut before, mut cursor) = (self.shard.changes(), Held::default(), Cursor::default());
+        loop {
+            let held = changes.borrow_and_update().clone();
+            let kept = held.shared_with(&before);
+            let (lost, gained) = (before.buckets() - kept, held.buckets() - kept);
+            if !lost.is_empty() {
+                handle(&held, Sighting::Dropped(lost));
+            }
+            if kept.is_empty() || !self.can_resume(&before, &held, lost | gained) {
+                cursor = Cursor::default();
+            }
+            if cursor.has_listed() {
+                let gains = self.narrowed(&held, gained, false);
+                gains.extend(&client, &mut cursor, gained, &mut |sighting| handle(&held, sighting)).await;
+            }
+            let (watch, mut is_listing) = (self.narrowed(&held, held.buckets(), self.sees_unlabelled(&held)), false);
+            let mut counted = |sighting: Sighting| {
+                match &sighting {
+                    Sighting::ListBegan | Sighting::ListEnded => is_listing = matches!(sighting, Sighting::ListBegan),
+                    Sighting::Present(object) if !is_listing => self.count(&held, &object.header, object.json.len()),
+                    Sighting::Gone(header) => self.count(&held, header, 0),
+                    _ => {}
+                }
+                handle(&held, sighting);
+            };
+            let follow = async {
+                if held.buckets().is_empty() {
+                    counted(Sighting::ListBegan);
+                    counted(Sighting::ListEnded);
+                    std::future::pending::<()>().await;
+                }
+                watch.follow(&client, &mut cursor, &mut counted, false).await;
+            };
+            tokio::select! {
+                () = follow => {}
+                Ok(()) = changes.changed() => {}
+            }
+            before = held;
+        }
+    }
+
+    fn sees_unlabelled(&self, held: &Held) -> bool {
+        match self.unlabelled {
+            Unlabelled::WhenAlone => self.shard.is_alone(),
+            Unlabelled::WhenWhole => held.buckets() == Buckets::ALL,
+            Unlabelled::InBucketZero => held.buckets().contains(0),
+        }
+    }
+
+    /// Whether the selection differs only by the labelled objects of the buckets that moved.
+    fn can_resume(&self, before: &Held, held: &Held, moved: Buckets) -> bool {
+        let moves_unlabelled = match self.unlabelled {
+            Unlabelled::InBucketZero => moved.contains(0),
+            _ => !moved.is_empty() && (self.sees_unlabelled(before) || self.sees_unlabelled(held)),
+        };
+        !moves_unlabelled && self.shard.pool_selector(before) == self.shard.pool_selector(held)
+    }
+
+    fn narrowed(&self, held: &Held, buckets: Buckets, with_unlabelled: bool) -> Watch {
+        let select = if with_unlabelled { Buckets::selector_with_unlabelled } else { Buckets::selector };
+        self.watch.clone().and(&self.shard.pool_selector(held)).and(&select(buckets, label::BUCKET))
+    }
+
+    fn count(&self, held: &Held, header: &Header, bytes: usize) {
+        if let Some(term) = held.term(self.unlabelled.home(header)) {
+            term.count_event(bytes);
+        }
+    }
+}

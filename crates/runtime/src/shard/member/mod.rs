@@ -1,0 +1,281 @@
+//! One replica's life in its group: it renews its Lease, follows the plan, evicts the dead, and plans when it must.
+
+mod holdings;
+mod peers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use argosy_core::names;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::holdings::Holdings;
+use self::peers::Peers;
+use super::roster::{PLAN, REPORT};
+use super::{GROUP_LABEL, Group, Plan, Report, Roster, Shard, metrics};
+use crate::lease::{Leases, Terms, now};
+use crate::{ApiError, Call, Environment, Resource, Sighting, Watch};
+
+/// How soon a failed request is tried again.
+const RETRY: Duration = Duration::from_millis(250);
+
+pub(crate) struct Membership {
+    leases: Leases,
+    terms: Terms,
+    group: Group,
+    instance_id: Option<String>,
+    name: String,
+    uid: String,
+    shutdown: CancellationToken,
+    sightings: mpsc::UnboundedReceiver<Sighting>,
+    _watch: AbortOnDropHandle<()>,
+    peers: Peers,
+    holdings: Holdings,
+    report: Report,
+    /// Whether the report has changed since it was stored.
+    has_news: bool,
+    renew_at: Instant,
+    /// When this replica must stop acting, unless it renews.
+    deadline: watch::Sender<Instant>,
+    /// Since when every renewal has succeeded.
+    healthy_since: Option<Instant>,
+    /// The version of the plan's Lease that we last wrote over. Nothing is planned until the watch shows a later one.
+    replaced: Option<String>,
+    /// No eviction or plan is tried before this.
+    rests_until: Instant,
+}
+
+/// The Lease is gone, so other replicas may have this one's buckets.
+pub(crate) struct Evicted;
+
+impl Membership {
+    /// Creates this replica's Lease, however long that takes.
+    pub(crate) async fn join(process: &Environment, group: Group, terms: Terms) -> (Self, Shard) {
+        let leases = Leases::new(process, &terms);
+        let instance_id = process.config.borrow().instance_id.get().map(String::from);
+        let name = format!("{}.{:08x}", group.lease_name(instance_id.as_deref()), names::hash(&terms.identity));
+        let report = Report { version: env!("CARGO_PKG_VERSION").to_owned(), ..Report::default() };
+        let annotations = json!({REPORT: json!(report).to_string()});
+        let metadata =
+            json!({"name": name, "labels": group.labels(instance_id.as_deref()), "annotations": annotations});
+        let spec = json!({
+            "holderIdentity": terms.identity, "leaseDurationSeconds": terms.seconds(),
+            "acquireTime": now(), "renewTime": now(),
+        });
+        let (lease, mut started) = (json!({"metadata": metadata, "spec": spec}), Instant::now());
+        let uid = loop {
+            match create_anew(&leases, &name, &lease).await {
+                Ok(created) => break created["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
+                Err(error) => tracing::warn!(lease = name, %error, "cannot create this replica's Lease"),
+            }
+            sleep(4 * RETRY).await;
+            started = Instant::now();
+        };
+
+        let (sender, sightings) = mpsc::unbounded_channel();
+        let watch = Watch::new(Resource::LEASES, &process.namespace)
+            .labels(format!("{GROUP_LABEL}={},{}", group.part, process.instance_selector()))
+            .run_bare(process.client.clone(), move |sighting| drop(sender.send(sighting)));
+        let holdings = Holdings::new(group.to_string(), process.shutdown.clone());
+        let shard =
+            Shard { held: holdings.subscribe(), alone: None, pool: group.pool.as_deref().map(Arc::from), era: 0 };
+        let membership = Self {
+            renew_at: started + terms.renew_period,
+            deadline: watch::Sender::new(started + terms.renew_deadline),
+            shutdown: process.shutdown.clone(),
+            _watch: AbortOnDropHandle::new(tokio::spawn(watch)),
+            peers: Peers::default(),
+            has_news: false,
+            healthy_since: Some(started),
+            replaced: None,
+            rests_until: started,
+            leases,
+            terms,
+            group,
+            instance_id,
+            name,
+            uid,
+            sightings,
+            holdings,
+            report,
+        };
+        (membership, shard)
+    }
+
+    pub(crate) fn deadline(&self) -> watch::Receiver<Instant> {
+        self.deadline.subscribe()
+    }
+
+    /// Serves until `done` is cancelled, which says that the role's work has returned, and then leaves the group.
+    pub(crate) async fn serve(mut self, done: CancellationToken) -> Result<(), Evicted> {
+        while !done.is_cancelled() {
+            while let Ok(sighting) = self.sightings.try_recv() {
+                self.peers.take(sighting, Instant::now());
+            }
+            let roster = self.peers.roster(&self.group);
+            if let Some(roster) = &roster {
+                self.follow(roster)?;
+            }
+            if self.renew_at <= Instant::now() || self.has_news && self.healthy_since.is_some() {
+                self.renew().await?;
+            }
+            let mut wake = self.renew_at;
+            if let Some(roster) = &roster
+                && let Some(next) = self.govern(roster).await
+            {
+                wake = wake.min(next);
+            }
+            tokio::select! {
+                Some(sighting) = self.sightings.recv() => self.peers.take(sighting, Instant::now()),
+                () = self.holdings.released() => {}
+                () = self.shutdown.cancelled(), if !self.report.leaving => {
+                    (self.report.leaving, self.has_news) = (true, true);
+                }
+                () = sleep_until(wake) => {}
+                () = done.cancelled() => {}
+            }
+        }
+        self.deadline.send_replace(Instant::now());
+        if let Err(error) = self.leases.delete(&self.name, json!({"uid": self.uid})).await {
+            tracing::warn!(lease = self.name, %error, "cannot delete this replica's Lease, which will run out instead");
+        }
+        Ok(())
+    }
+
+    /// Takes what the plan grants, and lets go of the rest.
+    fn follow(&mut self, roster: &Roster) -> Result<(), Evicted> {
+        if !roster.members.iter().any(|member| member.uid == self.uid) {
+            return Err(self.evicted());
+        }
+        self.holdings.follow(roster.plan.as_ref(), &self.uid, self.peers.pools());
+        let seen = roster.plan.as_ref().map_or(self.report.seen, |plan| plan.revision);
+        let before = (self.report.seen, self.report.holds);
+        (self.report.seen, self.report.holds) = (seen, self.holdings.unreleased());
+        self.has_news |= before != (self.report.seen, self.report.holds);
+        let is_planner = roster.planner().is_some_and(|planner| planner.uid == self.uid);
+        metrics::IS_PLANNER.with_label_values(&[self.group.to_string()]).set(is_planner.into());
+        Ok(())
+    }
+
+    /// A replica that cannot renew only pauses: if its Lease is still there afterwards, nobody has had its buckets.
+    async fn renew(&mut self) -> Result<(), Evicted> {
+        let started = Instant::now();
+        if *self.deadline.borrow() <= started {
+            self.healthy_since = None;
+        }
+        if let Some(loads) = self.holdings.measure(self.terms.renew_period) {
+            self.report.loads = loads;
+        }
+        self.report.loads.retain(|bucket, _| self.report.holds.contains(*bucket));
+        // The UID cannot be changed, so this fails on a Lease that a namesake has made since.
+        let metadata = json!({"uid": self.uid, "annotations": {REPORT: json!(self.report).to_string()}});
+        let patch = json!({"metadata": metadata, "spec": {"renewTime": now()}});
+        match self.leases.merge(&self.name, &patch).await {
+            Ok(_) => {
+                self.deadline.send_replace(started + self.terms.renew_deadline);
+                self.healthy_since.get_or_insert_with(Instant::now);
+                (self.renew_at, self.has_news) = (started + self.terms.renew_period, false);
+            }
+            Err(error) if error.is_not_found() => return Err(self.evicted()),
+            Err(error) => {
+                if self.healthy_since.take().is_some() {
+                    tracing::warn!(lease = self.name, %error, "cannot renew the Lease; trying until it works");
+                }
+                self.renew_at = Instant::now() + RETRY;
+            }
+        }
+        Ok(())
+    }
+
+    /// Evicts a dead member or writes the plan, if either is due. Returns when to look again, short of any news.
+    async fn govern(&mut self, roster: &Roster) -> Option<Instant> {
+        let healthy_since = self.healthy_since?;
+        if Instant::now() < self.rests_until {
+            return Some(self.rests_until);
+        }
+        if let Err(error) = self.plan(roster).await {
+            return self.rest("cannot write the plan", &error);
+        }
+        // After an outage the others get the time to renew that we needed.
+        let (lease, expiry) = self.peers.first_to_expire(&self.uid)?;
+        let due = expiry.max(healthy_since + self.terms.renew_period);
+        if Instant::now() < due {
+            return Some(due);
+        }
+        let member = lease.member.as_ref()?;
+        let unchanged = json!({"uid": member.uid, "resourceVersion": lease.resource_version});
+        if let Err(error) = self.leases.delete(&lease.name, unchanged).await {
+            return self.rest("cannot evict a dead replica", &error);
+        }
+        tracing::warn!(group = %lease.group, replica = member.identity, "evicted a replica whose Lease ran out");
+        metrics::EVICTIONS.with_label_values(&[lease.group.to_string()]).inc();
+        let uid = member.uid.clone();
+        self.peers.forget(&uid);
+        Some(Instant::now())
+    }
+
+    async fn plan(&mut self, roster: &Roster) -> Result<(), ApiError> {
+        let version = roster.lease.as_ref().map_or("", |lease| &lease.resource_version);
+        if self.replaced.as_deref() == Some(version) || self.report.leaving {
+            return Ok(());
+        }
+        self.replaced = None;
+        let Some(plan) = Plan::next(roster, &self.uid, None, self.peers.newest_version()) else { return Ok(()) };
+        let instance_id = self.instance_id.as_deref();
+        let name = self.group.lease_name(instance_id);
+        let annotations = json!({PLAN: json!(plan).to_string()});
+        let metadata = json!({"name": name, "labels": self.group.labels(instance_id), "annotations": annotations});
+        let spec = json!({"holderIdentity": self.terms.identity, "renewTime": now()});
+        let mut lease = json!({"metadata": metadata, "spec": spec});
+        if version.is_empty() {
+            self.leases.create(&lease).await?;
+        } else {
+            lease["metadata"]["resourceVersion"] = version.into();
+            self.leases.merge(&name, &lease).await?;
+        }
+        self.replaced = Some(version.to_owned());
+        Ok(())
+    }
+
+    /// Losing a race to another member is no trouble.
+    fn rest(&mut self, problem: &str, error: &ApiError) -> Option<Instant> {
+        if !matches!(error.code(), Some(404 | 409)) {
+            tracing::warn!(group = %self.group, %error, "{problem}");
+        }
+        self.rests_until = Instant::now() + RETRY;
+        Some(self.rests_until)
+    }
+
+    fn evicted(&self) -> Evicted {
+        self.deadline.send_replace(Instant::now());
+        Evicted
+    }
+}
+
+/// A Lease of the same name was left by this pod's last container, which is dead.
+async fn create_anew(leases: &Leases, name: &str, lease: &Value) -> Result<Value, ApiError> {
+    if let Some(old) = leases.read(name).await? {
+        if old["spec"]["holderIdentity"] != lease["spec"]["holderIdentity"] {
+            return Err(ApiError::Invalid(format!("{} has it", old["spec"]["holderIdentity"])));
+        }
+        leases.delete(name, json!({"uid": old["metadata"]["uid"]})).await?;
+    }
+    leases.create(lease).await
+}
+
+impl Leases {
+    /// Whether any replica of the installation, of any part, has a Lease.
+    pub(crate) async fn has_members(&self, instance_selector: &str) -> Result<bool, ApiError> {
+        let call = Call::list(Resource::LEASES, self.namespace());
+        let list = self.send(call.query("labelSelector", &format!("{GROUP_LABEL},{instance_selector}"))).await?;
+        Ok(list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|lease| lease["metadata"]["annotations"][REPORT].is_string()))
+    }
+}
