@@ -86,6 +86,7 @@ API_VERSIONS = {
     "WorkflowArtifactGCTask": "argoproj.io/v1alpha1",
     "PodDisruptionBudget": "policy/v1",
     "Deployment": "apps/v1",
+    "Lease": "coordination.k8s.io/v1",
 }
 
 

@@ -16,7 +16,7 @@ from harness.controller import Controller
 from harness.kube import Namespace
 
 collect_ignore = [] if os.environ.get("ARGO_SOURCE") else ["test_argo_crds.py"]
-collect_ignore += [] if os.environ.get("ARGO_BIN") else ["test_argo_artifacts.py"]
+collect_ignore += [] if os.environ.get("ARGO_BIN") else ["test_argo_artifacts.py", "test_takeover.py"]
 
 
 def pytest_collection_modifyitems(items):

@@ -1,10 +1,13 @@
 """Mutexes, semaphores and parallelism. A Suspend node holds a limit as well as a pod does, and costs nothing."""
 
 import pytest
-from support import Run, workflow
+from support import HELD, Run, shell, workflow
+
+from harness.kube import until
 
 MUTEX = {"synchronization": {"mutexes": [{"name": "printer"}]}}
 SEMAPHORE = {"synchronization": {"semaphores": [{"configMapKeyRef": {"name": "limits", "key": "seats"}}]}}
+PATIENT = {"podSpecPatch": '{"terminationGracePeriodSeconds": 600}'}
 
 # The controller's settings, what each workflow's spec and template ask for, the limit, and its name in messages.
 LIMITS = {
@@ -78,3 +81,16 @@ def test_raising_a_semaphores_limit_admits_a_waiter(argo):
     argo.until("second", "a reason for waiting", lambda run: "ConfigMap/limits/seats" in reasons(run))
     argo.config_map("limits", {"seats": "2"})
     argo.running("second")
+
+
+@pytest.mark.parametrize("cascade", ["Background", "Foreground"])
+def test_a_deleted_workflow_holds_its_lock_until_its_pod_has_stopped(argo, cascade):
+    argo.running(argo.submit(workflow("stubborn", shell("work", f"trap '' TERM; {HELD}"), **MUTEX, **PATIENT)))
+    argo.submit(workflow("next", {"name": "hold", "suspend": {}}, **MUTEX))
+    argo.until("next", "a reason for waiting", lambda run: "Mutex/printer" in reasons(run))
+    argo.namespace.delete("Workflow", "stubborn", propagationPolicy=cascade)
+    until("the pod's deletion", lambda: "deletionTimestamp" in argo.pod("stubborn")["metadata"])
+    argo.submit(workflow("later", {"name": "hold", "suspend": {}}, priority=-1, **MUTEX))
+    assert "/stubborn" in reasons(argo.until("later", "a reason for waiting", lambda run: "Held by" in reasons(run)))
+    argo.release("stubborn")
+    argo.running("next")

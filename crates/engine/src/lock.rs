@@ -3,9 +3,11 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// A limit that workflows share.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum LockName {
     /// The controller's `parallelism`.
     Parallelism,
@@ -23,6 +25,7 @@ pub enum LockName {
         key: String,
     },
     /// No ledger keeps it.
+    #[serde(skip)]
     Database(DatabaseLock),
 }
 

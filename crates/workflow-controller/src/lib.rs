@@ -39,7 +39,8 @@ pub async fn run(environment: Environment, options: Options) {
     let shutdown = &shared.environment.shutdown;
     let mut background = routes::watch(&shared);
     background.spawn(shared.clone().follow_config());
-    background.spawn(shared.locks.clone().serve(locks::InMemory::default()));
+    let pools = shared.clone();
+    background.spawn(shared.locks.clone().serve(move |namespace| pools.pools.of(namespace)));
     background.spawn(shared.databases.clone().keep_migrated());
     background.spawn(task_sets::watch(shared.clone()));
     background.spawn(notices::send_queued(shared.clone()));

@@ -68,7 +68,7 @@ pub(crate) fn watch(shared: &Arc<Shared>) -> JoinSet<()> {
 fn count_list(shared: &Shared, counted: &mut bool) {
     if !std::mem::replace(counted, true) && shared.routes.lists_done.fetch_add(1, Ordering::SeqCst) + 1 == FIRST_LISTS {
         tracing::info!(workflows = lock(&shared.routes.mailboxes).len(), "listed everything; running workflows");
-        shared.locks.listed();
+        shared.locks.listed(shared.environment.shard.held().tenure(0));
         shared.listed.cancel();
     }
 }

@@ -122,10 +122,15 @@ impl LockStore {
         self.0.pool.run(format!("record {} at lock {}", row.holder, row.lock), put).await
     }
 
-    /// Deletes one of this controller's rows.
+    /// Deletes one of this controller's rows, unless another replica has granted it or given it to a later workflow of
+    /// the same name.
     pub async fn remove(&self, row: &LockRow) -> Result<(), Error> {
-        let sql = format!("delete from {} where name = ? and workflowkey = ? and controller = ?", self.0.tables.state);
-        let key = [Text(&row.lock), Text(&row.holder), self.controller()];
+        let unchanged = format!("held = {} and time >= ? and time < ?", row.is_held);
+        let table = &self.0.tables.state;
+        let sql = format!("delete from {table} where name = ? and workflowkey = ? and controller = ? and {unchanged}");
+        // Times are sent as whole seconds, and Argo may have stored a fraction.
+        let next_second = Timestamp::from_second(row.created.as_second() + 1).unwrap_or(Timestamp::MAX);
+        let key = [Text(&row.lock), Text(&row.holder), self.controller(), Time(row.created), Time(next_second)];
         self.query(format!("remove {} from lock {}", row.holder, row.lock), &sql, &key).await.map(drop)
     }
 

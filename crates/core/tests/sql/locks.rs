@@ -43,6 +43,9 @@ async fn a_grant_is_all_or_none_and_may_be_repeated(dialect: Dialect) {
     assert_eq!(east.take(&grant).await, Ok(false));
     assert_eq!(east.own_rows().await.unwrap(), [waiting]);
 
+    west.remove(&LockRow { is_held: false, ..theirs.clone() }).await.unwrap();
+    west.remove(&LockRow { created: Timestamp::from_second(86_400).unwrap(), ..theirs.clone() }).await.unwrap();
+    assert_eq!(east.take(&grant).await, Ok(false), "a row that differs from the one that was read stays");
     west.remove(&theirs).await.unwrap();
     assert_eq!((east.take(&grant).await, east.take(&grant).await), (Ok(true), Ok(true)));
     assert_eq!(west.rivals("mtx/ns/b", Timestamp::now()).await.unwrap(), [grant[1].0.clone()]);

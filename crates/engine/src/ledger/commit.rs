@@ -3,7 +3,7 @@
 //! A claim's locks are reserved one after another in name order, so of two replicas that race for the same locks one
 //! gets them all. A claim that finds a lock taken gives back the others and waits again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::replica::Stage;
@@ -18,6 +18,17 @@ pub(super) struct Mirror {
     writing: Option<Writing>,
     /// An unconfirmed write may yet land. Another write shuts it out.
     is_in_doubt: bool,
+    pub backlog: Backlog,
+}
+
+/// Whether a ledger may lack holdings that this replica is about to report as counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Backlog {
+    #[default]
+    None,
+    Due,
+    /// The write that is under way has them.
+    Writing,
 }
 
 #[derive(Debug)]
@@ -28,26 +39,30 @@ struct Writing {
 }
 
 impl Mirror {
-    fn ledger(&self) -> Option<&Ledger> {
+    pub(super) fn ledger(&self) -> Option<&Ledger> {
         self.snapshot.ledger.as_ref()
     }
 
-    fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.writing.is_none()
     }
 
     /// Starts to store `ledger`, unless that would do nothing. A reservation always takes a write, even when it only
     /// replaces a holder that left: nothing else proves that the snapshot was current.
-    fn write(&mut self, key: Key, mut ledger: Ledger, reserved: Vec<u64>) -> Option<Swap> {
+    pub(super) fn write(&mut self, key: Key, mut ledger: Ledger, reserved: Vec<u64>) -> Option<Swap> {
         let is_settled = match self.ledger() {
-            Some(stored) => stored.entries() == ledger.entries() && !self.is_in_doubt,
-            None => ledger.entries().is_empty(),
+            Some(stored) => *stored == ledger && !self.is_in_doubt,
+            None => ledger.pools.is_empty(),
         };
         if is_settled && reserved.is_empty() {
+            self.backlog = Backlog::None;
             return None;
         }
+        if self.backlog != Backlog::None {
+            self.backlog = Backlog::Writing;
+        }
         ledger.revision = ledger.revision.wrapping_add(1);
-        let ledger = (!ledger.entries().is_empty()).then_some(ledger);
+        let ledger = (!ledger.pools.is_empty()).then_some(ledger);
         self.writing = Some(Writing { ledger: ledger.clone(), reserved });
         Some(Swap { key, expected: self.ledger().map(|_| self.snapshot.version), ledger })
     }
@@ -68,10 +83,35 @@ impl Replica {
         self.review(key);
     }
 
+    /// Takes in every ledger that there was at `version`. Those that it lacks were deleted unseen.
+    pub fn observe_all(&mut self, version: u64, ledgers: Vec<(Key, Snapshot)>) {
+        let mut absent: BTreeSet<_> = self.keys().collect();
+        for (key, snapshot) in ledgers {
+            absent.remove(&key);
+            self.observe(&key, snapshot);
+        }
+        for key in absent {
+            self.observe(&key, Snapshot { version, ledger: None });
+        }
+    }
+
+    /// Tells the claims that a write was to count why the store refuses it.
+    pub fn explain_refusal(&mut self, key: &Key, reason: &str) {
+        let Key::Limit(lock) = key else { return };
+        let promised = self.shares.get(lock).into_iter().flat_map(|share| &share.promised);
+        for id in promised.map(|rank| rank.ticket).collect::<Vec<_>>() {
+            let message = format!("Waiting to acquire the synchronization lock. {reason}");
+            self.answer(id, LockState::Waiting { lock: lock.clone(), holders: Vec::new(), message });
+        }
+    }
+
     pub fn swapped(&mut self, key: &Key, outcome: Outcome) {
         let mirror = self.mirror(key);
         let Some(writing) = mirror.writing.take() else { return };
         mirror.is_in_doubt = matches!(outcome, Outcome::Unconfirmed(_));
+        if mirror.backlog == Backlog::Writing && !mirror.is_in_doubt {
+            mirror.backlog = Backlog::None;
+        }
         match outcome {
             Outcome::Unconfirmed(snapshot) => self.observe(key, snapshot),
             Outcome::Stored { version } => {
@@ -87,13 +127,8 @@ impl Replica {
         }
     }
 
-    /// Whether every bucket's holdings are counted.
-    pub(super) fn is_open(&self) -> bool {
-        self.roster.ledger().is_some_and(|roster| roster.entries().len() >= self.bucket_count as usize)
-    }
-
     /// Moves a ticket on to the next lock that needs a write, or grants it. A lock without a limit is counted
-    /// afterwards.
+    /// afterwards, if at all.
     pub(super) fn reserve_from(&mut self, id: u64, from: usize) {
         let Some(route) = self.tickets.get(&id).map(|ticket| ticket.route.clone()) else { return };
         for (at, lock) in route.locks.iter().enumerate().skip(from) {
@@ -128,15 +163,18 @@ impl Replica {
     }
 
     pub(super) fn review_ownership(&mut self) {
-        let keys: Vec<_> = self.shares.keys().cloned().map(Key::Limit).chain([Key::Roster]).collect();
-        for key in &keys {
-            self.review(key);
+        for key in self.keys().collect::<Vec<_>>() {
+            self.review(&key);
         }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Key> {
+        self.shares.keys().cloned().map(Key::Limit).chain([Key::Roster])
     }
 
     fn mirror(&mut self, key: &Key) -> &mut Mirror {
         match key {
-            Key::Roster => &mut self.roster,
+            Key::Roster => &mut self.roster.mirror,
             Key::Limit(lock) => &mut self.share(lock).mirror,
         }
     }
@@ -144,19 +182,21 @@ impl Replica {
     /// Draws the consequences of what a ledger says, among them that a bucket has a newer owner.
     fn review(&mut self, key: &Key) {
         let ledger = match key {
-            Key::Roster => self.roster.ledger(),
+            Key::Roster => self.roster.mirror.ledger(),
             Key::Limit(lock) => self.shares.get_mut(lock).and_then(|share| {
-                share.others = Others::new(share.mirror.ledger(), &self.owned);
+                share.others = Others::new(share.mirror.ledger(), &self.pool, &self.owned);
                 share.mirror.ledger()
             }),
         };
-        let entries = ledger.into_iter().flat_map(Ledger::entries);
+        let entries = ledger.and_then(|ledger| ledger.pools.get(&self.pool)).into_iter().flatten();
         let lost = entries.filter(|(bucket, entry)| self.owned.get(bucket).is_some_and(|epoch| *epoch < entry.epoch));
         for bucket in lost.map(|(bucket, _)| *bucket).collect::<Vec<_>>() {
+            self.progress.lost.push(bucket);
             self.abandon(bucket);
         }
-        if let Key::Limit(lock) = key {
-            self.touch(lock);
+        match key {
+            Key::Roster => self.review_roster(),
+            Key::Limit(lock) => self.touch(lock),
         }
     }
 
@@ -193,7 +233,7 @@ impl Replica {
             share.promised.iter().partition(|rank| self.reserving_at(rank.ticket, &lock).is_some());
         let waiter = share.best_waiter().into_iter().chain(later.first().copied()).min();
         // `review` has dropped each bucket with a newer epoch, so the ledger refuses none.
-        let Ok(ledger) = self.amended(share, &due, waiter) else { return };
+        let Ok(ledger) = self.amended(&lock, share, &due, waiter) else { return };
         let reserved = due.iter().map(|rank| rank.ticket).collect();
         let Some(share) = self.shares.get_mut(&lock) else { return };
         match share.mirror.write(Key::Limit(lock.clone()), ledger, reserved) {
@@ -204,18 +244,27 @@ impl Replica {
     }
 
     /// A lock's ledger with the entries of our buckets as they should be.
-    fn amended(&self, share: &Share, reserved: &[&Rank], waiter: Option<&Rank>) -> Result<Ledger, StaleEpoch> {
+    fn amended(
+        &self,
+        lock: &LockName,
+        share: &Share,
+        reserved: &[&Rank],
+        waiter: Option<&Rank>,
+    ) -> Result<Ledger, StaleEpoch> {
         let bucket_of = |rank: &Rank| self.tickets.get(&rank.ticket).map(|ticket| ticket.bucket);
         let mut entries = BTreeMap::<u32, Entry>::new();
-        for (bucket, holders) in &share.holders_by_bucket {
-            entries.entry(*bucket).or_default().holders = *holders;
+        if self.roster.scope.covers(lock) {
+            for (bucket, holders) in &share.holders_by_bucket {
+                entries.entry(*bucket).or_default().holders = *holders;
+            }
         }
         for bucket in reserved.iter().filter_map(|rank| bucket_of(rank)) {
             entries.entry(bucket).or_default().holders += 1;
         }
         if share.limit != Limit::Unlimited {
             if let Some(bucket) = waiter.and_then(bucket_of) {
-                entries.entry(bucket).or_default().waiter = waiter.cloned();
+                let entry = entries.entry(bucket).or_default();
+                (entry.waiter, entry.demand) = (waiter.cloned(), share.demand(reserved.len()));
             }
             if let Some(bucket) = share.keepers.first().and_then(bucket_of) {
                 entries.entry(bucket).or_default().keeper = share.keepers.first().cloned();
@@ -224,26 +273,10 @@ impl Replica {
         let mut ledger = share.mirror.ledger().cloned().unwrap_or_default();
         for (&bucket, &epoch) in &self.owned {
             match entries.remove(&bucket) {
-                Some(entry) => ledger.set(bucket, Entry { epoch, ..entry })?,
-                None => ledger.clear(bucket, epoch)?,
+                Some(entry) => ledger.set(&self.pool, bucket, Entry { epoch, ..entry })?,
+                None => ledger.clear(&self.pool, bucket, epoch)?,
             }
         }
         Ok(ledger)
-    }
-
-    /// Reports our buckets, once the ledgers count what they hold.
-    fn write_roster(&mut self) {
-        let reported = |bucket| Some(self.roster.ledger()?.entries().get(bucket)?.epoch);
-        if !self.roster.is_idle()
-            || self.owned.iter().all(|(bucket, epoch)| reported(bucket) == Some(*epoch))
-            || !self.shares.values().all(|share| share.mirror.is_idle())
-        {
-            return;
-        }
-        let mut roster = self.roster.ledger().cloned().unwrap_or_default();
-        let mut owned = self.owned.iter();
-        if owned.try_for_each(|(&bucket, &epoch)| roster.set(bucket, Entry { epoch, ..Entry::default() })).is_ok() {
-            self.progress.swaps.extend(self.roster.write(Key::Roster, roster, Vec::new()));
-        }
     }
 }

@@ -1,8 +1,9 @@
 //! Limits that span workflows and replicas: mutexes, semaphores and the parallelism limits.
 //!
 //! Each limit has one [`Ledger`] in a store that offers compare-and-swap. A [`Replica`] queues the claims of the
-//! buckets that it owns, and grants one only after the ledger of each of its locks counts it. Like a run, a replica
-//! has no client or clock: it is told what happened, and [`Replica::advance`] says what to write and whom to answer.
+//! buckets that it owns in its pool, and grants one only after the ledger of each of its locks counts it. Like a run,
+//! a replica has no client or clock: it is told what happened, and [`Replica::advance`] says what to write and whom to
+//! answer.
 
 mod commit;
 mod holdings;
@@ -10,6 +11,7 @@ mod notice;
 mod queue;
 mod record;
 mod replica;
+mod roster;
 mod share;
 mod store;
 #[cfg(test)]

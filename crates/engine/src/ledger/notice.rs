@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::share::Share;
-use super::{Limit, Replica};
+use super::{GRACE, Limit, Replica};
 use crate::{LockName, LockState};
 
 /// Finding places takes a walk along the queue, so newcomers are told together, this often at most.
@@ -23,6 +23,16 @@ pub(super) struct Notices {
     changed: BTreeSet<LockName>,
     next_welcome: Duration,
     next_refresh: Duration,
+    roll_call: RollCall,
+}
+
+/// Buckets usually report within moments, which is not worth a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum RollCall {
+    #[default]
+    Complete,
+    QuietUntil(Duration),
+    Overdue,
 }
 
 impl Notices {
@@ -36,7 +46,8 @@ impl Notices {
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
         let welcome = (!self.with_newcomers.is_empty()).then_some(self.next_welcome);
-        welcome.into_iter().chain((!self.changed.is_empty()).then_some(self.next_refresh)).min()
+        let roll_call = if let RollCall::QuietUntil(deadline) = self.roll_call { Some(deadline) } else { None };
+        [welcome, (!self.changed.is_empty()).then_some(self.next_refresh), roll_call].into_iter().flatten().min()
     }
 }
 
@@ -62,6 +73,9 @@ struct Queue {
     limit: Limit,
     held: usize,
     named: Vec<String>,
+    uncounted: Option<String>,
+    /// Whether other replicas have waiters too. Places are counted among ours.
+    is_shared: bool,
 }
 
 impl Told {
@@ -82,6 +96,7 @@ impl Told {
         }
         told.queue.lock != queue.lock
             || told.queue.limit != queue.limit
+            || told.queue.uncounted != queue.uncounted
             || place * 2 <= told.place
             || place >= told.place * 2
     }
@@ -96,6 +111,9 @@ impl Queue {
             Limit::Unreadable(reason) => return format!("Waiting to acquire the synchronization lock. {reason}"),
             Limit::Unknown | Limit::Unlimited => 0,
         };
+        if let Some(pool) = &self.uncounted {
+            return format!("Waiting for {} lock. Pool {pool} has yet to report its holders", self.lock);
+        }
         let opening = match &self.lock {
             LockName::Parallelism => format!("{POSTPONED}. The controller's parallelism is {limit}"),
             LockName::NamespaceParallelism { namespace } => {
@@ -110,12 +128,22 @@ impl Queue {
             (named, more) if named.is_empty() => format!("Held by {more} on other replicas"),
             (named, more) => format!("Held by {named} and {more} more"),
         };
-        format!("{opening}. {holders}. Place in queue: {place}")
+        let among = if self.is_shared { " on this replica" } else { "" };
+        format!("{opening}. {holders}. Place in queue: {place}{among}")
     }
 }
 
 impl Replica {
     pub(super) fn tell_waiters(&mut self, now: Duration) {
+        self.notices.roll_call = match self.notices.roll_call {
+            _ if self.owned.is_empty() || self.roster.is_unanimous() => RollCall::Complete,
+            RollCall::Complete => RollCall::QuietUntil(now + GRACE),
+            RollCall::QuietUntil(deadline) if deadline <= now => {
+                self.shares.keys().for_each(|lock| self.notices.expect_newcomers(lock));
+                RollCall::Overdue
+            }
+            unchanged => unchanged,
+        };
         if !self.notices.changed.is_empty() && now >= self.notices.next_refresh {
             self.notices.next_refresh = now + REFRESH_INTERVAL;
             self.refresh();
@@ -165,6 +193,9 @@ impl Replica {
     /// The tickets that wait at a lock, in order. There is nothing to say while its limit is being read.
     fn walk(&self, lock: &LockName) -> Option<(Queue, Vec<u64>)> {
         let share = self.shares.get(lock).filter(|share| share.limit != Limit::Unknown)?;
+        if share.uncounted.is_some() && self.notices.roll_call != RollCall::Overdue {
+            return None;
+        }
         let routes = share.parked.iter().flatten().filter_map(|head| Some(&self.tickets.get(&head.ticket)?.route));
         let mut waiters: Vec<_> =
             routes.filter_map(|route| self.lanes.get(route)).flat_map(|lane| &lane.waiters).collect();
@@ -180,6 +211,8 @@ impl Replica {
             limit: share.limit.clone(),
             held: share.others.holders.saturating_add(share.holders.len() + share.promised.len()),
             named: named.map(|ticket| ticket.holder.clone()).collect(),
+            uncounted: share.uncounted.clone(),
+            is_shared: !share.others.waiters.is_empty(),
         }
     }
 

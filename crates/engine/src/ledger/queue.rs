@@ -64,6 +64,7 @@ impl Replica {
             self.candidates.insert(rank);
         } else if let Some(parking) = &lane.parking {
             self.notices.expect_newcomers(&route.locks[parking.at]);
+            self.dirty.insert(route.locks[parking.at].clone());
         }
     }
 

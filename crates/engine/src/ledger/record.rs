@@ -7,6 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::roster::Scope;
+
 /// A waiter's standing. The least goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rank {
@@ -23,23 +25,33 @@ pub struct Entry {
     /// Grows each time the bucket changes owner.
     pub epoch: u64,
     /// Never fewer than the bucket's stored statuses hold.
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub holders: usize,
     /// Who would take the next free slot. A replica names one waiter for all its buckets, and none that is waiting
     /// for another limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiter: Option<Rank>,
+    /// With a waiter, how many slots that replica may want. It is rounded up, so that it seldom changes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub demand: usize,
     /// Who has missed so many turns that one slot is kept for it while it waits for another limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keeper: Option<Rank>,
+    /// In the roster, which of its scopes the bucket counts.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub scope: usize,
 }
 
-/// The use of one limit, by bucket. A bucket that neither holds nor waits has no entry.
+/// The use of one limit, by pool and bucket. A bucket that neither holds nor waits has no entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     /// Makes each write a change. Kubernetes keeps the version of an object that an update leaves as it was, and an
     /// earlier write that is still on its way could then land on top.
     pub revision: u64,
-    buckets: BTreeMap<u32, Entry>,
+    pub(super) pools: BTreeMap<String, BTreeMap<u32, Entry>>,
+    /// Only the roster has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) scopes: Vec<Scope>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,29 +63,43 @@ pub struct StaleEpoch {
 }
 
 impl Ledger {
-    pub fn entries(&self) -> &BTreeMap<u32, Entry> {
-        &self.buckets
+    /// Each entry, with its pool and bucket.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, u32, &Entry)> + Clone {
+        self.pools.iter().flat_map(|(pool, row)| row.iter().map(|(bucket, entry)| (pool.as_str(), *bucket, entry)))
+    }
+
+    pub fn entry(&self, pool: &str, bucket: u32) -> Option<&Entry> {
+        self.pools.get(pool)?.get(&bucket)
     }
 
     /// Replaces a bucket's entry. Counts are whole and not increments, so a repeat does no harm.
-    pub fn set(&mut self, bucket: u32, entry: Entry) -> Result<(), StaleEpoch> {
-        self.check(bucket, entry.epoch)?;
-        self.buckets.insert(bucket, entry);
+    pub fn set(&mut self, pool: &str, bucket: u32, entry: Entry) -> Result<(), StaleEpoch> {
+        self.check(pool, bucket, entry.epoch)?;
+        self.pools.entry(pool.to_owned()).or_default().insert(bucket, entry);
         Ok(())
     }
 
     /// Removes a bucket's entry. A former owner can then add one again, but that only overstates the use of the limit,
     /// and only until the owner sees it.
-    pub fn clear(&mut self, bucket: u32, epoch: u64) -> Result<(), StaleEpoch> {
-        self.check(bucket, epoch)?;
-        self.buckets.remove(&bucket);
+    pub fn clear(&mut self, pool: &str, bucket: u32, epoch: u64) -> Result<(), StaleEpoch> {
+        self.check(pool, bucket, epoch)?;
+        if let Some(row) = self.pools.get_mut(pool) {
+            row.remove(&bucket);
+            if row.is_empty() {
+                self.pools.remove(pool);
+            }
+        }
         Ok(())
     }
 
-    pub(super) fn check(&self, bucket: u32, offered: u64) -> Result<(), StaleEpoch> {
-        match self.buckets.get(&bucket) {
+    fn check(&self, pool: &str, bucket: u32, offered: u64) -> Result<(), StaleEpoch> {
+        match self.entry(pool, bucket) {
             Some(entry) if entry.epoch > offered => Err(StaleEpoch { bucket, current: entry.epoch, offered }),
             _ => Ok(()),
         }
     }
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }

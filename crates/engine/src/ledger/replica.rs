@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::commit::Mirror;
 use super::notice::{Notices, Told};
 use super::queue::{Lane, Route};
+use super::roster::{Roster, Scope};
 use super::share::Share;
 use super::{Holdings, Limit, Parallelism, Rank, Swap};
 use crate::{Claim, LockName, LockState};
@@ -21,10 +21,11 @@ pub const GRACE: Duration = Duration::from_secs(3);
 /// Serves the claims of the buckets that one process owns. Times are durations since any fixed moment.
 #[derive(Debug, Default)]
 pub struct Replica {
+    pub(super) pool: String,
     pub(super) bucket_count: u32,
     /// The epoch of each bucket that is ours.
     pub(super) owned: BTreeMap<u32, u64>,
-    pub(super) roster: Mirror,
+    pub(super) roster: Roster,
     parallelism: Parallelism,
     pub(super) shares: BTreeMap<LockName, Share>,
     pub(super) tickets: BTreeMap<u64, Ticket>,
@@ -50,6 +51,8 @@ pub struct Progress {
     pub answers: Vec<Answer>,
     /// A mutex or semaphore for each time that it was granted.
     pub taken: Vec<LockName>,
+    /// Buckets that were abandoned because a ledger shows a newer owner.
+    pub lost: Vec<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -102,13 +105,21 @@ struct Account {
 }
 
 impl Replica {
-    pub fn new(bucket_count: u32) -> Self {
-        Self { bucket_count: bucket_count.max(1), ..Self::default() }
+    pub fn new(pool: &str, bucket_count: u32) -> Self {
+        let mut replica = Self { pool: pool.to_owned(), bucket_count: bucket_count.max(1), ..Self::default() };
+        replica.review_roster();
+        replica
     }
 
-    /// Takes charge of buckets, once each of their workflows is restored. What the ledgers say of them is corrected.
-    pub fn adopt(&mut self, buckets: impl IntoIterator<Item = u32>, epoch: u64) {
-        self.owned.extend(buckets.into_iter().map(|bucket| (bucket, epoch)));
+    pub fn owns(&self, bucket: u32) -> bool {
+        self.owned.contains_key(&(bucket % self.bucket_count))
+    }
+
+    /// Takes charge of buckets, each with its epoch, once each of their workflows is restored. What the ledgers say of
+    /// them is corrected.
+    pub fn adopt(&mut self, buckets: impl IntoIterator<Item = (u32, u64)>) {
+        self.owned.extend(buckets);
+        self.recount();
         self.review_ownership();
         for id in self.tickets_where(|ticket| ticket.stage == Stage::Early && self.owned.contains_key(&ticket.bucket)) {
             self.enqueue(id);
@@ -131,7 +142,16 @@ impl Replica {
         for (lock, limit) in limits.collect::<Vec<_>>() {
             self.set_limit(&lock, limit);
         }
+        let scope = Scope::of(&parallelism);
+        if scope != self.roster.scope {
+            self.roster.scope = scope;
+            self.recount();
+        }
         self.parallelism = parallelism;
+    }
+
+    pub fn parallelism(&self) -> &Parallelism {
+        &self.parallelism
     }
 
     /// Sets the limit of a semaphore that is held or waited for. It is forgotten when that ends.
@@ -207,7 +227,7 @@ impl Replica {
         if is_explained && let Some(ticket) = self.tickets.get_mut(&id) {
             ticket.told = Told::BeforeRestart;
         }
-        if self.owned.contains_key(&(bucket % self.bucket_count)) {
+        if self.owns(bucket) {
             self.enqueue(id);
         }
     }
@@ -219,6 +239,15 @@ impl Replica {
             self.discard(id);
         }
         self.progress.answers.retain(|answer| &*answer.uid != uid || answer.holder != holder);
+    }
+
+    /// Gives up what a workflow waits for, and keeps what it holds.
+    pub fn stop_waiting(&mut self, uid: &str) {
+        let asked = self.accounts.get(uid).into_iter().flat_map(|account| account.asked.values().copied());
+        let is_waiting = |id: &u64| self.tickets.get(id).is_some_and(|ticket| ticket.stage != Stage::Held);
+        for id in asked.filter(is_waiting).collect::<Vec<_>>() {
+            self.discard(id);
+        }
     }
 
     /// Gives up all that a workflow has or waits for.
@@ -247,9 +276,7 @@ impl Replica {
             self.discard(id);
         }
         loop {
-            if self.is_open() {
-                self.schedule();
-            }
+            self.schedule();
             if self.commit().is_settled {
                 break;
             }
@@ -339,7 +366,11 @@ impl Replica {
     }
 
     pub(super) fn share(&mut self, lock: &LockName) -> &mut Share {
-        let new = || Share { limit: self.parallelism.limit(lock).unwrap_or_default(), ..Share::default() };
+        let new = || Share {
+            limit: self.parallelism.limit(lock).unwrap_or_default(),
+            uncounted: self.roster.uncounted(lock).cloned(),
+            ..Share::default()
+        };
         self.shares.entry(lock.clone()).or_insert_with(new)
     }
 

@@ -46,19 +46,26 @@ impl Parallelism {
 #[derive(Debug, Default)]
 pub(super) struct Others {
     pub holders: usize,
-    waiter: Option<Rank>,
+    /// Each replica's best waiter, and how many slots that replica may want.
+    pub waiters: Vec<(Rank, usize)>,
     keeper: Option<Rank>,
 }
 
 impl Others {
-    pub(super) fn new(ledger: Option<&Ledger>, owned: &BTreeMap<u32, u64>) -> Self {
+    pub(super) fn new(ledger: Option<&Ledger>, own_pool: &str, owned: &BTreeMap<u32, u64>) -> Self {
         let entries = ledger.into_iter().flat_map(Ledger::entries);
-        let entries = entries.filter(|(bucket, _)| !owned.contains_key(bucket)).map(|(_, entry)| entry);
+        let entries = entries.filter(|(pool, bucket, _)| *pool != own_pool || !owned.contains_key(bucket));
+        let entries = entries.map(|(_, _, entry)| entry);
         Self {
             holders: entries.clone().fold(0, |sum, entry| entry.holders.saturating_add(sum)),
-            waiter: entries.clone().filter_map(|entry| entry.waiter.as_ref()).min().cloned(),
+            waiters: entries.clone().filter_map(|entry| Some((entry.waiter.clone()?, entry.demand.max(1)))).collect(),
             keeper: entries.filter_map(|entry| entry.keeper.as_ref()).min().cloned(),
         }
+    }
+
+    /// How many slots to leave for those who may rank before this waiter.
+    fn ahead_of(&self, rank: &Rank) -> usize {
+        self.waiters.iter().filter(|(best, _)| best < rank).fold(0, |sum, (_, demand)| demand.saturating_add(sum))
     }
 }
 
@@ -77,19 +84,21 @@ pub(super) struct Share {
     /// Heads of lanes that wait elsewhere and have a slot kept here.
     pub keepers: BTreeSet<Rank>,
     pub others: Others,
+    /// A pool that has not reported this lock's holders. Until it has, no slot is known to be free.
+    pub uncounted: Option<String>,
     pub mirror: Mirror,
 }
 
 impl Share {
     /// Whether it is this waiter's turn, after `promised` slots have gone to others.
     pub(super) fn admits(&self, rank: &Rank, is_nested: bool, promised: usize) -> bool {
-        self.limit == Limit::Unlimited
-            || (self.free(promised) > usize::from(self.keeps_slot_from(rank, is_nested))
-                && self.others.waiter.as_ref().is_none_or(|other| rank < other))
+        let spoken_for = self.others.ahead_of(rank).saturating_add(self.keeps_slot_from(rank, is_nested).into());
+        self.limit == Limit::Unlimited || self.free(promised) > spoken_for
     }
 
     pub(super) fn free(&self, promised: usize) -> usize {
         match self.limit {
+            Limit::AtMost(_) if self.uncounted.is_some() => 0,
             Limit::AtMost(limit) => {
                 limit.saturating_sub(self.others.holders).saturating_sub(self.holders.len() + promised)
             }
@@ -114,6 +123,12 @@ impl Share {
         let has_spare = self.free(self.promised.len()) > 1;
         let unhindered = self.fronts().filter(|(rank, is_nested)| has_spare || !self.keeps_slot_from(rank, *is_nested));
         unhindered.map(|(rank, _)| rank).min()
+    }
+
+    /// How many more slots this replica may want, once `reserved` more are counted.
+    pub(super) fn demand(&self, reserved: usize) -> usize {
+        let rounded = self.users.saturating_sub(self.holders.len() + reserved).next_power_of_two();
+        if let Limit::AtMost(limit) = self.limit { rounded.min(limit) } else { rounded }
     }
 
     pub(super) fn add_holder(&mut self, ticket: u64, bucket: u32) {

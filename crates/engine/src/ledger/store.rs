@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Ledger;
 use crate::LockName;
 
 /// The name of a ledger.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Key {
-    /// Has an entry for each bucket whose holdings the other ledgers count. Nothing is granted until it has them all,
-    /// so whoever takes over from a controller that kept no ledgers starts without one.
+    /// Has an entry for each bucket whose holdings the other ledgers count. Whoever takes over from a controller
+    /// that kept no ledgers starts without one.
     Roster,
     Limit(LockName),
 }

@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, Weak};
 use argosy_core::WorkflowTaskResult;
 use argosy_core::keys::label;
 use argosy_runtime::{Call, Lane, Resource, lock};
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::{Driver, Stage};
 use crate::handle::{Ending, WorkflowId};
+use crate::locks::may_still_run;
 use crate::metrics::Tally;
 use crate::pods;
 use crate::task_sets;
@@ -57,7 +59,12 @@ impl Driver {
         }
         self.stage = Stage::Ended(ending);
         self.tally = Tally::default();
-        self.locks.leave();
+        if ending == Ending::Deleted {
+            self.locks.stop_waiting();
+            self.frees_locks_at = Some(may_still_run(Timestamp::now()));
+        } else {
+            self.locks.leave();
+        }
         self.shared.user_metrics.workflow_left(&self.id.uid);
         task_sets::ended(&self.shared, &self.id, ending);
         if ending == Ending::Finished {
@@ -67,6 +74,7 @@ impl Driver {
 
     /// A pod is labelled only once it has ended, so that after a crash it is found and stopped again.
     pub(super) fn clean_up(&mut self) {
+        self.free_locks_of_deleted();
         let Stage::Ended(ending @ (Ending::Finished | Ending::Deleted)) = self.stage else { return };
         if self.versions.has_news() {
             return;
@@ -89,6 +97,19 @@ impl Driver {
             Ending::Deleted => self.delete_each_result(),
             _ if self.children.is_empty() => {}
             _ => self.delete_results(),
+        }
+    }
+
+    /// A deleted workflow's work goes on until its pods have stopped, so it holds its locks that long.
+    fn free_locks_of_deleted(&mut self) {
+        let Some(deadline) = self.frees_locks_at else { return };
+        let running: Vec<_> = self.children.all_pods().into_iter().filter(|pod| !pod.has_ended()).collect();
+        let grace_ends = running.iter().filter_map(|pod| pod.metadata.deletion_timestamp.get());
+        let deadline = grace_ends.map(may_still_run).fold(deadline, Timestamp::max);
+        let is_busy = !running.is_empty() || self.creations > 0;
+        self.frees_locks_at = Some(deadline).filter(|deadline| is_busy && Timestamp::now() < *deadline);
+        if self.frees_locks_at.is_none() {
+            self.locks.leave();
         }
     }
 

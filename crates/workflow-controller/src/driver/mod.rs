@@ -50,6 +50,8 @@ struct Driver {
     labels: Labels,
     tally: Tally,
     locks: Member,
+    /// While a deleted workflow's pods run, when to stop waiting for them.
+    frees_locks_at: Option<Timestamp>,
     /// How many runs have been restored.
     runs: u64,
     writing: Option<Writing>,
@@ -98,7 +100,7 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
     let span = tracing::error_span!(parent: None, "workflow", namespace = id.namespace, workflow = id.name);
     let driver = Driver {
         shared: shared.clone(),
-        locks: shared.locks.join(&id.uid),
+        locks: shared.locks.join(&id.uid, &shared.environment.shard.held().tenure(0).expect("x")),
         id: Arc::new(id),
         sender,
         stage: Stage::Unseen(Instant::now() + STRAY_GRACE),
@@ -106,6 +108,7 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
         children: Children::default(),
         labels: Labels::default(),
         tally: Tally::default(),
+        frees_locks_at: None,
         runs: 0,
         writing: None,
         creations: 0,
@@ -247,14 +250,14 @@ impl Driver {
     /// `None` if only a message can change anything.
     fn time_to_wait(&mut self) -> Option<Duration> {
         let deadline = self.with_run(|active| active.run.next_deadline()).flatten();
+        let deadline = deadline.or(self.frees_locks_at);
         match self.stage {
-            Stage::Running(_) => {
+            Stage::Running(_) | Stage::Ended(_) => {
                 Some(Timestamp::now().duration_until(deadline?).try_into().unwrap_or(Duration::ZERO).min(LONGEST_SLEEP))
             }
             _ if self.stopping || !self.is_quiet() => None,
             Stage::Unseen(due) | Stage::Stale(due) => Some(due.saturating_duration_since(Instant::now())),
             Stage::Failing(..) => Some(Duration::ZERO),
-            Stage::Ended(_) => None,
         }
     }
 }

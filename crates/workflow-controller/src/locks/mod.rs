@@ -1,6 +1,9 @@
 //! Serves the runs' claims on mutexes, semaphores and parallelism: the shell around the engine's ledgers.
 
+mod census;
 mod database;
+mod leases;
+mod member;
 mod metrics;
 mod parallelism;
 mod semaphores;
@@ -8,26 +11,35 @@ mod start;
 mod store;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use argosy_core::Workflow;
-use argosy_core::keys::label;
-use argosy_core::names::{self, BUCKETS};
-use argosy_engine::ledger::{Replica, Swap, holdings};
+use argosy_core::names::{BUCKETS, DEFAULT_POOL};
+use argosy_engine::ledger::{Replica, Swap};
 use argosy_engine::{Claim, Event};
-use argosy_runtime::{Environment, lock};
+use argosy_runtime::{Environment, Tenure, lock};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use jiff::{SignedDuration, Timestamp};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
+use self::census::PoolOf;
 use self::database::Desk;
+use self::leases::Leases;
+pub(crate) use self::member::Member;
 use self::semaphores::Semaphores;
 use self::start::Start;
-pub(crate) use self::store::{InMemory, Store};
+use self::store::{InMemory, News, Store, Swapped};
+
+/// Until when a pod that was to be gone at this time keeps a deleted workflow's locks. A lost node's never goes.
+pub(crate) fn may_still_run(due: Timestamp) -> Timestamp {
+    due.checked_add(SignedDuration::from_secs(60)).unwrap_or(Timestamp::MAX)
+}
 
 /// A handle that is cheap to clone. Nothing is granted until [`Locks::serve`] runs.
 #[derive(Clone)]
@@ -42,30 +54,33 @@ struct Shared {
 
 struct State {
     replica: Replica,
-    /// Where each workflow's answers go, by UID.
-    listeners: HashMap<String, Box<dyn Fn(Event) + Send>>,
+    /// The workflows that have said what they hold, by UID.
+    listeners: HashMap<String, Listener>,
     semaphores: Semaphores,
     desk: Desk,
-    /// Present until this replica has adopted its buckets.
-    start: Option<Start>,
+    /// What says that each of our buckets must go, whether it is adopted yet or not.
+    endings: BTreeMap<u32, CancellationToken>,
+    start: Start,
+    /// The pools without a replica that this one stands in for.
+    vacant: BTreeSet<String>,
 }
 
-/// One workflow's part in the locks. Dropping it leaves, so a task that panics leaks nothing.
-pub(crate) struct Member {
-    locks: Locks,
-    uid: String,
-    /// A member that has left must not touch the claims of its successor, which `argo retry` gives the same UID.
-    is_restored: bool,
+/// Where a workflow's answers go.
+struct Listener {
+    bucket: u32,
+    tell: Box<dyn Fn(Event) + Send>,
 }
 
 impl Locks {
     pub(crate) fn new(environment: &Environment) -> Self {
         let state = State {
-            replica: Replica::new(BUCKETS),
+            replica: Replica::new(environment.shard.pool().unwrap_or(DEFAULT_POOL), BUCKETS),
             listeners: HashMap::new(),
             semaphores: Semaphores::default(),
             desk: Desk::default(),
-            start: Some(Start::default()),
+            endings: BTreeMap::new(),
+            start: Start::new(!environment.shard.is_alone()),
+            vacant: BTreeSet::new(),
         };
         let (environment, state) = (environment.clone(), Mutex::new(state));
         let locks = Self(Arc::new(Shared { environment, state, wake: Notify::new(), started: Instant::now() }));
@@ -73,54 +88,83 @@ impl Locks {
         locks
     }
 
-    /// Call this as soon as the watch shows a workflow, so that a start waits to hear what it holds.
-    pub(crate) fn join(&self, uid: &str) -> Member {
-        if let Some(start) = &mut lock(&self.0.state).start {
-            start.expect(uid);
+    /// Call this as soon as the watch shows a workflow, so that its bucket's adoption waits to hear what it holds.
+    pub(crate) fn join(&self, uid: &str, tenure: &Tenure) -> Member {
+        let mut state = lock(&self.0.state);
+        if state.enter(tenure) && !state.replica.owns(tenure.bucket()) {
+            state.start.expect(uid, tenure.bucket());
         }
-        Member { locks: self.clone(), uid: uid.to_owned(), is_restored: false }
+        Member::new(self.clone(), uid, tenure)
     }
 
-    /// Every workflow that existed at the start has joined.
-    pub(crate) fn listed(&self) {
-        self.change(|state| state.start.as_mut().map(Start::workflows_listed));
+    /// Every workflow that a list showed in these buckets has joined. Naming a bucket again does no harm.
+    pub(crate) fn listed(&self, tenures: impl IntoIterator<Item = Tenure>) {
+        self.change(|state| {
+            for tenure in tenures {
+                if state.enter(&tenure) && !state.replica.owns(tenure.bucket()) {
+                    state.start.workflows_listed(tenure.bucket(), tenure.epoch());
+                }
+            }
+        });
     }
 
-    /// Grants claims until shutdown begins. Runs that stop then drop their members, but their statuses still hold.
-    pub(crate) async fn serve(self, store: impl Store) {
+    /// Grants claims until shutdown begins. `pool_of` names the pool that serves a namespace.
+    pub(crate) async fn serve(self, pool_of: impl Fn(&str) -> String + Send + Sync) {
         tokio::select! {
             biased;
             () = self.0.environment.shutdown.cancelled() => {}
             () = parallelism::follow(&self) => {}
             () = semaphores::retire_idle(&self) => {}
             () = database::serve(&self) => {}
-            () = self.keep_ledgers(store) => {}
+            () = self.use_store(&pool_of) => {}
         }
         lock(&self.0.state).semaphores = Semaphores::default();
     }
 
-    async fn keep_ledgers(&self, store: impl Store) {
+    /// Never returns.
+    async fn use_store(&self, pool_of: PoolOf<'_>) {
+        if self.0.environment.shard.is_alone() {
+            return self.keep_ledgers(&InMemory::default()).await;
+        }
+        let leases = Leases::new(&self.0.environment);
+        tokio::join!(self.keep_ledgers(&leases), census::serve(self, pool_of), vacancy::tend(self, &leases, pool_of));
+    }
+
+    /// Never returns.
+    async fn keep_ledgers(&self, store: &impl Store) {
+        let take = |news| {
+            self.change(|state| match news {
+                News::Changed(key, snapshot) => state.replica.observe(&key, snapshot),
+                News::Listed { version, ledgers } => {
+                    state.replica.observe_all(version, ledgers);
+                    state.start.ledgers_listed();
+                }
+            });
+        };
+        tokio::join!(store.follow(take), self.write_ledgers(store));
+    }
+
+    /// Each ledger has one write under way at most, and its next takes in all that happened meanwhile.
+    async fn write_ledgers(&self, store: &impl Store) {
+        let mut buckets = self.0.environment.shard.changes();
         let mut writes = FuturesUnordered::new();
         let mut outcomes = Vec::new();
         loop {
             let (swaps, deadline) = {
                 let mut state = lock(&self.0.state);
-                for (key, outcome) in outcomes.drain(..) {
+                for (key, Swapped { outcome, refusal }) in outcomes.drain(..) {
+                    refusal.inspect(|reason| state.replica.explain_refusal(&key, reason));
                     state.replica.swapped(&key, outcome);
-                }
-                // Checked under the lock: a member that shutdown has dropped must free nothing for another.
-                if self.0.environment.shutdown.is_cancelled() {
-                    return;
                 }
                 state.advance(self.now())
             };
             for swap in swaps {
                 let key = swap.key.clone();
-                writes.push(store.swap(swap).map(|outcome| (key, outcome)));
+                writes.push(store.swap(swap).map(|swapped| (key, swapped)));
             }
             tokio::select! {
                 Some(outcome) = writes.next() => outcomes.push(outcome),
-                (key, snapshot) = store.next_change() => lock(&self.0.state).replica.observe(&key, snapshot),
+                Ok(()) = buckets.changed() => {}
                 () = self.0.wake.notified() => {}
                 () = sleep_until(self.0.started + deadline.unwrap_or_default()), if deadline.is_some() => {}
             }
@@ -139,6 +183,28 @@ impl Locks {
 }
 
 impl State {
+    /// Notes a bucket as ours, and returns whether it still is.
+    fn enter(&mut self, tenure: &Tenure) -> bool {
+        if self.endings.get(&tenure.bucket()).is_some_and(CancellationToken::is_cancelled) {
+            self.abandon_ended();
+        }
+        let is_ours = !tenure.ending().is_cancelled();
+        if is_ours {
+            self.endings.entry(tenure.bucket()).or_insert_with(|| tenure.ending().clone());
+        }
+        is_ours
+    }
+
+    /// Forgets the buckets that must go. It frees nothing, since their workflows' statuses still hold.
+    fn abandon_ended(&mut self) {
+        for (bucket, _) in self.endings.extract_if(.., |_, ending| ending.is_cancelled()) {
+            self.replica.abandon(bucket);
+            self.desk.abandon(bucket);
+            self.start.abandon(bucket);
+            self.listeners.retain(|_, listener| listener.bucket != bucket);
+        }
+    }
+
     fn ask_ledgers(&mut self, claim: Claim, locks: &Locks) {
         let wanted = claim.locks.clone();
         self.replica.acquire(claim);
@@ -149,83 +215,22 @@ impl State {
 
     /// Sends the answers that are due. Returns what to write, and when to come back.
     fn advance(&mut self, now: Duration) -> (Vec<Swap>, Option<Duration>) {
-        if self.start.take_if(|start| start.is_over(now)).is_some() {
-            // The ledgers are as new as this process, so no epoch came before.
-            self.replica.adopt(0..BUCKETS, 1);
-            self.desk.wake();
+        self.abandon_ended();
+        if let Some(buckets) = self.start.take_ready(now, &self.replica) {
+            self.replica.adopt(buckets);
+            self.desk.ask_for_sweep();
         }
         let mut progress = self.replica.advance(now);
+        if !progress.lost.is_empty() {
+            tracing::warn!(buckets = ?progress.lost, "a ledger shows a newer owner, so these buckets get no more locks");
+        }
         self.desk.amend(&mut progress, now);
         for answer in progress.answers {
             if let Some(listener) = self.listeners.get(&*answer.uid) {
-                listener(Event::Lock { holder: answer.holder, state: answer.state });
+                (listener.tell)(Event::Lock { holder: answer.holder, state: answer.state });
             }
         }
         progress.taken.iter().for_each(metrics::count_taken);
-        let deadlines = [self.replica.next_deadline(), self.start.as_ref().and_then(Start::deadline)];
-        (progress.swaps, deadlines.into_iter().flatten().min())
-    }
-}
-
-impl Member {
-    /// Makes the workflow hold what its stored status holds. From here on, answers go to `listener` alone, which must
-    /// not block.
-    pub(crate) fn restore(&mut self, workflow: &Workflow, listener: impl Fn(Event) + Send + 'static) {
-        self.is_restored = true;
-        let mut holdings = holdings(workflow);
-        let labelled = workflow.metadata.labels.get(label::BUCKET).and_then(|bucket| bucket.parse().ok());
-        let bucket = labelled.unwrap_or_else(|| names::bucket(&self.uid));
-        self.locks.change(|state| {
-            state.desk.restore(&self.uid, workflow, &mut holdings, self.locks.now());
-            state.replica.restore(&self.uid, bucket, &holdings, self.locks.now());
-            state.listeners.insert(self.uid.clone(), Box::new(listener));
-            state.start.as_mut().map(|start| start.reported(&self.uid, holdings.will_ask))
-        });
-    }
-
-    /// The workflow cannot be read, so a start need not wait for it. It keeps what it is known to hold.
-    pub(crate) fn excuse(&self) {
-        self.locks.change(|state| {
-            if !self.is_restored {
-                state.desk.excuse(&self.uid);
-            }
-            state.start.as_mut().map(|start| start.reported(&self.uid, false))
-        });
-    }
-
-    pub(crate) fn acquire(&self, claim: Claim) {
-        self.locks.change(|state| {
-            if let Some(claim) = state.desk.acquire(claim, &mut state.replica) {
-                state.ask_ledgers(claim, &self.locks);
-            }
-            state.start.as_mut().map(|start| start.reported(&self.uid, false))
-        });
-    }
-
-    pub(crate) fn release(&self, holder: &str) {
-        self.locks.change(|state| {
-            state.desk.release(&self.uid, holder);
-            state.replica.release(&self.uid, holder);
-        });
-    }
-
-    /// Releases all that the workflow holds or waits for.
-    pub(crate) fn leave(&mut self) {
-        let was_restored = std::mem::take(&mut self.is_restored);
-        self.locks.change(|state| {
-            state.desk.mark_read(&self.uid);
-            if was_restored {
-                state.desk.forget(&self.uid);
-                state.replica.forget(&self.uid);
-                state.listeners.remove(&self.uid);
-            }
-            state.start.as_mut().map(|start| start.reported(&self.uid, false))
-        });
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.leave();
+        (progress.swaps, [self.replica.next_deadline(), self.start.deadline()].into_iter().flatten().min())
     }
 }

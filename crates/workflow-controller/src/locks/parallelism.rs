@@ -9,7 +9,7 @@ use argosy_runtime::{Change, Object, Resource, Watch};
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use super::{Locks, Start};
+use super::Locks;
 
 /// Each labelled namespace's UID and limit, by name.
 type Labelled = BTreeMap<String, (String, usize)>;
@@ -29,7 +29,7 @@ pub(super) async fn follow(locks: &Locks) {
                 };
                 locks.change(|state| {
                     state.replica.set_parallelism(parallelism);
-                    state.start.as_mut().map(Start::namespaces_listed)
+                    state.start.namespaces_listed();
                 });
             }
             tokio::select! {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::config::Config;
+use argosy_core::names::{BUCKETS, bucket};
 use argosy_engine::{Claim, Event, LockName, LockState};
-use argosy_runtime::{Client, Environment};
+use argosy_runtime::{Client, Environment, Shard, Tenure, lock};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
-use super::{InMemory, Locks, Member};
+use super::{Locks, Member};
 
 const LIMITS: &str = "/api/v1/namespaces/shared/configmaps/limits";
 const NAMESPACES: &str = "/api/v1/namespaces";
@@ -89,23 +91,35 @@ impl Lab {
                 tokio::spawn(reply(socket, served.clone()));
             }
         });
-        let config = watch::Sender::default();
+        let (config, shutdown) = (watch::Sender::default(), CancellationToken::new());
         let locks = Locks::new(&Environment {
             client: Client::at(url.parse().unwrap()).unwrap(),
             namespace: "argo".into(),
             managed_namespace: String::new(),
             config: config.subscribe(),
-            shard: argosy_runtime::Shard::alone(&Default::default()),
-            shutdown: Default::default(),
+            shard: Shard::alone(&shutdown),
+            shutdown,
         });
-        tokio::spawn(locks.clone().serve(InMemory::default()));
+        tokio::spawn(locks.clone().serve(|_| String::new()));
         Self { locks, objects, config }
     }
 
     async fn listed() -> Self {
         let lab = Self::new().await;
-        lab.locks.listed();
+        lab.list();
         lab
+    }
+
+    fn tenure(&self, bucket: u32) -> Option<Tenure> {
+        self.locks.0.environment.shard.held().tenure(bucket)
+    }
+
+    fn list(&self) {
+        self.locks.listed((0..BUCKETS).filter_map(|bucket| self.tenure(bucket)));
+    }
+
+    fn join(&self, name: &str) -> Member {
+        self.locks.join(name, &self.tenure(bucket(name)).unwrap())
     }
 
     fn put(&self, path: &str, mut object: Result<Value, u16>) {
@@ -135,7 +149,7 @@ impl Lab {
     }
 
     fn submit(&self, name: &str, own: &[LockName]) -> Workflow {
-        let workflow = Self::restore(self.locks.join(name), name, Value::Null, own);
+        let workflow = Self::restore(self.join(name), name, Value::Null, own);
         workflow.member.acquire(workflow.claim.clone());
         workflow
     }
@@ -234,8 +248,8 @@ async fn a_namespaces_label_applies_from_the_start_and_reloads() {
 #[tokio::test]
 async fn a_start_waits_for_every_holder_and_waiter_but_not_for_the_unreadable() {
     let lab = Lab::new().await;
-    let [holder, first, unreadable] = ["holder", "first", "unreadable"].map(|name| lab.locks.join(name));
-    lab.locks.listed();
+    let [holder, first, unreadable] = ["holder", "first", "unreadable"].map(|name| lab.join(name));
+    lab.list();
     let mut second = lab.submit("second", &mutex());
     unreadable.excuse();
     let first = Lab::restore(first, "first", json!({"phase": "Pending"}), &mutex());
@@ -258,6 +272,18 @@ async fn a_holder_that_shutdown_drops_frees_nothing() {
     b.hears("waiting").await;
     lab.locks.0.environment.shutdown.cancel();
     drop(a);
-    lab.locks.clone().keep_ledgers(InMemory::default()).await;
-    assert!(b.answers.is_empty());
+    let (swaps, _) = lock(&lab.locks.0.state).advance(lab.locks.now());
+    assert!(swaps.is_empty() && b.answers.is_empty());
+}
+
+#[tokio::test]
+async fn a_member_that_stops_waiting_keeps_what_it_holds() {
+    let lab = Lab::listed().await;
+    let [mut a, mut b, mut c] = ["a", "b", "c"].map(|name| lab.submit(name, &mutex()));
+    a.hears("granted").await;
+    b.hears("Place in queue: 1").await;
+    [&a, &b].iter().for_each(|workflow| workflow.member.stop_waiting());
+    lab.submit("d", &mutex()).hears("Held by ns/a. Place in queue: 2").await;
+    a.member.leave();
+    c.is_granted_in_the_end().await;
 }

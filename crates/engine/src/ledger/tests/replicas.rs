@@ -1,4 +1,5 @@
-//! Several replicas against one store, with conflicts, lost and late writes, crashes and former owners that write on.
+//! The replicas of two pools against one store, with conflicts, lost and late writes, crashes, former owners that
+//! write on, and a pool that loses all its replicas.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -10,8 +11,20 @@ use super::{admission, mutex, semaphore, step};
 use crate::ledger::{Holdings, Key, Limit, MemoryStore, Outcome, Parallelism, Replica, Snapshot, Swap};
 use crate::{Claim, LockName, LockState};
 
+/// Over both pools. Claims and `World::owners` number the second pool's after the first's.
 const BUCKETS: u32 = 4;
-const REPLICAS: usize = 3;
+const PER_POOL: u32 = 2;
+const POOLS: [&str; 2] = ["default", "tenant"];
+/// Those with an even index serve the first pool.
+const REPLICAS: usize = 4;
+
+fn pool_of(bucket: u32) -> usize {
+    (bucket / PER_POOL) as usize
+}
+
+fn parallelism() -> Parallelism {
+    Parallelism { total: 4, per_namespace: 3, ..Parallelism::default() }
+}
 
 fn limit(lock: &LockName) -> usize {
     match lock {
@@ -28,6 +41,14 @@ struct Job {
     /// How many of them its stored status holds.
     stored: usize,
     is_granted: bool,
+}
+
+impl Job {
+    fn holdings(&self) -> Holdings {
+        let held = self.claims[..self.stored].iter();
+        let held = held.map(|held| (held.holder.clone(), held.locks.iter().cloned().collect()));
+        Holdings { held: held.collect(), ..Holdings::default() }
+    }
 }
 
 #[derive(Default)]
@@ -55,31 +76,69 @@ struct World {
 impl World {
     fn new() -> Self {
         let mut world = Self::default();
-        world.processes = (0..REPLICAS).map(|_| world.start()).collect();
+        world.processes = (0..REPLICAS).map(|index| world.start(index)).collect();
         world
     }
 
-    fn start(&self) -> Process {
-        let mut replica = Replica::new(BUCKETS);
-        replica.set_parallelism(Parallelism { total: 4, per_namespace: 3, ..Parallelism::default() });
+    fn start(&self, index: usize) -> Process {
+        let mut replica = Replica::new(POOLS[index % 2], PER_POOL);
+        replica.set_parallelism(parallelism());
         let watch = self.store.keys().map(|key| (key.clone(), self.store.read(key))).collect();
         Process { replica, watch, ..Process::default() }
     }
 
-    fn assign(&mut self, bucket: u32, owner: usize) {
+    fn assign(&mut self, bucket: u32, choice: usize) {
+        let owner = choice % 2 * 2 + pool_of(bucket);
         if let Some(former) = self.owners.insert(bucket, owner) {
-            self.processes[former].replica.abandon(bucket);
+            self.processes[former].replica.abandon(bucket % PER_POOL);
         }
         self.epoch += 1;
         let jobs = self.jobs.iter().filter(|(_, job)| job.claims[0].bucket == bucket);
         for uid in jobs.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.restore(&uid, true);
         }
-        self.processes[owner].replica.adopt([bucket], self.epoch);
+        let pools = self.jobs.values().map(|job| POOLS[pool_of(job.claims[0].bucket)].to_owned());
+        self.processes[owner].replica.expect_pools(pools);
+        self.processes[owner].replica.adopt([(bucket % PER_POOL, self.epoch)]);
+    }
+
+    /// Every replica of the second pool goes. What they had sent may still arrive.
+    fn vacate(&mut self) {
+        self.owners.retain(|bucket, _| pool_of(*bucket) == 0);
+        for index in [1, 3] {
+            let fresh = self.start(index);
+            self.stray.append(&mut std::mem::replace(&mut self.processes[index], fresh).swaps);
+        }
+        self.jobs.values_mut().filter(|job| pool_of(job.claims[0].bucket) == 1).for_each(|job| job.is_granted = false);
+    }
+
+    /// If the second pool is vacant, starts a stand-in for it, which may then be as slow as any former owner.
+    fn stand_in(&mut self) -> bool {
+        if self.owners.keys().any(|bucket| pool_of(*bucket) == 1) {
+            return false;
+        }
+        let ledgers: Vec<_> = self.store.keys().map(|key| (key.clone(), self.store.read(key))).collect();
+        // Without a roster, nobody knows of the pool.
+        if !ledgers.iter().any(|(key, _)| *key == Key::Roster) {
+            return false;
+        }
+        let jobs = self.jobs.iter().filter(|(_, job)| pool_of(job.claims[0].bucket) == 1);
+        let held: Vec<_> = jobs.map(|(uid, job)| (uid.as_str(), job.claims[0].bucket, job.holdings())).collect();
+        let held = held.iter().map(|(uid, bucket, holdings)| (*uid, *bucket, holdings));
+        let replica = Replica::stand_in(POOLS[1], PER_POOL, parallelism(), &ledgers, held);
+        self.processes.truncate(REPLICAS + 1);
+        self.processes.insert(REPLICAS, Process { replica, ..Process::default() });
+        true
+    }
+
+    fn tend_vacancy(&mut self) {
+        assert!(self.stand_in());
+        self.rest_among(REPLICAS + 1);
+        self.processes.remove(REPLICAS);
     }
 
     fn crash(&mut self, index: usize, heir: usize) {
-        let fresh = self.start();
+        let fresh = self.start(index);
         let former = std::mem::replace(&mut self.processes[index], fresh);
         self.processes.truncate(REPLICAS + 1);
         self.processes.insert(REPLICAS, former);
@@ -94,9 +153,7 @@ impl World {
         let job = self.jobs.get_mut(uid).unwrap();
         job.is_granted = false;
         let Some(&owner) = self.owners.get(&job.claims[0].bucket) else { return };
-        let held =
-            job.claims[..job.stored].iter().map(|held| (held.holder.clone(), held.locks.iter().cloned().collect()));
-        let holdings = Holdings { held: held.collect(), ..Holdings::default() };
+        let holdings = job.holdings();
         let replica = &mut self.processes[owner].replica;
         replica.restore(uid, job.claims[0].bucket, &holdings, self.now);
         if asks && let Some(claim) = job.claims.get(job.stored) {
@@ -233,14 +290,20 @@ impl World {
                 self.restore(&uid, true);
             }
             (98, _) => self.rest(),
+            (99, _) if choice.is_multiple_of(4) => self.vacate(),
+            (100, _) => drop(self.stand_in()),
             _ => {}
         }
     }
 
     /// Delivers everything, until nobody has more to write.
     fn rest(&mut self) {
+        self.rest_among(REPLICAS);
+    }
+
+    fn rest_among(&mut self, count: usize) {
         for _ in 0..1000 {
-            for index in 0..REPLICAS {
+            for index in 0..count {
                 let Process { replica, replies, watch, .. } = &mut self.processes[index];
                 replies.drain(..).for_each(|(key, outcome)| replica.swapped(&key, outcome));
                 watch.drain(..).for_each(|(key, snapshot)| replica.observe(&key, snapshot));
@@ -249,7 +312,7 @@ impl World {
                     self.send(index, 0, 2);
                 }
             }
-            if self.processes[..REPLICAS].iter().all(|process| process.replies.is_empty() && process.watch.is_empty()) {
+            if self.processes[..count].iter().all(|process| process.replies.is_empty() && process.watch.is_empty()) {
                 return;
             }
         }
@@ -259,9 +322,18 @@ impl World {
     fn assign_the_rest(&mut self) {
         for bucket in 0..BUCKETS {
             if !self.owners.contains_key(&bucket) {
-                self.assign(bucket, bucket as usize % REPLICAS);
+                self.assign(bucket, bucket as usize);
             }
         }
+    }
+
+    /// Submits a workflow, and stores its grant if it gets one.
+    fn run(&mut self, shape: usize, bucket: usize) -> String {
+        let uid = self.submit(shape | bucket << 10);
+        self.restore(&uid, true);
+        self.rest();
+        self.work(&uid);
+        uid
     }
 
     /// Runs every workflow to its end, one move at a time.
@@ -280,11 +352,72 @@ fn take<T>(items: &mut Vec<T>, choice: usize) -> Option<T> {
 }
 
 fn actions() -> impl Strategy<Value = Vec<(usize, usize, usize)>> {
-    prop::collection::vec((0..99usize, 0..60usize, 0..4096usize), 0..1200)
+    prop::collection::vec((0..101usize, 0..60usize, 0..4096usize), 0..1200)
 }
 
 fn config(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+const WITH_MUTEX: usize = 1;
+
+#[test]
+fn a_vacant_pools_holders_count_and_its_waiters_do_not() {
+    let mut world = World::new();
+    world.assign_the_rest();
+    let [holder, stranded, waiter] = [2, 3, 0].map(|bucket| world.run(WITH_MUTEX, bucket));
+    world.vacate();
+    world.tend_vacancy();
+    assert!(!world.jobs[&waiter].is_granted);
+    world.delete(&holder);
+    world.tend_vacancy();
+    assert!(world.jobs[&waiter].is_granted);
+    world.delete(&stranded);
+    world.tend_vacancy();
+    assert!(world.processes[0].replica.other_pools().is_empty());
+}
+
+#[test]
+fn after_a_takeover_a_pool_without_replicas_is_counted_before_anything_is_granted() {
+    let mut world = World::new();
+    let inherited = world.submit(WITH_MUTEX | 3 << 10);
+    world.jobs.get_mut(&inherited).unwrap().stored = 1;
+    (0..PER_POOL).for_each(|bucket| world.assign(bucket, 0));
+    let [waiter, free] = [WITH_MUTEX, 2].map(|shape| world.run(shape, 0));
+    assert_eq!(world.jobs[&free].stored, 0);
+    world.tend_vacancy();
+    assert!(world.jobs[&free].is_granted && !world.jobs[&waiter].is_granted);
+}
+
+#[test]
+fn a_new_limit_waits_for_a_replica_that_has_not_heard_of_it() {
+    let mut world = World::new();
+    let set = |world: &mut World, indices: &[usize], total| {
+        let limits = Parallelism { total, ..Parallelism::default() };
+        indices.iter().for_each(|index| world.processes[*index].replica.set_parallelism(limits.clone()));
+        world.rest();
+    };
+    set(&mut world, &[0, 1, 2, 3], 0);
+    world.assign_the_rest();
+    let running = world.run(0, 3);
+    assert_eq!(world.store.keys().collect::<Vec<_>>(), [&Key::Roster]);
+    set(&mut world, &[0, 1, 2], 2);
+    let [second, third] = [0, 1].map(|bucket| world.run(0, bucket));
+    assert_eq!((world.jobs[&running].stored, world.jobs[&second].stored), (1, 0));
+    set(&mut world, &[3], 2);
+    assert!(world.jobs[&second].is_granted && !world.jobs[&third].is_granted);
+}
+
+#[test]
+fn a_waiter_of_a_dead_replica_holds_up_only_the_slots_that_it_could_use() {
+    let mut world = World::new();
+    world.assign_the_rest();
+    const WITH_SEMAPHORE: usize = 4;
+    let [first, second, _stranded, next, last] = [0, 0, 2, 1, 1].map(|bucket| world.run(WITH_SEMAPHORE, bucket));
+    world.vacate();
+    [first, second].iter().for_each(|uid| world.delete(uid));
+    world.rest();
+    assert!(world.jobs[&next].is_granted && !world.jobs[&last].is_granted);
 }
 
 proptest! {
@@ -339,6 +472,7 @@ proptest! {
                 world.act(action, who, choice);
             }
         }
+        world.assign_the_rest();
         world.rest();
         for (_, next) in expected {
             world.delete(&holder);

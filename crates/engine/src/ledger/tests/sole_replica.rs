@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{admission, mutex, semaphore, step};
-use crate::ledger::{Entry, GRACE, Holdings, Key, Ledger, Limit, MemoryStore, Parallelism, Replica};
+use crate::ledger::{Entry, GRACE, Holdings, Key, Ledger, Limit, MemoryStore, Parallelism, Replica, Swap};
 use crate::{Claim, LockName, LockState};
 
 const NOBODY: [&str; 0] = [];
@@ -20,14 +20,14 @@ struct Sole {
 
 impl Sole {
     fn starting() -> Self {
-        let (replica, store) = (Replica::new(2), MemoryStore::default());
+        let (replica, store) = (Replica::new("default", 2), MemoryStore::default());
         Self { replica, store, now: Duration::ZERO, swaps: 0, notices: 0, messages: BTreeMap::new() }
     }
 
     fn new(total: usize, per_namespace: usize) -> Self {
         let mut sole = Self::starting();
         sole.replica.set_parallelism(Parallelism { total, per_namespace, ..Parallelism::default() });
-        sole.replica.adopt(0..2, 1);
+        sole.replica.adopt([(0, 1), (1, 1)]);
         sole.granted();
         sole
     }
@@ -79,17 +79,19 @@ fn holding(holder: &str, lock: LockName) -> Holdings {
 #[test]
 fn a_ledger_refuses_an_older_epoch_and_survives_json() {
     let mut ledger = Ledger::default();
-    ledger.set(7, Entry { epoch: 2, holders: 1, ..Entry::default() }).unwrap();
-    assert!(ledger.set(7, Entry { epoch: 1, ..Entry::default() }).is_err());
-    assert!(ledger.clear(7, 1).is_err());
-    assert_eq!(ledger.entries()[&7].holders, 1);
+    ledger.set("a", 7, Entry { epoch: 2, holders: 1, ..Entry::default() }).unwrap();
+    assert!(ledger.set("a", 7, Entry { epoch: 1, ..Entry::default() }).is_err());
+    assert!(ledger.clear("a", 7, 1).is_err() && ledger.clear("b", 7, 1).is_ok());
+    assert_eq!(ledger.entry("a", 7).unwrap().holders, 1);
     assert_eq!(serde_json::from_str::<Ledger>(&serde_json::to_string(&ledger).unwrap()).unwrap(), ledger);
 }
 
 #[test]
-fn without_limits_a_claim_is_granted_before_any_write_and_still_counted() {
+fn without_limits_a_claim_costs_no_write_and_counts_once_a_limit_is_set() {
     let mut sole = Sole::new(0, 0);
+    sole.swaps = 0;
     assert_eq!(sole.ask(admission("ns", "a", 0, &[])), ["ns/a"]);
+    assert_eq!(sole.swaps, 0);
     sole.replica.set_parallelism(Parallelism { total: 1, ..Parallelism::default() });
     assert_eq!(sole.ask(admission("ns", "b", 1, &[])), NOBODY);
     sole.replica.set_parallelism(Parallelism::default());
@@ -119,7 +121,7 @@ fn a_full_namespace_does_not_hold_up_another() {
     assert_eq!(sole.ask(admission("one", "a", 0, &[])), ["one/a"]);
     assert_eq!(sole.ask(admission("one", "b", 1, &[])), NOBODY);
     let total = sole.store.read(&Key::Limit(LockName::Parallelism)).ledger.unwrap();
-    assert_eq!(total.entries()[&0].waiter, None);
+    assert_eq!(total.entry("default", 0).unwrap().waiter, None);
     assert_eq!(sole.ask(admission("two", "c", 2, &[])), ["two/c"]);
     assert_eq!(sole.ask(admission("three", "d", 3, &[])), NOBODY);
     assert_eq!(sole.finish("a"), ["one/b"]);
@@ -186,22 +188,26 @@ fn releases_and_grants_share_one_write() {
 }
 
 #[test]
-fn nothing_is_granted_until_every_bucket_has_reported() {
+fn no_limit_grants_until_every_bucket_has_reported() {
     let mut sole = Sole::starting();
-    sole.replica.adopt([0], 1);
-    assert_eq!(sole.ask(admission("ns", "free", 0, &[])), NOBODY);
+    sole.replica.adopt([(0, 1)]);
+    assert_eq!(sole.ask(admission("ns", "unlimited", 0, &[])), ["ns/unlimited"]);
+    assert_eq!(sole.ask(admission("ns", "free", 0, &[mutex("free")])), NOBODY);
     assert_eq!(sole.ask(admission("ns", "waiter", 0, &[mutex("m")])), NOBODY);
+    assert_eq!(sole.notices, 0);
+    sole.wait(GRACE);
+    assert_eq!(sole.messages["ns/free"], "Waiting for ns/Mutex/free lock. Pool default has yet to report its holders");
     sole.replica.restore("holder", 1, &holding("ns/holder", mutex("m")), sole.now);
-    sole.replica.adopt([1], 1);
+    sole.replica.adopt([(1, 1)]);
     assert_eq!(sole.granted(), ["ns/free"]);
     assert_eq!(sole.finish("holder"), ["ns/waiter"]);
 }
 
 #[test]
 fn a_bucket_reports_only_once_the_ledgers_count_its_holdings() {
-    let mut replica = Replica::new(2);
+    let mut replica = Replica::new("default", 2);
     replica.restore("holder", 0, &holding("ns/holder", mutex("m")), Duration::ZERO);
-    replica.adopt([0], 1);
+    replica.adopt([(0, 1)]);
     let mut store = MemoryStore::default();
     for key in [Key::Limit(mutex("m")), Key::Roster] {
         let [swap] = replica.advance(Duration::ZERO).swaps.try_into().unwrap();
@@ -260,4 +266,24 @@ fn a_long_queue_drains_in_order_with_few_new_messages_and_leaves_nothing() {
     assert!(sole.notices <= WAITERS + 500, "{} messages", sole.notices);
     assert_eq!(sole.store.keys().collect::<Vec<_>>(), [&Key::Roster]);
     assert!(sole.replica.shares.is_empty() && sole.replica.tickets.is_empty() && sole.replica.lanes.is_empty());
+}
+
+#[test]
+fn a_queue_costs_few_writes_to_join() {
+    let mut sole = Sole::new(100, 0);
+    (0..100).for_each(|index| drop(sole.ask(admission("ns", &index.to_string(), index, &[]))));
+    sole.swaps = 0;
+    (100..2100).for_each(|index| drop(sole.ask(admission("ns", &index.to_string(), index, &[]))));
+    assert_eq!(sole.swaps, 8);
+}
+
+#[test]
+fn a_ledger_that_was_deleted_unseen_is_written_again() {
+    let mut sole = Sole::new(0, 0);
+    sole.ask(admission("ns", "holder", 0, &[mutex("m")]));
+    let key = Key::Limit(mutex("m"));
+    sole.store.swap(Swap { key: key.clone(), expected: Some(sole.store.read(&key).version), ledger: None });
+    sole.replica.observe_all(sole.store.read(&key).version, vec![(Key::Roster, sole.store.read(&Key::Roster))]);
+    sole.granted();
+    assert_eq!(sole.store.read(&key).ledger.unwrap().entry("default", 0).unwrap().holders, 1);
 }

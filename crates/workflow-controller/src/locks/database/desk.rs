@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::Workflow;
-use argosy_core::sql::LockStore;
+use argosy_core::sql::{LockRow, LockStore};
 use argosy_engine::ledger::{Answer, GRACE, Holdings, Progress, Replica, Usage};
 use argosy_engine::{Claim, DatabaseLock, LockName, LockState};
 use tokio::sync::Notify;
@@ -25,6 +25,13 @@ const MAX_KEEPING_STEPS: u32 = 10;
 /// A workflow's UID, and a holder.
 pub(super) type Key = (String, String);
 
+/// A row's lock, its holder, and the second in which its workflow was created, which tells namesakes apart.
+pub(super) type RowId = (String, String, i64);
+
+pub(super) fn row_id(row: &LockRow) -> RowId {
+    (row.lock.clone(), row.holder.clone(), row.created.as_second())
+}
+
 /// Tells a claim from a later one by the same holder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct TicketId(pub Key, pub u64);
@@ -33,10 +40,9 @@ pub(super) struct TicketId(pub Key, pub u64);
 pub(in crate::locks) struct Desk {
     pub(super) tickets: BTreeMap<Key, Ticket>,
     last_number: u64,
-    /// The workflows that could not be read, so that what they hold is unknown.
-    pub(super) unread: BTreeSet<String>,
-    /// The locks and holders of the rows that an earlier process left, which may be theirs.
-    pub(super) inherited: Option<BTreeSet<(String, String)>>,
+    /// The rows that are this replica's to change, with their buckets. Other replicas write under the same name.
+    pub(super) own: BTreeMap<RowId, u32>,
+    pub(super) is_sweep_due: bool,
     answers: Vec<Answer>,
     taken: Vec<LockName>,
     news: Arc<Notify>,
@@ -75,13 +81,42 @@ impl Desk {
         self.news.clone()
     }
 
-    pub(in crate::locks) fn wake(&self) {
+    pub(super) fn wake(&self) {
         self.news.notify_one();
     }
 
+    /// Rows may have been left behind, by a bucket's last owner or by a pool.
+    pub(in crate::locks) fn ask_for_sweep(&mut self) {
+        self.is_sweep_due = true;
+        self.wake();
+    }
+
+    /// Takes charge of a row that a sweep found to be of one of our workflows.
+    pub(super) fn recognize(&mut self, row: &LockRow, bucket: u32) {
+        self.own.insert(row_id(row), bucket);
+        self.wake();
+    }
+
+    /// Forgets a bucket, and leaves its rows to the next owner.
+    pub(in crate::locks) fn abandon(&mut self, bucket: u32) {
+        self.tickets.retain(|_, ticket| ticket.claim.bucket != bucket);
+        self.own.retain(|_, own| *own != bucket);
+    }
+
+    /// `None` if the claim has gone.
+    pub(super) fn bucket_of(&self, id: &TicketId) -> Option<u32> {
+        self.tickets.get(&id.0).filter(|ticket| ticket.number == id.1).map(|ticket| ticket.claim.bucket)
+    }
+
     /// Takes the locks in the database out of `holdings`. The workflow's other tickets lapse after [`GRACE`].
-    pub(in crate::locks) fn restore(&mut self, uid: &str, workflow: &Workflow, holdings: &mut Holdings, now: Duration) {
-        self.mark_read(uid);
+    pub(in crate::locks) fn restore(
+        &mut self,
+        uid: &str,
+        bucket: u32,
+        workflow: &Workflow,
+        holdings: &mut Holdings,
+        now: Duration,
+    ) {
         self.answers.retain(|answer| &*answer.uid != uid);
         for key in self.keys_of(uid) {
             self.tickets.entry(key).and_modify(|ticket| ticket.lapses = ticket.lapses.or(Some(now + GRACE)));
@@ -92,15 +127,11 @@ impl Desk {
             let wanted: Vec<_> = locks.iter().filter_map(LockName::in_database).cloned().collect();
             if !wanted.is_empty() {
                 let (holder, uid, priority) = (holder.clone(), uid.to_owned(), workflow.spec.priority.unwrap_or(0));
-                self.open(Claim { holder, locks: Vec::new(), priority, created, uid, bucket: 0 }, wanted, Stage::Held);
+                self.open(Claim { holder, locks: Vec::new(), priority, created, uid, bucket }, wanted, Stage::Held);
             }
             locks.retain(|lock| lock.in_database().is_none());
             !locks.is_empty()
         });
-    }
-
-    pub(in crate::locks) fn excuse(&mut self, uid: &str) {
-        self.unread.insert(uid.to_owned());
     }
 
     /// Serves a claim, or returns it for the ledgers if it has no lock in the database.
@@ -136,9 +167,13 @@ impl Desk {
         }
     }
 
-    pub(in crate::locks) fn mark_read(&mut self, uid: &str) {
-        if self.unread.remove(uid) {
-            self.wake();
+    /// Gives up the workflow's claims that do not hold, with what the ledgers have granted them.
+    pub(in crate::locks) fn stop_waiting(&mut self, uid: &str, replica: &mut Replica) {
+        for key in self.keys_of(uid) {
+            if self.tickets.get(&key).is_some_and(|ticket| ticket.stage != Stage::Held) {
+                replica.release(uid, &key.1);
+                self.release(uid, &key.1);
+            }
         }
     }
 
@@ -252,6 +287,7 @@ impl Desk {
         let earlier = self.tickets.get(&key).map(|ticket| (ticket.missed_turns, ticket.keeps_until));
         let (missed_turns, keeps_until) = earlier.unwrap_or_default();
         let ticket = Ticket { claim, wanted, number, stage, missed_turns, keeps_until, lapses: None, told: None };
+        self.own.extend(ticket.row_ids().map(|id| (id, ticket.claim.bucket)));
         self.tickets.insert(key.clone(), ticket);
         self.wake();
         TicketId(key, number)
@@ -264,6 +300,10 @@ impl Desk {
 }
 
 impl Ticket {
+    pub(super) fn row_ids(&self) -> impl Iterator<Item = RowId> {
+        self.wanted.iter().map(|lock| (lock.row_name(), self.claim.holder.clone(), self.claim.created.as_second()))
+    }
+
     pub(super) fn miss_turn(&mut self, now: Duration) {
         self.missed_turns = self.missed_turns.saturating_add(1);
         let steps = self.missed_turns.saturating_sub(PATIENCE - 1).min(MAX_KEEPING_STEPS);

@@ -1,10 +1,11 @@
 //! Serves the claims on locks in the database, which controllers in other clusters share.
 //!
-//! The [`Desk`] knows what this controller's workflows hold and want. Each round reads the tables, lets the desk
-//! decide, and makes this controller's rows say the same. So a crash, a write with an unknown outcome and a row that
+//! The [`Desk`] knows what this replica's workflows hold and want. Each round reads the tables, lets the desk
+//! decide, and makes this replica's rows say the same. So a crash, a write with an unknown outcome and a row that
 //! someone else deleted are all mended in one way.
 
 mod desk;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -12,13 +13,14 @@ mod turns;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use argosy_core::sql::{Error, LockStore};
+use argosy_core::sql::{Error, LockRow, LockStore};
 use argosy_engine::{DatabaseLock, LockKind};
 use argosy_runtime::{Backoff, Databases, lock};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 pub(super) use self::desk::Desk;
+use self::sweep::{Cluster, Verdict};
 use self::turns::{Plan, Queue, Reading, Survey};
 use super::Locks;
 
@@ -26,11 +28,16 @@ use super::Locks;
 const PAUSE: Duration = Duration::from_millis(20);
 /// How often to look whether a database has been named.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+/// Only the table tells of another replica's release.
+const REPLICA_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// After a sweep that failed, or that found pods in its way.
+const SWEEP_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// Never returns.
 pub(super) async fn serve(locks: &Locks) {
     let databases = Databases::new(&locks.0.environment);
-    let mut rounds = Rounds { locks, databases: &databases, limits: BTreeMap::new() };
+    let mut rounds = Rounds { locks, databases: &databases, limits: BTreeMap::new(), sweeps_at: Instant::now() };
     tokio::join!(beat(&databases), rounds.run());
 }
 
@@ -59,6 +66,7 @@ struct Rounds<'a> {
     databases: &'a Databases,
     /// Each semaphore's limit, and when it was read.
     limits: BTreeMap<DatabaseLock, (usize, Instant)>,
+    sweeps_at: Instant,
 }
 
 impl Rounds<'_> {
@@ -69,7 +77,7 @@ impl Rounds<'_> {
             let store = self.databases.locks();
             let mut rest = store.as_ref().map_or(IDLE_INTERVAL, |store| store.settings().poll_interval());
             match self.round(store.as_ref()).await {
-                Ok(()) => backoff = Backoff::default(),
+                Ok(soon) => (backoff, rest) = (Backoff::default(), rest.min(soon)),
                 Err(error) => {
                     if backoff.is_fresh() {
                         tracing::warn!(%error, "database locks are waiting for the database");
@@ -87,13 +95,13 @@ impl Rounds<'_> {
         }
     }
 
-    async fn round(&mut self, store: Option<&LockStore>) -> Result<(), Error> {
+    /// Returns the longest that the next round may wait.
+    async fn round(&mut self, store: Option<&LockStore>) -> Result<Duration, Error> {
         let wanted = {
             let mut state = lock(&self.locks.0.state);
             state.desk.drop_lapsed(self.locks.now());
-            // Until every workflow has said what it holds, any row may be a holder's.
-            if state.start.is_some() {
-                return Ok(());
+            if std::mem::take(&mut state.desk.is_sweep_due) {
+                self.sweeps_at = Instant::now();
             }
             state.desk.wanted()
         };
@@ -103,14 +111,52 @@ impl Rounds<'_> {
         };
         let mut plan = Plan::default();
         self.locks.change(|state| {
-            // Checked under the lock: a member that shutdown has dropped must free nothing.
-            if !self.locks.0.environment.shutdown.is_cancelled() {
-                plan = state.desk.plan(survey, self.locks.now(), &mut state.replica);
-                plan.ask.drain(..).for_each(|claim| state.ask_ledgers(claim, self.locks));
-            }
+            state.abandon_ended();
+            plan = state.desk.plan(survey, self.locks.now(), &mut state.replica);
+            plan.ask.drain(..).for_each(|claim| state.ask_ledgers(claim, self.locks));
         });
-        let Some(store) = store else { return Ok(()) };
-        self.carry_out(store, plan).await
+        let Some(store) = store else { return Ok(Duration::MAX) };
+        self.carry_out(store, &plan).await?;
+        if plan.unknown.is_empty() {
+            return Ok(Duration::MAX);
+        }
+        if self.sweeps_at <= Instant::now() {
+            let is_done = self.sweep(store, &plan.unknown).await?;
+            self.sweeps_at = Instant::now() + if is_done { SWEEP_INTERVAL } else { SWEEP_RETRY_DELAY };
+        }
+        let soon = self.sweeps_at.saturating_duration_since(Instant::now());
+        Ok(if plan.awaits_others { soon.min(REPLICA_POLL_INTERVAL) } else { soon })
+    }
+
+    /// Returns whether each row's fate is settled.
+    async fn sweep(&self, store: &LockStore, rows: &[LockRow]) -> Result<bool, Error> {
+        let environment = &self.locks.0.environment;
+        let place = |uid: &str, pool: &str| {
+            let state = lock(&self.locks.0.state);
+            let bucket = state.listeners.get(uid).map(|listener| listener.bucket);
+            (bucket.filter(|bucket| state.replica.owns(*bucket)), state.vacant.contains(pool))
+        };
+        let cluster = match Cluster::read(environment, place).await {
+            Ok(cluster) => cluster,
+            Err(error) => {
+                tracing::warn!(%error, "cannot find out which rows of database locks are left over; trying again");
+                return Ok(false);
+            }
+        };
+        let mut is_done = true;
+        for row in rows {
+            match cluster.judge(row) {
+                Verdict::Keep => {}
+                Verdict::Ours(bucket) => self.locks.change(|state| state.desk.recognize(row, bucket)),
+                Verdict::Remove if environment.client.may_act() => {
+                    tracing::info!(lock = row.lock, holder = row.holder, "removing a row that was left over");
+                    store.remove(row).await?;
+                    lock(&self.locks.0.state).desk.wake();
+                }
+                Verdict::Remove | Verdict::KeepForNow => is_done = false,
+            }
+        }
+        Ok(is_done)
     }
 
     async fn survey(&mut self, store: &LockStore, wanted: Vec<DatabaseLock>) -> Result<Survey, Error> {
@@ -152,24 +198,31 @@ impl Rounds<'_> {
         Ok(self.limits.get(name).map(|(limit, _)| *limit))
     }
 
-    async fn carry_out(&self, store: &LockStore, plan: Plan) -> Result<(), Error> {
-        // A process that was frozen past its Lease must leave its successor's rows alone.
-        let may_act = || self.locks.0.environment.client.may_act();
-        for row in plan.remove.iter().take_while(|_| may_act()) {
-            store.remove(row).await?;
+    async fn carry_out(&self, store: &LockStore, plan: &Plan) -> Result<(), Error> {
+        let bucket_of = |ticket| lock(&self.locks.0.state).desk.bucket_of(ticket);
+        for (bucket, row) in &plan.remove {
+            self.as_owner(Some(*bucket), store.remove(row)).await.transpose()?;
         }
-        for (ticket, row) in plan.put.iter().take_while(|_| may_act()) {
-            if row.is_held {
-                tracing::warn!(lock = row.lock, holder = row.holder, "restoring a holder that the database lacks");
+        for (ticket, row) in &plan.put {
+            let Some(outcome) = self.as_owner(bucket_of(ticket), store.put(row)).await else { continue };
+            if self.unless_refused(ticket, outcome)?.is_some() && row.is_held {
+                tracing::warn!(lock = row.lock, holder = row.holder, "restored a holder that the database lacked");
             }
-            self.unless_refused(ticket, store.put(row).await)?;
         }
-        for (ticket, grant) in plan.take.iter().take_while(|_| may_act()) {
-            if let Some(is_taken) = self.unless_refused(ticket, store.take(grant).await)? {
+        for (ticket, grant) in &plan.take {
+            let Some(outcome) = self.as_owner(bucket_of(ticket), store.take(grant)).await else { continue };
+            if let Some(is_taken) = self.unless_refused(ticket, outcome)? {
                 self.locks.change(|state| state.desk.took(ticket, is_taken, &mut state.replica));
             }
         }
         Ok(())
+    }
+
+    /// Makes a change only while the bucket is ours and our Lease lasts, and keeps the bucket until it is made.
+    async fn as_owner<T>(&self, bucket: Option<u32>, change: impl Future<Output = T>) -> Option<T> {
+        let environment = &self.locks.0.environment;
+        let tenure = environment.shard.held().tenure(bucket?).filter(|_| environment.client.may_act())?;
+        tenure.bound(change).await
     }
 
     /// A row that the database will not store fails its own claim alone.

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Desk;
+use super::sweep::{Cluster, Unfinished, Verdict};
 use super::turns::{Queue, Survey};
 
 const US: &str = "east";
@@ -46,10 +47,14 @@ fn row(controller: &str, lock: &str, name: &str, is_held: bool, second: i64) -> 
     LockRow { lock: lock.into(), holder, controller: controller.into(), is_held, priority: 0, created }
 }
 
+fn workflow(uid: &str, own_bucket: Option<u32>) -> Unfinished {
+    Unfinished { uid: uid.into(), created: Timestamp::from_second(1).unwrap(), own_bucket, is_in_vacant_pool: false }
+}
+
 impl Site {
     fn new(table: impl Into<Vec<LockRow>>) -> Self {
-        let mut replica = Replica::new(1);
-        replica.adopt([0], 1);
+        let mut replica = Replica::new("default", 1);
+        replica.adopt([(0, 1)]);
         let (desk, ledgers, answers, now) = Default::default();
         Self { desk, replica, ledgers, table: table.into(), semaphore_limit: 2, answers, now, interloper: None }
     }
@@ -67,7 +72,7 @@ impl Site {
         let workflow = json!({"metadata": {"namespace": "ns", "name": name}, "status": status});
         let workflow: Workflow = serde_json::from_value(workflow).unwrap();
         let mut holdings = holdings(&workflow);
-        self.desk.restore(name, &workflow, &mut holdings, self.now);
+        self.desk.restore(name, 0, &workflow, &mut holdings, self.now);
         self.replica.restore(name, 0, &holdings, self.now);
         self.answers.remove(name);
     }
@@ -119,7 +124,7 @@ impl Site {
         let survey = Survey { controller: US.into(), own: rows(&|row| row.controller == US), locks };
         let plan = self.desk.plan(survey, self.now, &mut self.replica);
         plan.ask.into_iter().for_each(|claim| self.replica.acquire(claim));
-        plan.remove.iter().for_each(|row| self.remove(row));
+        plan.remove.iter().for_each(|(_, row)| self.remove(row));
         plan.put.into_iter().for_each(|(_, row)| self.put(row));
         for (id, grant) in plan.take {
             self.table.extend(self.interloper.take());
@@ -131,6 +136,20 @@ impl Site {
             grant.into_iter().filter(|_| is_taken).for_each(|(row, _)| self.put(row));
             self.desk.took(&id, is_taken, &mut self.replica);
         }
+    }
+
+    /// Sweeps the rows of our controller, as if these were the unfinished workflows and this replica had them all.
+    fn sweep(&mut self, unfinished: &[&str]) {
+        let unfinished = unfinished.iter().map(|name| (format!("ns/{name}"), workflow(name, Some(0)))).collect();
+        let cluster = Cluster { unfinished, ..Cluster::default() };
+        for row in self.table.clone().iter().filter(|row| row.controller == US) {
+            match cluster.judge(row) {
+                Verdict::Ours(bucket) => self.desk.recognize(row, bucket),
+                Verdict::Remove => self.remove(row),
+                Verdict::Keep | Verdict::KeepForNow => {}
+            }
+        }
+        self.settle();
     }
 
     fn remove(&mut self, old: &LockRow) {
@@ -251,8 +270,8 @@ fn a_claim_that_keeps_missing_its_turn_keeps_its_places_for_a_while() {
 
 #[test]
 fn after_a_crash_the_rows_follow_the_statuses() {
-    let left =
-        [("mtx/ns/kept", "running"), ("mtx/ns/leaked", "deleted")].map(|(lock, name)| row(US, lock, name, true, 1));
+    let left = [("mtx/ns/kept", "running"), ("mtx/ns/released", "running"), ("mtx/ns/leaked", "deleted")]
+        .map(|(lock, name)| row(US, lock, name, true, 1));
     let mut site = Site::new(left);
     let held = json!({
         "mutex": {"holding": [{"mutex": "ns/Database/kept", "holder": "ns/running"}]},
@@ -260,6 +279,7 @@ fn after_a_crash_the_rows_follow_the_statuses() {
     });
     site.restore("running", json!({"phase": "Running", "synchronization": held}));
     site.ask("next", 2, &[mutex("leaked")]);
+    site.sweep(&["running", "next"]);
     assert_eq!(
         site.own_rows(),
         ["ns/next holds mtx/ns/leaked", "ns/running holds mtx/ns/kept", "ns/running holds sem/ns/lost"]
@@ -267,14 +287,68 @@ fn after_a_crash_the_rows_follow_the_statuses() {
 }
 
 #[test]
-fn an_unreadable_workflow_keeps_the_rows_that_may_be_its_own() {
-    let mut site = Site::new([row(US, "mtx/ns/m", "unreadable", true, 1)]);
-    site.desk.excuse("unreadable");
-    site.ask("next", 2, &[mutex("m")]);
-    assert!(site.granted().is_empty());
-    site.desk.mark_read("unreadable");
+fn the_rows_of_other_replicas_stay_and_share_the_queue() {
+    let mut site = Site::new([row(US, "mtx/ns/m", "holder", true, 1), row(US, "mtx/ns/m", "earlier", false, 2)]);
+    site.ask("ours", 3, &[mutex("m")]);
+    assert!(site.message("ours").ends_with("Held by ns/holder. Place in queue: 2") && site.own_rows().len() == 3);
+    for granted in [vec![], vec!["ours"]] {
+        site.table.remove(0);
+        site.settle();
+        assert_eq!(site.granted(), granted);
+    }
+}
+
+#[test]
+fn a_bucket_that_goes_leaves_its_rows_to_the_next_owner() {
+    let mut site = Site::new([]);
+    site.ask("holder", 1, &[mutex("m")]);
+    site.ask("waiter", 2, &[mutex("m")]);
+    site.desk.abandon(0);
+    site.replica.abandon(0);
     site.settle();
-    assert_eq!(site.own_rows(), ["ns/next holds mtx/ns/m"]);
+    let mut heir = Site::new(site.table);
+    heir.replica.abandon(0);
+    heir.ask("waiter", 2, &[mutex("m")]);
+    assert_eq!(heir.own_rows(), ["ns/holder holds mtx/ns/m", "ns/waiter wants mtx/ns/m"]);
+    heir.replica.adopt([(0, 2)]);
+    heir.sweep(&["waiter"]);
+    assert_eq!(heir.own_rows(), ["ns/waiter holds mtx/ns/m"]);
+}
+
+#[test]
+fn a_workflow_does_not_take_over_the_row_of_a_deleted_namesake() {
+    let stopping = row(US, "sem/ns/s", "nightly", true, 1);
+    let mut site = Site::new([stopping.clone()]);
+    site.ask("nightly", 2, &[shared(LockKind::Semaphore, "s")]);
+    assert_eq!((site.granted(), &site.table), (vec![], &vec![stopping]));
+    site.table.clear();
+    site.settle();
+    assert_eq!(site.granted(), ["nightly"]);
+}
+
+#[test]
+fn a_sweep_removes_only_what_no_replica_will_and_no_pod_uses() {
+    let vacant = Unfinished { is_in_vacant_pool: true, ..workflow("v", None) };
+    let unfinished = [("ours", workflow("o", Some(3))), ("theirs", workflow("t", None)), ("vacant", vacant)];
+    let with_pods = [("ours", "o"), ("ours", "deleted"), ("stopping", "s")];
+    let mut cluster =
+        Cluster { unfinished: unfinished.map(|(name, it)| (format!("ns/{name}"), it)).into(), ..Cluster::default() };
+    for (name, uid) in with_pods {
+        cluster.with_pods.entry(format!("ns/{name}")).or_default().push(uid.into());
+    }
+    for (holder, is_held, second, verdict) in [
+        ("ours/node", true, 1, Verdict::Ours(3)),
+        ("ours", true, 0, Verdict::KeepForNow),
+        ("theirs", true, 0, Verdict::Keep),
+        ("theirs/node", false, 1, Verdict::Keep),
+        ("vacant", true, 1, Verdict::Keep),
+        ("vacant", false, 1, Verdict::Remove),
+        ("stopping", true, 1, Verdict::KeepForNow),
+        ("stopping/node", false, 1, Verdict::Remove),
+        ("gone", true, 1, Verdict::Remove),
+    ] {
+        assert_eq!(cluster.judge(&row(US, "mtx/ns/m", holder, is_held, second)), verdict, "{holder}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use argosy_engine::ledger::Replica;
 use argosy_engine::{Claim, DatabaseLock, LockName, LockState};
 use jiff::Timestamp;
 
-use super::desk::{Desk, Stage, Ticket, TicketId};
+use super::desk::{Desk, Stage, Ticket, TicketId, row_id};
 
 /// A long queue is written over several rounds, so that grants need not wait for it.
 const WAITERS_PER_ROUND: usize = 100;
@@ -21,6 +21,7 @@ const HOLDERS_NAMED: usize = 3;
 #[derive(Default)]
 pub(super) struct Survey {
     pub controller: String,
+    /// Of all its replicas.
     pub own: Vec<LockRow>,
     /// The locks that are waited for.
     pub locks: BTreeMap<DatabaseLock, Reading>,
@@ -40,9 +41,14 @@ pub(super) struct Queue {
 pub(super) struct Plan {
     /// The claims whose turn has come, for the ledgers.
     pub ask: Vec<Claim>,
-    pub remove: Vec<LockRow>,
+    /// Each with its bucket.
+    pub remove: Vec<(u32, LockRow)>,
     pub put: Vec<(TicketId, LockRow)>,
     pub take: Vec<(TicketId, Grant)>,
+    /// The controller's rows that this replica cannot account for.
+    pub unknown: Vec<LockRow>,
+    /// Whether one of those is at a lock that we wait for.
+    pub awaits_others: bool,
 }
 
 /// A lock's name in the table, and a holder.
@@ -53,7 +59,7 @@ struct Line {
     limit: usize,
     /// Each with its controller, if that is another.
     holders: Vec<(String, Option<String>)>,
-    /// The other controllers' waiters, in order.
+    /// The waiters of the other controllers and replicas, in order.
     others: Vec<(Reverse<i32>, Timestamp)>,
     own_ahead: usize,
 }
@@ -64,14 +70,25 @@ impl Desk {
         let mut rows: BTreeMap<_, _> =
             own.into_iter().map(|row| ((row.lock.clone(), row.holder.clone()), row)).collect();
         let mut plan = Plan::default();
-        let held = self.keep_holdings(&controller, &mut rows, &mut plan);
+        let mut known: BTreeSet<_> = rows.values().map(row_id).collect();
+        known.extend(self.tickets.values().flat_map(Ticket::row_ids));
+        self.own.retain(|id, _| known.contains(id));
+        let mut held = self.keep_holdings(&controller, &mut rows, &mut plan);
+        // Until a bucket is adopted, its rows keep their places as if another replica had them.
+        let is_ours = |row: &LockRow| self.own.get(&row_id(row)).is_some_and(|bucket| replica.owns(*bucket));
+        plan.unknown = rows.extract_if(.., |_, row| !is_ours(row)).map(|(_, row)| row).collect();
+        held.extend(plan.unknown.iter().filter(|row| row.is_held).map(|row| (row.lock.clone(), row.holder.clone())));
         let mut lines = BTreeMap::new();
         for (lock, reading) in locks {
-            let line = reading.map(|queue| Line::new(&lock, queue, &controller, &held));
+            let name = lock.row_name();
+            let unknown: Vec<_> = plan.unknown.iter().filter(|row| row.lock == name).collect();
+            plan.awaits_others |= !unknown.is_empty();
+            let line = reading.map(|queue| Line::new(&lock, queue, &controller, &held, &unknown));
             lines.insert(lock, line);
         }
 
-        let mut waiting: Vec<_> = self.tickets.iter().filter(|(_, ticket)| ticket.stage != Stage::Held).collect();
+        let is_waiting = |ticket: &Ticket| ticket.stage != Stage::Held && replica.owns(ticket.claim.bucket);
+        let mut waiting: Vec<_> = self.tickets.iter().filter(|(_, ticket)| is_waiting(ticket)).collect();
         waiting.sort_by_key(|(key, ticket)| (ticket.rank(), &key.0, ticket.number));
         let waiting: Vec<_> = waiting.into_iter().map(|(key, ticket)| TicketId(key.clone(), ticket.number)).collect();
         let most_puts = plan.put.len() + WAITERS_PER_ROUND;
@@ -100,7 +117,7 @@ impl Desk {
             plan.put.truncate(most_puts);
             self.wake();
         }
-        plan.remove = rows.into_values().collect();
+        plan.remove = rows.into_values().filter_map(|row| Some((*self.own.get(&row_id(&row))?, row))).collect();
         plan
     }
 
@@ -115,16 +132,15 @@ impl Desk {
         for (key, ticket) in self.tickets.iter().filter(|(_, ticket)| ticket.stage == Stage::Held) {
             for row in ticket.wanted.iter().map(|lock| ticket.row(lock, controller, true)) {
                 let row_key = (row.lock.clone(), row.holder.clone());
-                if !rows.remove(&row_key).is_some_and(|found| found.is_held) && !held.contains(&row_key) {
+                let found = rows.remove(&row_key);
+                // Argo may have given it another time.
+                self.own.extend(found.iter().map(|found| (row_id(found), ticket.claim.bucket)));
+                if !found.is_some_and(|found| found.is_held) && !held.contains(&row_key) {
                     plan.put.push((TicketId(key.clone(), ticket.number), row));
                 }
                 held.insert(row_key);
             }
         }
-        let unclaimed = || rows.iter().filter(|(_, row)| row.is_held).map(|(key, _)| key.clone()).collect();
-        let inherited = self.inherited.get_or_insert_with(unclaimed);
-        inherited.retain(|key| !self.unread.is_empty() && rows.remove(key).is_some());
-        held.extend(inherited.iter().cloned());
         held
     }
 
@@ -141,7 +157,7 @@ impl Desk {
         for lock in &ticket.wanted {
             // A lock has no line if its claim came after the survey.
             match lines.get(lock)? {
-                Ok(line) if line.holders.len() + line.ahead_of(ticket) < line.limit => {}
+                Ok(line) if line.admits(ticket) => {}
                 Ok(line) => blockers.push((lock.clone(), line)),
                 Err(reason) => {
                     self.refuse(id, reason.clone(), replica);
@@ -195,11 +211,12 @@ impl Ticket {
 }
 
 impl Line {
-    fn new(lock: &DatabaseLock, queue: Queue, controller: &str, held: &BTreeSet<RowKey>) -> Self {
+    fn new(lock: &DatabaseLock, queue: Queue, controller: &str, held: &BTreeSet<RowKey>, unknown: &[&LockRow]) -> Self {
         let name = lock.row_name();
         let own = held.range((name.clone(), String::new())..).take_while(|(lock, _)| *lock == name);
         let mut holders: Vec<_> = own.map(|(_, holder)| (holder.clone(), None)).collect();
-        let mut others = Vec::new();
+        let waiters = unknown.iter().filter(|row| !row.is_held);
+        let mut others: Vec<_> = waiters.map(|row| (Reverse(row.priority), row.created)).collect();
         // MySQL ignores case, so a row of ours may hold this lock under another name.
         for row in queue.rivals.into_iter().filter(|row| row.controller != controller || row.lock != name) {
             if row.is_held {
@@ -211,6 +228,12 @@ impl Line {
         holders.sort();
         others.sort();
         Self { limit: queue.limit, holders, others, own_ahead: 0 }
+    }
+
+    /// A deleted workflow of the same name may still have the very row that this claim needs.
+    fn admits(&self, ticket: &Ticket) -> bool {
+        self.holders.len() + self.ahead_of(ticket) < self.limit
+            && !self.holders.iter().any(|(holder, controller)| controller.is_none() && *holder == ticket.claim.holder)
     }
 
     /// Times are whole seconds, and Argo orders equals by chance. Were each controller to let the other go first,

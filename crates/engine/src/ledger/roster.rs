@@ -1,0 +1,198 @@
+//! The roster: which buckets of which pools have had their holdings counted.
+//!
+//! A limit grants nothing until every bucket of every pool has reported that it counts that limit. So the roster covers
+//! a takeover from a controller that kept no ledgers, and a parallelism limit that is set while workflows run: without
+//! one, running workflows are not counted and cost no write.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::commit::{Backlog, Mirror};
+use super::{Entry, Holdings, Key, Ledger, Parallelism, Replica, Snapshot, StaleEpoch};
+use crate::LockName;
+
+/// Past this many namespaces with a limit of their own, all are counted, so that the roster stays small.
+const MAX_NAMESPACES: usize = 500;
+
+/// The parallelism limits whose holders are counted. Mutexes and semaphores always are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Scope {
+    total: bool,
+    every_namespace: bool,
+    namespaces: BTreeSet<String>,
+}
+
+impl Scope {
+    pub(super) fn of(parallelism: &Parallelism) -> Self {
+        let limited = parallelism.namespaces.iter().filter(|(_, limit)| **limit > 0).map(|(name, _)| name);
+        let every_namespace = parallelism.per_namespace > 0 || limited.clone().count() > MAX_NAMESPACES;
+        let namespaces = limited.filter(|_| !every_namespace).cloned().collect();
+        Self { total: parallelism.total > 0, every_namespace, namespaces }
+    }
+
+    pub(super) fn covers(&self, lock: &LockName) -> bool {
+        match lock {
+            LockName::Parallelism => self.total,
+            LockName::NamespaceParallelism { namespace } => self.every_namespace || self.namespaces.contains(namespace),
+            LockName::Mutex { .. } | LockName::Semaphore { .. } | LockName::Database(_) => true,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    pub mirror: Mirror,
+    /// What this replica counts.
+    pub scope: Scope,
+    /// Each pool with each scope that it has reported, and with `None` if a bucket of it has not reported.
+    reports: Vec<(String, Option<Scope>)>,
+    /// Pools that are known to have workflows, until the roster names them.
+    expected: BTreeSet<String>,
+    /// Whether our buckets are to be struck off, since the pool has neither replicas nor workflows.
+    is_leaving: bool,
+}
+
+impl Roster {
+    /// A pool whose holders of this lock may be missing from its ledger.
+    pub(super) fn uncounted(&self, lock: &LockName) -> Option<&String> {
+        let mut reports = self.reports.iter();
+        reports.find(|(_, scope)| !scope.as_ref().is_some_and(|scope| scope.covers(lock))).map(|(pool, _)| pool)
+    }
+
+    pub(super) fn is_unanimous(&self) -> bool {
+        self.reports.iter().all(|(_, scope)| scope.as_ref() == Some(&self.scope))
+    }
+}
+
+impl Replica {
+    /// Takes the place of the replicas of a pool that has none, to count what its workflows hold and to strike out its
+    /// waiters. `ledgers` must have been read before the pool was found vacant: any later owner then has a newer epoch.
+    pub fn stand_in<'a>(
+        pool: &str,
+        bucket_count: u32,
+        parallelism: Parallelism,
+        ledgers: &[(Key, Snapshot)],
+        workflows: impl IntoIterator<Item = (&'a str, u32, &'a Holdings)>,
+    ) -> Self {
+        let mut replica = Self::new(pool, bucket_count);
+        replica.set_parallelism(parallelism);
+        replica.roster.is_leaving = true;
+        for (uid, bucket, holdings) in workflows {
+            replica.roster.is_leaving = false;
+            replica.restore(uid, bucket, holdings, Duration::ZERO);
+        }
+        for (key, snapshot) in ledgers {
+            replica.observe(key, snapshot.clone());
+        }
+        let epochs = |bucket| ledgers.iter().filter_map(move |(_, seen)| seen.ledger.as_ref()?.entry(pool, bucket));
+        replica.adopt((0..bucket_count).map(|bucket| (bucket, epochs(bucket).map(|it| it.epoch).max().unwrap_or(0))));
+        replica
+    }
+
+    /// Names pools that have workflows, before the adoption that found them. Limits wait for these to report too.
+    pub fn expect_pools(&mut self, pools: impl IntoIterator<Item = String>) {
+        self.roster.expected.extend(pools);
+        self.review_roster();
+    }
+
+    /// Whether an owner has reported this bucket of our pool. An owner's epoch is never zero.
+    pub fn was_reported(&self, bucket: u32) -> bool {
+        self.roster.mirror.ledger().and_then(|roster| roster.entry(&self.pool, bucket)).is_some_and(|it| it.epoch > 0)
+    }
+
+    /// The pools other than ours that a ledger names.
+    pub fn other_pools(&self) -> BTreeSet<String> {
+        let mirrors = self.shares.values().map(|share| &share.mirror).chain([&self.roster.mirror]);
+        let pools = mirrors.filter_map(Mirror::ledger).flat_map(|ledger| ledger.pools.keys());
+        pools.filter(|pool| **pool != self.pool).cloned().collect()
+    }
+
+    /// Opens or shuts each limit by what the roster says now.
+    pub(super) fn review_roster(&mut self) {
+        let empty = Ledger::default();
+        let stored = self.roster.mirror.ledger().unwrap_or(&empty);
+        self.roster.expected.retain(|pool| !stored.pools.contains_key(pool));
+        let pools: BTreeSet<_> = stored.pools.keys().chain(&self.roster.expected).chain([&self.pool]).collect();
+        self.roster.reports.clear();
+        for pool in pools {
+            let scopes: BTreeSet<_> =
+                (0..self.bucket_count).map(|bucket| stored.entry(pool, bucket).map(|entry| entry.scope)).collect();
+            let scopes = scopes.into_iter().map(|index| stored.scopes.get(index?).cloned());
+            self.roster.reports.extend(scopes.map(|scope| (pool.clone(), scope)));
+        }
+        let mut changed = Vec::new();
+        for (lock, share) in &mut self.shares {
+            let uncounted = self.roster.uncounted(lock);
+            if share.uncounted.as_ref() != uncounted {
+                share.uncounted = uncounted.cloned();
+                changed.push(lock.clone());
+            }
+        }
+        for lock in changed {
+            self.notices.expect_newcomers(&lock);
+            self.touch(&lock);
+        }
+    }
+
+    /// Our next report must wait until each ledger has been brought up to date.
+    pub(super) fn recount(&mut self) {
+        for (lock, share) in &mut self.shares {
+            share.mirror.backlog = Backlog::Due;
+            self.dirty.insert(lock.clone());
+        }
+    }
+
+    /// Reports our buckets, once the ledgers count what they hold.
+    pub(super) fn write_roster(&mut self) {
+        if self.owned.is_empty()
+            || !self.roster.mirror.is_idle()
+            || self.has_reported()
+            || self.shares.values().any(|share| share.mirror.backlog != Backlog::None)
+        {
+            return;
+        }
+        // `review` has dropped each bucket with a newer epoch, so the roster refuses none.
+        if let Ok(roster) = self.amended_roster() {
+            self.progress.swaps.extend(self.roster.mirror.write(Key::Roster, roster, Vec::new()));
+        }
+    }
+
+    fn has_reported(&self) -> bool {
+        let Some(stored) = self.roster.mirror.ledger().filter(|_| !self.roster.is_leaving) else { return false };
+        let scope = stored.scopes.iter().position(|scope| *scope == self.roster.scope);
+        self.roster.expected.is_empty()
+            && self.owned.iter().all(|(bucket, epoch)| {
+                stored.entry(&self.pool, *bucket).is_some_and(|it| it.epoch == *epoch && Some(it.scope) == scope)
+            })
+    }
+
+    fn amended_roster(&self) -> Result<Ledger, StaleEpoch> {
+        let mut roster = self.roster.mirror.ledger().cloned().unwrap_or_default();
+        for pool in &self.roster.expected {
+            roster.pools.entry(pool.clone()).or_default();
+        }
+        let mut scopes = std::mem::take(&mut roster.scopes);
+        let ours = Entry { scope: index_of(&self.roster.scope, &mut scopes), ..Entry::default() };
+        for (&bucket, &epoch) in &self.owned {
+            match self.roster.is_leaving {
+                true => roster.clear(&self.pool, bucket, epoch)?,
+                false => roster.set(&self.pool, bucket, Entry { epoch, ..ours.clone() })?,
+            }
+        }
+        // Only the scopes in use are kept.
+        for entry in roster.pools.values_mut().flat_map(|row| row.values_mut()) {
+            entry.scope = index_of(scopes.get(entry.scope).unwrap_or(&Scope::default()), &mut roster.scopes);
+        }
+        Ok(roster)
+    }
+}
+
+fn index_of(scope: &Scope, scopes: &mut Vec<Scope>) -> usize {
+    scopes.iter().position(|known| known == scope).unwrap_or_else(|| {
+        scopes.push(scope.clone());
+        scopes.len() - 1
+    })
+}

@@ -1,0 +1,249 @@
+//! Keeps each ledger in a Lease of the controller's namespace, for all replicas of all pools.
+//!
+//! A Lease's name and label carry the era. What was counted before Argo, or a replica that was alone, had its turn is
+//! thus never read again, and is deleted.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use argosy_core::keys::label;
+use argosy_engine::ledger::{Key, Ledger, Outcome, Snapshot, Swap};
+use argosy_runtime::{ApiError, Call, Client, Environment, Lane, Object, Resource, Sighting, Watch, metrics};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::sync::{Notify, Semaphore, SetOnce};
+use tokio::time::{sleep, timeout};
+
+use super::store::{News, Store, Swapped};
+
+/// The label of every ledger. Its value is the era.
+const ERA: &str = "argosy.io/ledger";
+/// The annotations that have the [`Key`] and the [`Ledger`].
+const KEY: &str = "argosy.io/limit";
+const ENTRIES: &str = "argosy.io/entries";
+/// A mutex's name has no bound.
+const LONGEST_TITLE: usize = 200;
+/// Ledgers skip the client's queues, where the writes of a thousand waiters would hold up a grant.
+const REQUESTS_IN_FLIGHT: usize = 8;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const OUTAGE_PAUSE: Duration = Duration::from_millis(500);
+const REFUSAL_PAUSE: Duration = Duration::from_secs(3);
+
+pub(super) struct Leases {
+    client: Client,
+    namespace: String,
+    instance_id: Option<String>,
+    instance_selector: String,
+    era: u64,
+    slots: Semaphore,
+}
+
+impl Leases {
+    pub(super) fn new(environment: &Environment) -> Self {
+        Self {
+            client: environment.client.clone(),
+            namespace: environment.namespace.clone(),
+            instance_id: environment.config.borrow().instance_id.get().map(String::from),
+            instance_selector: environment.instance_selector(),
+            era: environment.shard.era(),
+            slots: Semaphore::new(REQUESTS_IN_FLIGHT),
+        }
+    }
+
+    /// Every ledger, and the version that they were read at.
+    pub(super) async fn read_all(&self) -> Result<(u64, Vec<(Key, Snapshot)>), ApiError> {
+        let mut ledgers = Vec::new();
+        let call = self.list().query("labelSelector", &self.selector());
+        let version = self.client.list(&call, |lease| ledgers.extend(self.decode(&lease))).await?;
+        Ok((number(&version), ledgers))
+    }
+
+    /// Returns the version at which the swap is known to be done.
+    async fn write(&self, Swap { key, expected, ledger }: &Swap) -> Result<u64, ApiError> {
+        let (name, namespace) = (self.name(key), &self.namespace);
+        let entries = json!(ledger).to_string();
+        let call = match (expected.map(|version| version.to_string()), ledger) {
+            // An update would create a Lease that is gone, whatever version it names. A patch does not.
+            (Some(version), Some(_)) => {
+                let metadata = json!({"resourceVersion": version, "annotations": {ENTRIES: entries}});
+                Call::merge_patch(Resource::LEASES, namespace, &name, &json!({"metadata": metadata}))
+            }
+            // No other object ever had this version, so it stands for the UID too.
+            (Some(version), None) => {
+                let options = json!({"preconditions": {"resourceVersion": version}});
+                self.send(Call::delete_with(Resource::LEASES, namespace, &name, &options)).await?;
+                // The reply has no version. Nothing happened to the ledger between that one and its deletion.
+                return Ok(number(&version) + 1);
+            }
+            (None, _) => Call::create(Resource::LEASES, namespace, &self.new_lease(key, &entries)),
+        };
+        Ok(number(&self.send(call).await?.header.resource_version))
+    }
+
+    fn new_lease(&self, key: &Key, entries: &str) -> Value {
+        let mut labels = json!({ERA: self.era.to_string()});
+        if let Some(id) = &self.instance_id {
+            labels[label::INSTANCE_ID] = json!(id);
+        }
+        let annotations = json!({KEY: json!(key).to_string(), ENTRIES: entries});
+        let metadata = json!({"name": self.name(key), "labels": labels, "annotations": annotations});
+        // `kubectl get` shows the holder.
+        json!({"metadata": metadata, "spec": {"holderIdentity": title(key)}})
+    }
+
+    /// A list, unlike a get, says at which version a ledger is absent.
+    async fn read(&self, key: &Key) -> Snapshot {
+        let call = self.list().query("fieldSelector", &format!("metadata.name={}", self.name(key)));
+        let mut has_warned = false;
+        loop {
+            let mut found = None;
+            match self.in_turn(self.client.list(&call, |lease| found = Some(snapshot(&lease)))).await {
+                Ok(version) => return found.unwrap_or(Snapshot { version: number(&version), ledger: None }),
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    tracing::warn!(ledger = title(key), %error, "cannot read a ledger; trying until it works");
+                }
+                Err(_) => {}
+            }
+            sleep(OUTAGE_PAUSE).await;
+        }
+    }
+
+    /// Deletes the ledgers of other eras. Any that was written since our roster may be of a later one, and stays.
+    async fn delete_outdated(&self, roster_version: u64) -> Result<(), ApiError> {
+        let selector = format!("{ERA},{ERA}!={},{}", self.era, self.instance_selector);
+        let mut outdated = Vec::new();
+        let call = self.list().query("labelSelector", &selector);
+        self.client.list(&call, |lease| outdated.push(lease.header)).await?;
+        for lease in outdated.iter().filter(|lease| number(&lease.resource_version) < roster_version) {
+            let call = Call::delete(Resource::LEASES, &self.namespace, &lease.name, &lease.uid);
+            match self.client.persist(&call.lane(Lane::Background)).await {
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&self, call: Call) -> Result<Object, ApiError> {
+        let call = call.lane(Lane::Direct);
+        let send = async {
+            if !self.client.may_act() {
+                return Err(ApiError::Unreachable("this replica's Lease has run out".to_owned()));
+            }
+            Object::parse(self.client.send(&call).await?)
+        };
+        self.in_turn(send).await
+    }
+
+    async fn in_turn<T>(&self, request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        let _slot = self.slots.acquire().await;
+        timeout(REQUEST_TIMEOUT, request).await.map_err(|elapsed| ApiError::Unreachable(elapsed.to_string()))?
+    }
+
+    fn decode(&self, lease: &Object) -> Option<(Key, Snapshot)> {
+        let key = annotation(lease, KEY).filter(|key| self.name(key) == lease.header.name)?;
+        Some((key, snapshot(lease)))
+    }
+
+    /// A lock's name may be any text, so it is hashed, and too widely for a tenant to aim at another's.
+    fn name(&self, key: &Key) -> String {
+        let hash = Sha256::digest(json!([self.instance_id, self.era, key]).to_string());
+        format!("argosy-ledger.{hash:.32x}")
+    }
+
+    fn list(&self) -> Call {
+        Call::list(Resource::LEASES, &self.namespace).lane(Lane::Direct)
+    }
+
+    fn selector(&self) -> String {
+        format!("{ERA}={},{}", self.era, self.instance_selector)
+    }
+}
+
+impl Store for Leases {
+    async fn swap(&self, swap: Swap) -> Swapped {
+        let mut refusal = None;
+        match self.write(&swap).await {
+            Ok(version) => return Swapped { outcome: Outcome::Stored { version }, refusal },
+            Err(error) if error.code() == Some(409) || error.is_not_found() && swap.expected.is_some() => {}
+            // A quota passes for transient, but may last.
+            Err(error) if error.is_transient() && !error.is_forbidden() => sleep(OUTAGE_PAUSE).await,
+            Err(error) => {
+                tracing::error!(ledger = title(&swap.key), %error, "cannot store a ledger; trying again shortly");
+                metrics::count_error("LedgerRefused");
+                refusal = Some(format!("cannot store its ledger in the Lease {}: {error}", self.name(&swap.key)));
+                sleep(REFUSAL_PAUSE).await;
+            }
+        }
+        Swapped { outcome: Outcome::Unconfirmed(self.read(&swap.key).await), refusal }
+    }
+
+    async fn follow(&self, take: impl Fn(News) + Send + Sync) {
+        let (has_listed, roster_version, mut keys) = (Notify::new(), SetOnce::new(), HashMap::new());
+        let watch = Watch::new(Resource::LEASES, &self.namespace).labels(self.selector());
+        let watch = watch.run_bare(self.client.clone(), |sighting| match sighting {
+            Sighting::ListBegan => keys.clear(),
+            Sighting::ListEnded => has_listed.notify_one(),
+            Sighting::Present(lease) => {
+                let Some((key, snapshot)) = self.decode(&lease) else { return };
+                if key == Key::Roster {
+                    let _ = roster_version.set(snapshot.version);
+                }
+                keys.insert(lease.header.name, key.clone());
+                take(News::Changed(key, snapshot));
+            }
+            Sighting::Gone(lease) => {
+                if let Some(key) = keys.remove(&lease.name) {
+                    take(News::Changed(key, Snapshot { version: number(&lease.resource_version), ledger: None }));
+                }
+            }
+            Sighting::Dropped(_) | Sighting::Extended => {}
+        });
+        // A ledger that only a reply has shown may have gone while no watch was open.
+        let find_absent = async {
+            loop {
+                has_listed.notified().await;
+                match self.read_all().await {
+                    Ok((version, ledgers)) => take(News::Listed { version, ledgers }),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot list the ledgers; trying again");
+                        sleep(OUTAGE_PAUSE).await;
+                        has_listed.notify_one();
+                    }
+                }
+            }
+        };
+        let tidy = async {
+            if let Err(error) = self.delete_outdated(*roster_version.wait().await).await {
+                tracing::warn!(%error, "cannot delete outdated ledgers, which are left for the next start");
+            }
+        };
+        tokio::join!(watch, find_absent, tidy);
+    }
+}
+
+/// A ledger that someone has spoiled counts as empty, so each replica writes its part again.
+fn snapshot(lease: &Object) -> Snapshot {
+    let ledger = annotation(lease, ENTRIES).unwrap_or_else(|| {
+        tracing::warn!(lease = lease.header.name, "a ledger cannot be decoded, and counts as empty");
+        Ledger::default()
+    });
+    Snapshot { version: number(&lease.header.resource_version), ledger: Some(ledger) }
+}
+
+fn annotation<T: serde::de::DeserializeOwned>(lease: &Object, name: &str) -> Option<T> {
+    let lease: Value = serde_json::from_slice(&lease.json).ok()?;
+    serde_json::from_str(lease["metadata"]["annotations"][name].as_str()?).ok()
+}
+
+fn title(key: &Key) -> String {
+    match key {
+        Key::Roster => "roster".to_owned(),
+        Key::Limit(lock) => lock.to_string().chars().take(LONGEST_TITLE).collect(),
+    }
+}
+
+/// A `resourceVersion` is etcd's revision.
+fn number(version: &str) -> u64 {
+    version.parse().unwrap_or_default()
+}
