@@ -256,7 +256,9 @@ def put_result(connection: http.client.HTTPSConnection, pod: Object, change: Obj
         return
     given = change.get("metadata", {})
     labels = {key: value for key, value in pod["labels"].items() if key in RESULT_LABELS}
-    owners = [{key: owner[key] for key in ("apiVersion", "kind", "name", "uid")} for owner in pod["ownerReferences"]]
+    owners = [
+        {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")} for owner in pod.get("ownerReferences", [])
+    ]
     metadata = given | {"name": name, "labels": labels | given.get("labels", {}), "ownerReferences": owners}
     result = change | {"apiVersion": "argoproj.io/v1alpha1", "kind": "WorkflowTaskResult", "metadata": metadata}
     if send(connection, "POST", results, result, "application/json") == 409:

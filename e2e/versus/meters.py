@@ -1,0 +1,78 @@
+"""Measures from outside: processes by /proc, and traffic by the API server's own metrics."""
+
+import os
+import re
+import statistics
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from harness import kube
+from harness.controller import Controller
+
+Figures = dict[str, float]
+Traffic = dict[str, dict[str, float]]
+
+SAMPLE = re.compile(r"^apiserver_(request_total|request_body_size_bytes_sum|\w+_sizes_sum)\{(.*)\} (\S+)$", re.M)
+WRITES = re.compile(r'verb="(POST|PUT|PATCH|APPLY|DELETE|DELETECOLLECTION)"')
+RESOURCES = ("pods", "workflows", "workflowtaskresults", "events", "leases")
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def server_pid(name: str) -> int:
+    """The process of this name on our cluster's network."""
+    network = os.readlink("/proc/self/ns/net")
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (folder / "comm").read_text().strip() == name and os.readlink(folder / "ns/net") == network:
+                return int(folder.name)
+    raise ProcessLookupError(f"the cluster has no {name}")
+
+
+def traffic_so_far() -> Counter[tuple[str, str]]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for metric, labels, value in SAMPLE.findall(kube.request_text("GET", "/metrics")):
+        resource = re.search(r'\bresource="(\w+)', labels)
+        if not resource or resource[1] not in RESOURCES or (metric == "request_total" and not WRITES.search(labels)):
+            continue
+        column = {"request_total": "writes", "request_body_size_bytes_sum": "written"}.get(metric, "read")
+        totals[resource[1], column] += round(float(value))
+    return totals
+
+
+class Meter:
+    """Counts from its making."""
+
+    def __init__(self) -> None:
+        self.traffic = traffic_so_far()
+        self.pids = {
+            "api_cpu": server_pid("kube-apiserver"),
+            "etcd_cpu": server_pid("etcd"),
+            "harness_cpu": os.getpid(),
+        }
+        self.before = {key: cpu_seconds(pid) for key, pid in self.pids.items()}
+        self.started = time.monotonic()
+
+    def read(self, process: Controller, ended: float) -> tuple[Figures, Traffic]:
+        """The controller's figures are for its whole life."""
+        assert process.process
+        figures = {"cpu": cpu_seconds(process.process.pid), "memory": process.peak_bytes() / 2**20}
+        figures["wall"] = ended - self.started
+        figures |= {key: cpu_seconds(pid) - self.before[key] for key, pid in self.pids.items()}
+        traffic: Traffic = {}
+        for (resource, column), amount in (traffic_so_far() - self.traffic).items():
+            traffic.setdefault(resource, {})[column] = amount
+        return figures, traffic
+
+
+def median_ms(seconds: list[float]) -> float:
+    return 1000 * statistics.median(seconds)
+
+
+def p99_ms(seconds: list[float]) -> float:
+    return 1000 * sorted(seconds)[len(seconds) * 99 // 100]

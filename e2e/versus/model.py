@@ -1,0 +1,78 @@
+"""The scenarios, their targets, and what one run of one gives."""
+
+from dataclasses import dataclass, field
+
+OURS, ARGO = "Argosy", "Argo"
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    unit: str
+
+
+MEASURES = {
+    "cpu": Measure("CPU", "s"),
+    "cpu_per_pod": Measure("CPU per pod", "ms"),
+    "memory": Measure("peak memory", "MiB"),
+    "wall": Measure("wall time", "s"),
+    "api_cpu": Measure("API server's CPU", "s"),
+    "etcd_cpu": Measure("etcd's CPU", "s"),
+    "harness_cpu": Measure("harness's CPU", "s"),
+    "handoff": Measure("hand-off, median", "ms"),
+    "handoff_p99": Measure("hand-off, p99", "ms"),
+    "idle_handoff": Measure("hand-off when idle", "ms"),
+    "loaded_handoff": Measure("hand-off under load", "ms"),
+    "idle_bare": Measure("bare hand-off when idle", "ms"),
+    "loaded_bare": Measure("bare hand-off under load", "ms"),
+    "step": Measure("a step", "s"),
+    "bare_step": Measure("a bare pod", "s"),
+    "initless_step": Measure("an init-less step", "s"),
+    "bare_initless_step": Measure("a bare init-less pod", "s"),
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    summary: str
+    # The most that Argosy may take, as a share of what Argo takes.
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+SCENARIOS = {
+    "dags": Scenario("200 ten-task DAGs at once", {"cpu": 1 / 10, "memory": 1 / 5, "wall": 0.7, "api_cpu": 0.8}),
+    "fanout": Scenario("3,000 items, 200 at a time", {"cpu": 1 / 20, "memory": 1 / 6, "wall": 0.7}),
+    "chain": Scenario("20 tasks in a row", {"handoff": 1 / 30}),
+    "backlog": Scenario("a start with 10,000 finished workflows and 2,000 queued", {"cpu": 1 / 10, "memory": 1 / 20}),
+    "steps": Scenario("ten real pods in a row, in each layout"),
+    "dags-events": Scenario("`dags`, with node events on"),
+    "dags-takeover": Scenario("`dags`, with task results as Argo's executor writes them"),
+    "pressure": Scenario("a small workflow's hand-off while `fanout` runs"),
+}
+MAIN = ["dags", "fanout", "chain", "backlog", "steps"]
+
+# A step against a bare pod; the loaded hand-off against the idle one; CPU per pod at a larger scale against the least.
+STEP_LIMIT, PRESSURE_LIMIT, GROWTH_LIMIT = 1.1, 3, 1.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: str
+    side: str
+    scale: float
+    # The controller's program.
+    program: str
+
+    def sized(self, full: int, least: int = 1) -> int:
+        return max(round(full * self.scale), least)
+
+
+@dataclass
+class Run:
+    scenario: str
+    side: str
+    scale: float
+    # By the keys of MEASURES.
+    figures: dict[str, float]
+    # By resource: `writes`, and the bytes `written` and `read`. The harness's are included.
+    traffic: dict[str, dict[str, float]]

@@ -1,0 +1,74 @@
+"""Writes the results as Markdown tables."""
+
+import statistics
+
+from .meters import RESOURCES
+from .model import ARGO, MEASURES, OURS, Run
+from .summary import Row, Spread, Verdict, grouped
+
+
+def number(value: float) -> str:
+    """With three significant digits, or all that come before the point."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def share(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"1/{number(1 / value)}" if 0 < value < 1 / 3 else f"{value:.2f}"
+
+
+def amount(spread: Spread | None, unit: str) -> str:
+    if spread is None:
+        return ""
+    ends = f" ({number(spread.least)} to {number(spread.most)})" if spread.least != spread.most else ""
+    return f"{number(spread.median)} {unit}{ends}"
+
+
+def title(scenario: str, scale: float) -> str:
+    return f"`{scenario}`" if scale == 1 else f"`{scenario}` × {scale:g}"
+
+
+def table(heads: list[str], lines: list[list[str]]) -> str:
+    """Leaves out the columns that are empty, and is itself empty without lines."""
+    kept = [column for column in range(len(heads)) if any(line[column] for line in lines)]
+    text = ["| " + " | ".join(line[column] for column in kept) + " |" for line in [heads, *lines]]
+    return "\n".join([text[0], "|---" * len(kept) + "|", *text[1:]]) if lines else ""
+
+
+def figures(rows: list[Row]) -> str:
+    lines = []
+    for row in rows:
+        measure = MEASURES[row.measure]
+        sides = [amount(row.ours, measure.unit), amount(row.argo, measure.unit)]
+        lines.append([title(row.scenario, row.scale), measure.label, *sides, share(row.share)])
+    return table(["Scenario", "Measure", OURS, ARGO, "Share"], lines)
+
+
+def traffic(runs: list[Run]) -> str:
+    columns = {"writes": ("Writes", 1), "written": ("MB written", 1e6), "read": ("MB read", 1e6)}
+
+    def median(group: list[Run], side: str, resource: str, column: str) -> str:
+        values = [run.traffic.get(resource, {}).get(column, 0) for run in group if run.side == side]
+        return number(round(statistics.median(values) / columns[column][1], 2)) if values else ""
+
+    cells = [(side, column) for column in columns for side in (OURS, ARGO)]
+    lines = [
+        [title(*key), resource, *(median(group, side, resource, column) for side, column in cells)]
+        for key, group in grouped(runs).items()
+        for resource in RESOURCES
+        if any(resource in run.traffic for run in group)
+    ]
+    return table(["Scenario", "Resource", *(f"{columns[column][0]}, {side}" for side, column in cells)], lines)
+
+
+def targets(verdicts: list[Verdict]) -> str:
+    def shown(value: float) -> str:
+        return share(value) if value < 10 else number(value)
+
+    lines = [[each.claim, shown(each.value), shown(each.limit), "yes" if each.holds() else "no"] for each in verdicts]
+    return table(["Target", "Measured", "At most", "Met"], lines)
+
+
+def markdown(runs: list[Run], rows: list[Row], verdicts: list[Verdict]) -> str:
+    return "\n\n".join(filter(None, [figures(rows), traffic(runs), targets(verdicts)]))
