@@ -63,8 +63,7 @@ def one_layout(plan: Plan, initless: bool) -> tuple[float, float]:
 
 def steps(plan: Plan) -> tuple[Figures, Traffic]:
     if plan.side == OURS:
-        image = Path(os.environ["ARGOSY_IMAGES"], "supervisor.tar")
-        subprocess.run([files.E2E / "cluster", "import", image], check=True)
+        subprocess.run([files.E2E / "cluster", "import", os.environ["ARGOSY_SUPERVISOR_ARCHIVE"]], check=True)
     else:
         controller.load_argo_executor(Path(plan.program).with_name("argoexec"))
     for item in files.documents(files.DEPLOY / "base/workflow-role/rbac.yaml"):

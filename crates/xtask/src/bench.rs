@@ -1,7 +1,9 @@
-//! Runs one script of `e2e/benchmarks`, on the cluster that it asks for.
+//! Runs the side-by-side benchmark (`e2e/versus`), or one script of `e2e/benchmarks` on the cluster that it asks for.
 
 use std::ffi::OsString;
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
@@ -11,20 +13,41 @@ use crate::images;
 use crate::process::{self, Run};
 use crate::project::Project;
 
-const FOLDER: &str = "e2e/benchmarks";
-
-pub(crate) fn run(project: &Project, name: &str, arguments: &[OsString], profile: Profile) -> Result<()> {
-    let script = project.path(FOLDER).join(format!("{name}.py"));
-    let Ok(text) = fs::read_to_string(&script) else { bail!("there is no benchmark {name}; try {}", names(project)?) };
-    let needs = text.lines().find_map(|line| line.strip_prefix("CLUSTER = \"")?.split('"').next());
+pub(crate) fn run(project: &Project, arguments: &[OsString], profile: Profile) -> Result<()> {
     project.install("python")?;
-    cluster::install(project)?;
-    binaries::build(profile)?;
+    if let Some((name, rest)) = arguments.split_first() {
+        let script = project.path("e2e/benchmarks").join(name).with_extension("py");
+        if script.is_file() {
+            return run_script(project, &script, rest, profile);
+        }
+    }
+    // A wrong argument should not cost a build.
+    match side_by_side(project, profile)?.arg("--plan").args(arguments).read()?.trim() {
+        "nothing" => {}
+        needs @ ("binaries" | "images") => build(project, profile, needs == "images")?,
+        help => {
+            println!("{help}");
+            return Ok(());
+        }
+    }
+    side_by_side(project, profile)?.args(arguments).run()
+}
+
+/// It starts its own clusters, and needs the binaries and, for `steps`, the images.
+pub(crate) fn side_by_side(project: &Project, profile: Profile) -> Result<Command> {
+    let mut command = process::command(project.python_tool("python"));
+    command.args(["-m", "versus"]);
+    with_paths(command, project, profile)
+}
+
+fn run_script(project: &Project, script: &Path, arguments: &[OsString], profile: Profile) -> Result<()> {
+    let text = fs::read_to_string(script).with_context(|| format!("cannot read {}", script.display()))?;
+    let needs = text.lines().find_map(|line| line.strip_prefix("CLUSTER = \"")?.split('"').next());
+    build(project, profile, needs == Some("full"))?;
     let cluster = match needs {
         Some("none") => None,
         Some("api") => Some(Cluster::start_api(project)?),
         Some("full") => {
-            images::build(project, profile)?;
             let cluster = Cluster::start(project)?;
             cluster.deploy(Setup::default())?;
             Some(cluster)
@@ -32,15 +55,17 @@ pub(crate) fn run(project: &Project, name: &str, arguments: &[OsString], profile
         _ => bail!("{} needs a line that sets CLUSTER to \"none\", \"api\" or \"full\"", script.display()),
     };
     let python = project.python_tool("python");
-    let mut command = cluster.as_ref().map_or_else(|| process::command(&python), |cluster| cluster.exec(&python));
-    command.env("ARGOSY_BIN", binaries::folder(project, profile)?).env("PYTHONPATH", project.path("e2e"));
-    command.arg(script).args(arguments).run()
+    let command = cluster.as_ref().map_or_else(|| process::command(&python), |cluster| cluster.exec(&python));
+    with_paths(command, project, profile)?.arg(script).args(arguments).run()
 }
 
-fn names(project: &Project) -> Result<String> {
-    let files = fs::read_dir(project.path(FOLDER)).with_context(|| format!("cannot read {FOLDER}"))?;
-    let mut names: Vec<_> =
-        files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".py")?.to_owned())).collect();
-    names.sort();
-    Ok(names.join(", "))
+fn build(project: &Project, profile: Profile, needs_images: bool) -> Result<()> {
+    cluster::install(project)?;
+    if needs_images { images::build(project, profile) } else { binaries::build(profile) }
+}
+
+fn with_paths(mut command: Command, project: &Project, profile: Profile) -> Result<Command> {
+    command.env("ARGOSY_BIN", binaries::folder(project, profile)?).env("PYTHONPATH", project.path("e2e"));
+    command.env("ARGOSY_SUPERVISOR_ARCHIVE", images::archive(project, "supervisor"));
+    Ok(command)
 }

@@ -27,7 +27,7 @@ pub(crate) fn build(project: &Project, profile: Profile) -> Result<()> {
         let tools = if binary == "supervisor" { git::files()? } else { Vec::new() };
         let (path, image) = (archive(project, binary), image(binary, &binaries, &tools)?);
         fs::write(&path, &image).with_context(|| format!("cannot write {}", path.display()))?;
-        println!("localhost/argosy/{binary}:dev  {:.1} MB  {}", image.len() as f64 / 1e6, path.display());
+        eprintln!("localhost/argosy/{binary}:dev  {:.1} MB  {}", image.len() as f64 / 1e6, path.display());
     }
     Ok(())
 }

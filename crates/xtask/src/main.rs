@@ -40,13 +40,13 @@ enum Task {
         #[command(subcommand)]
         only: Option<suite::Group>,
     },
-    /// Run a benchmark of e2e/benchmarks, with optimized binaries
+    /// Measure Argosy, alone or beside Argo, with optimized binaries
+    #[command(disable_help_flag = true)]
     Bench {
-        /// Use unoptimized binaries, to try a script out
+        /// Use unoptimized binaries, to try a benchmark out
         #[arg(long)]
         dev: bool,
-        name: String,
-        /// Passed to the benchmark
+        /// Scenarios and options, or the name of a script in e2e/benchmarks and its options
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
@@ -106,7 +106,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { file, setup } => demo::run(project, file, setup),
         Task::Test { only } => suite::run(project, only),
-        Task::Bench { dev, name, arguments } => bench::run(project, &name, &arguments, Profile::new(!dev)),
+        Task::Bench { dev, arguments } => bench::run(project, &arguments, Profile::new(!dev)),
         Task::Images => images::build(project, Profile::Release),
         Task::Manifests { check: true } => manifests::check(project),
         Task::Manifests { check: false } => manifests::write(project),

@@ -11,7 +11,7 @@ use crate::binaries::{self, Profile};
 use crate::cluster::{self, Cluster, Setup};
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
-use crate::{images, manifests};
+use crate::{bench, images, manifests};
 
 const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
 
@@ -27,6 +27,8 @@ pub(crate) enum Group {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         pytest: Vec<OsString>,
     },
+    /// Each scenario of the side-by-side benchmark, at a small size
+    Bench,
     /// Argo's examples, from the folder that ARGOSY_SHARED names [default: ../shared]
     Examples {
         #[command(flatten)]
@@ -43,6 +45,7 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
         Some(Group::E2e { pytest }) => {
             suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
         }
+        Some(Group::Bench) => suite.images().and_then(|()| suite.bench()),
         Some(Group::Examples { setup }) => {
             let runner = examples_runner(project)?;
             ensure!(runner.exists(), "there is no {}; set ARGOSY_SHARED", runner.display());
@@ -75,7 +78,8 @@ impl<'a> Suite<'a> {
         if examples_runner(self.project)?.exists() {
             self.examples(&cluster)?;
         }
-        Ok(())
+        drop(cluster);
+        self.bench()
     }
 
     fn lint(&mut self) -> Result<()> {
@@ -109,10 +113,15 @@ impl<'a> Suite<'a> {
         self.step("unit tests", || binaries::workspace("test")?.arg("--no-fail-fast").run())
     }
 
-    fn deploy(&mut self, setup: Setup) -> Result<Cluster<'a>> {
+    fn images(&mut self) -> Result<()> {
         let project = self.project;
         self.step("cluster tools", || cluster::install(project).and_then(|()| project.install("python")))?;
-        self.step("images", || images::build(project, Profile::Dev))?;
+        self.step("images", || images::build(project, Profile::Dev))
+    }
+
+    fn deploy(&mut self, setup: Setup) -> Result<Cluster<'a>> {
+        let project = self.project;
+        self.images()?;
         self.step("cluster", || {
             let cluster = Cluster::start(project)?;
             cluster.deploy(setup)?;
@@ -137,6 +146,16 @@ impl<'a> Suite<'a> {
         let mut conform = cluster.exec(self.project.python_tool("python"));
         conform.arg("-B").arg(examples_runner(self.project)?).arg("--examples");
         self.step("Argo's examples", || conform.run().inspect_err(|_| cluster.show_logs()))
+    }
+
+    /// It checks the workflows' results, and at this size no time.
+    fn bench(&mut self) -> Result<()> {
+        if cluster::script(self.project, "engine").read()?.trim() != "lab" {
+            println!("Leaving out the benchmark, which needs the lab");
+            return Ok(());
+        }
+        let mut small = bench::side_by_side(self.project, Profile::Dev)?;
+        self.step("benchmark", || small.args(["--runs=1", "--scale=0.02"]).run())
     }
 
     fn step<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
