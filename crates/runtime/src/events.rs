@@ -1,6 +1,6 @@
-//! Records Kubernetes events, at a bounded rate and from a bounded queue.
+//! Records Kubernetes events, at a bounded rate and from a bounded queue in which namespaces take turns.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use argosy_core::Time;
@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use crate::turns::Turns;
 use crate::{Call, Client, Lane, Part, Rate, RateLimiter, Resource, lock, metrics};
 
 const MAX_QUEUED: usize = 4000;
@@ -42,28 +43,32 @@ pub struct Events {
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<(Event, Timestamp)>,
+    waiting: Turns<(Event, Timestamp)>,
     is_closed: bool,
 }
 
 impl Events {
-    /// Drops the event if the queue is full.
+    /// If the queue is full, an event is dropped: one of the namespace that has the most.
     pub fn push(&self, event: Event) {
         self.push_within(MAX_QUEUED, event);
     }
 
-    /// Drops the event if the queue is half full, so that its kind crowds out no other.
+    /// The same if the queue is half full, so that its kind crowds out no other.
     pub fn push_minor(&self, event: Event) {
         self.push_within(MAX_QUEUED / 2, event);
     }
 
     fn push_within(&self, limit: usize, mut event: Event) {
         let waiting = &mut lock(&self.queue).waiting;
+        let namespace = event.subject.namespace.clone();
         if waiting.len() >= limit {
-            return metrics::count_error("EventDropped");
+            metrics::count_error("EventDropped");
+            if !waiting.make_room_for(&namespace) {
+                return;
+            }
         }
         event.message.truncate(event.message.floor_char_boundary(MAX_MESSAGE));
-        waiting.push_back((event, Timestamp::now()));
+        waiting.push(&namespace, (event, Timestamp::now()));
         self.filled.notify_one();
     }
 
@@ -95,8 +100,8 @@ impl Events {
         loop {
             {
                 let mut queue = lock(&self.queue);
-                if queue.is_closed || !queue.waiting.is_empty() {
-                    return queue.waiting.pop_front();
+                if queue.is_closed || queue.waiting.len() > 0 {
+                    return queue.waiting.pop();
                 }
             }
             self.filled.notified().await;
@@ -120,5 +125,26 @@ impl Event {
             "lastTimestamp": Time::from(at),
             "count": 1,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn about(namespace: &str) -> Event {
+        let (namespace, name) = (namespace.to_owned(), "name".to_owned());
+        let subject = Subject { api_version: "v1", kind: "Pod", namespace, name, uid: None };
+        Event { subject, reason: String::new(), message: String::new(), warning: false, annotations: BTreeMap::new() }
+    }
+
+    #[tokio::test]
+    async fn a_flood_neither_fills_the_queue_for_others_nor_delays_them() {
+        let events = Events::default();
+        (0..2 * MAX_QUEUED).for_each(|_| events.push(about("loud")));
+        events.push_minor(about("quiet"));
+        assert_eq!(lock(&events.queue).waiting.len(), MAX_QUEUED);
+        events.next().await;
+        assert_eq!(events.next().await.unwrap().0.subject.namespace, "quiet");
     }
 }

@@ -25,6 +25,7 @@ mod settings;
 mod shard;
 mod standing;
 mod templates;
+mod turns;
 mod watch;
 
 pub use argos_lease::SHARED_IDENTITY;

@@ -1,9 +1,12 @@
-//! A token bucket that serves its waiters in order.
+//! A token bucket whose waiters take turns by namespace.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
 use tokio::time::Instant;
+
+use crate::lock;
+use crate::turns::Slots;
 
 /// A waiter looks again this often, so that even the slowest rate gives a duration that fits.
 const LONGEST_SLEEP: f64 = 3600.0;
@@ -15,8 +18,18 @@ pub struct Rate {
 }
 
 /// The rate comes with each call, since settings change. A waiter that gives up uses no token.
-#[derive(Debug, Default)]
-pub struct RateLimiter(Mutex<Bucket>);
+#[derive(Debug)]
+pub struct RateLimiter {
+    /// Held by the waiter that gets the next token.
+    head: Slots,
+    bucket: Mutex<Bucket>,
+}
+
+impl Default for RateLimiter {
+    fn default() -> Self {
+        Self { head: Slots::new(1), bucket: Mutex::default() }
+    }
+}
 
 #[derive(Debug, Default)]
 struct Bucket {
@@ -27,14 +40,22 @@ struct Bucket {
 impl RateLimiter {
     /// Takes a token if there is one and nobody waits.
     pub fn try_take(&self, rate: Rate) -> bool {
-        self.0.try_lock().is_ok_and(|mut bucket| bucket.take(rate).is_ok())
+        self.head.try_take().is_some_and(|_head| self.spend(rate).is_ok())
     }
 
     pub async fn take(&self, rate: Rate) {
-        let mut bucket = self.0.lock().await;
-        while let Err(wait) = bucket.take(rate) {
+        self.take_in_turn("", rate).await;
+    }
+
+    pub async fn take_in_turn(&self, namespace: &str, rate: Rate) {
+        let _head = self.head.take(namespace).await;
+        while let Err(wait) = self.spend(rate) {
             tokio::time::sleep(wait).await;
         }
+    }
+
+    fn spend(&self, rate: Rate) -> Result<(), Duration> {
+        lock(&self.bucket).take(rate)
     }
 }
 
@@ -65,5 +86,16 @@ mod tests {
             limiter.take(rate).await;
         }
         assert_eq!(start.elapsed().as_secs(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_does_not_wait_for_anothers_flood() {
+        let (limiter, rate, start) = (RateLimiter::default(), Rate { per_second: 1.0, burst: 1 }, Instant::now());
+        let flood = futures::future::join_all((0..20).map(|_| limiter.take_in_turn("loud", rate)));
+        let quiet = async {
+            limiter.take_in_turn("quiet", rate).await;
+            start.elapsed().as_secs()
+        };
+        assert_eq!(futures::join!(flood, quiet).1, 3);
     }
 }

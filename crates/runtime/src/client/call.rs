@@ -51,6 +51,8 @@ pub struct Call {
     /// As Argo's metrics name it.
     pub(super) verb: &'static str,
     pub(super) lane: Lane,
+    /// Whose turn it takes in its lane.
+    pub(super) namespace: Box<str>,
     /// Or the name that cannot be part of a path.
     target: Result<String, String>,
     content_type: &'static str,
@@ -157,7 +159,9 @@ impl Call {
     fn new(method: Method, verb: &'static str, resource: Resource, namespace: &str) -> Self {
         let target = Ok(resource.prefix.to_owned());
         let (content_type, accept, body) = (JSON, JSON, Bytes::new());
-        let call = Self { resource, method, verb, lane: Lane::Normal, target, content_type, accept, body };
+        let lane = Lane::Normal;
+        let call =
+            Self { resource, method, verb, lane, namespace: namespace.into(), target, content_type, accept, body };
         let call = if namespace.is_empty() { call } else { call.segment("namespaces").segment(namespace) };
         call.segment(resource.plural)
     }

@@ -1,7 +1,10 @@
-//! Sends requests to the API server: a bounded number at once, and none while it asks us to wait.
+//! Sends requests to the API server: a bounded number at once, namespaces in turn, and none while it asks us to wait.
 
 mod call;
 mod error;
+mod latency;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::sync::{Arc, Mutex};
@@ -14,12 +17,14 @@ use kube::api::AttachParams;
 use kube::client::Body;
 use prometheus::IntGauge;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::call::{Call, Resource};
 pub use self::error::ApiError;
+use self::latency::Latency;
 use crate::metrics::{self, Counted};
+use crate::turns::Slots;
 use crate::{Backoff, CommonFlags, Rate, RateLimiter, lock};
 
 /// The API server gives up on a request after a minute.
@@ -29,8 +34,14 @@ const EXEC_TIMEOUT: Duration = Duration::from_secs(20);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 const MAX_RETRY_AFTER_SECONDS: u64 = 60;
 const THROTTLED_TRIES: u32 = 5;
+/// How many requests each lane that queues may have in flight.
+const LANE_SLOTS: [usize; 3] = [16, 24, 8];
+/// A namespace's pods wait while it has more background requests waiting than this. Each pod ends as one of those, so
+/// they would otherwise pile up for as long as the server is slow.
+const MAX_BACKLOG: usize = 5_000;
+const BACKLOG_PAUSE: Duration = Duration::from_millis(250);
 
-/// Requests queue only behind others of their lane.
+/// Requests queue only behind others of their lane, where namespaces take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Status writes and reads that a workflow waits for.
@@ -53,21 +64,23 @@ struct Inner {
     rate: Option<Rate>,
     limiter: RateLimiter,
     paused_until: Mutex<Instant>,
+    latency: Mutex<Latency>,
     /// When this replica must stop changing things, unless it renews each of its Leases.
     deadlines: Vec<watch::Receiver<Instant>>,
 }
 
 struct Queue {
     name: &'static str,
-    slots: Semaphore,
+    slots: Slots,
     waiting: IntGauge,
     busy: IntGauge,
 }
 
 impl Queue {
-    fn new(name: &'static str, slots: usize) -> Self {
+    fn new(name: &'static str, lane: Lane) -> Self {
+        let slots = LANE_SLOTS[lane as usize];
         let waiting = metrics::QUEUE_DEPTH.with_label_values(&[name]);
-        Self { name, slots: Semaphore::new(slots), waiting, busy: metrics::BUSY.with_label_values(&[name]) }
+        Self { name, slots: Slots::new(slots), waiting, busy: metrics::BUSY.with_label_values(&[name]) }
     }
 }
 
@@ -95,10 +108,15 @@ impl Client {
     fn over(kube: kube::Client, rate: Option<Rate>, deadlines: Vec<watch::Receiver<Instant>>) -> Self {
         Self(Arc::new(Inner {
             kube,
-            queues: [Queue::new("workflow_queue", 16), Queue::new("pod_queue", 24), Queue::new("pod_cleanup_queue", 8)],
+            queues: [
+                Queue::new("workflow_queue", Lane::Normal),
+                Queue::new("pod_queue", Lane::Creation),
+                Queue::new("pod_cleanup_queue", Lane::Background),
+            ],
             rate,
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
+            latency: Mutex::default(),
             deadlines,
         }))
     }
@@ -113,7 +131,10 @@ impl Client {
             return self.exchange(call).await;
         };
         let waiting = Counted::new(queue.waiting.clone());
-        let _slot = queue.slots.acquire().await;
+        while call.lane == Lane::Creation && self.backlog(&call.namespace) > MAX_BACKLOG {
+            sleep(BACKLOG_PAUSE).await;
+        }
+        let _slot = queue.slots.take(&call.namespace).await;
         drop(waiting);
         let _busy = Counted::new(queue.busy.clone());
         let mut tries = 0;
@@ -131,6 +152,15 @@ impl Client {
                 outcome => return outcome,
             }
         }
+    }
+
+    fn backlog(&self, namespace: &str) -> usize {
+        self.0.queues[Lane::Background as usize].slots.waiting(namespace)
+    }
+
+    /// How long the API server has lately taken over a write. It is zero if there was none.
+    pub fn latency(&self) -> Duration {
+        lock(&self.0.latency).at(Instant::now())
     }
 
     /// Sends the request until it succeeds or fails for good. It must be safe to repeat.
@@ -217,10 +247,13 @@ impl Client {
     async fn open(&self, call: &Call) -> Result<Body, ApiError> {
         let started = Instant::now();
         let response = self.0.kube.send(call.request()?).await;
-        let status = response.as_ref().map(Response::status).ok();
+        let (status, took) = (response.as_ref().map(Response::status).ok(), started.elapsed());
         let labels = [call.resource.plural, call.verb, status.as_ref().map_or("0", StatusCode::as_str)];
         metrics::REQUESTS.with_label_values(&labels).inc();
-        metrics::REQUEST_SECONDS.with_label_values(&labels).observe(started.elapsed().as_secs_f64());
+        metrics::REQUEST_SECONDS.with_label_values(&labels).observe(took.as_secs_f64());
+        if matches!(call.method, Method::POST | Method::PATCH) {
+            lock(&self.0.latency).record(took, started + took);
+        }
 
         let (head, body) = response.map_err(|error| ApiError::unreachable(&error))?.into_parts();
         if head.status.is_success() {
@@ -237,8 +270,11 @@ impl Client {
 
     /// Waits for as long as the server last asked us to.
     pub(crate) async fn wait_out_pause(&self) {
-        let until = *lock(&self.0.paused_until);
-        if until > Instant::now() {
+        loop {
+            let until = *lock(&self.0.paused_until);
+            if until <= Instant::now() {
+                return;
+            }
             sleep_until(until).await;
         }
     }

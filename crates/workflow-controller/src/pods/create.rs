@@ -54,7 +54,7 @@ async fn wait_for_rate(shared: &Shared, run: &RunHandle, name: &str) {
         .and_then(|rate| Some(Rate { per_second: rate.limit?, burst: rate.burst.unwrap_or(1) }));
     if let Some(rate) = rate.filter(|rate| !shared.pods.limiter.try_take(*rate)) {
         run.send(Event::PodCreation { name: name.to_owned(), outcome: Creation::Delayed(RATE_LIMITED.to_owned()) });
-        shared.pods.limiter.take(rate).await;
+        shared.pods.limiter.take_in_turn(&run.workflow().namespace, rate).await;
     }
 }
 

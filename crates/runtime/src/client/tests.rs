@@ -1,0 +1,97 @@
+//! The client under pressure, against a server in memory and a paused clock.
+
+use std::convert::Infallible;
+
+use futures::future::join_all;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::*;
+
+const SERVICE_TIME: Duration = Duration::from_millis(100);
+
+/// When a request arrived, and its path.
+type Arrivals = Arc<Mutex<Vec<(Duration, String)>>>;
+
+/// A server that takes `SERVICE_TIME` over each request, and until `busy_for` answers 429 and asks for two seconds.
+fn served(busy_for: Duration) -> (Client, Arrivals) {
+    let (arrivals, start) = (Arrivals::default(), Instant::now());
+    let seen = arrivals.clone();
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let now = start.elapsed();
+        lock(&seen).push((now, request.uri().path().to_owned()));
+        async move {
+            sleep(SERVICE_TIME).await;
+            let status = if now < busy_for { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+            let response = Response::builder().status(status).header(http::header::RETRY_AFTER, "2");
+            Ok::<_, Infallible>(response.body(Body::empty()).unwrap())
+        }
+    });
+    (Client::over(kube::Client::new(service, "default"), None), arrivals)
+}
+
+fn write(lane: Lane, namespace: &str, number: usize) -> Call {
+    Call::merge_patch(Resource::PODS, namespace, &format!("pod-{number}"), &json!({})).lane(lane)
+}
+
+/// Returns once every request is in flight or waits.
+async fn flood(client: &Client, lane: Lane, namespace: &str, count: usize) {
+    for number in 0..count {
+        let (client, call) = (client.clone(), write(lane, namespace, number));
+        tokio::spawn(async move { client.persist(&call).await });
+    }
+    sleep(Duration::from_millis(1)).await;
+}
+
+async fn time_for(client: &Client, call: Call) -> Duration {
+    let start = Instant::now();
+    client.send(&call).await.unwrap();
+    start.elapsed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_in_one_namespace_delays_another_by_one_request() {
+    for lane in [Lane::Normal, Lane::Creation, Lane::Background] {
+        let (client, _) = served(Duration::ZERO);
+        flood(&client, lane, "loud", 500).await;
+        assert!(time_for(&client, write(lane, "quiet", 0)).await <= 2 * SERVICE_TIME, "{lane:?}");
+        assert!(time_for(&client, write(lane, "loud", 500)).await > 15 * SERVICE_TIME, "{lane:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_quiets_every_lane_for_as_long_as_it_asks_and_loses_nothing() {
+    let busy_for = Duration::from_secs(30);
+    let (client, arrivals) = served(busy_for);
+    let lanes = [Lane::Normal, Lane::Creation, Lane::Background];
+    let calls: Vec<_> = (0..300).map(|number| write(lanes[number % 3], "team", number)).collect();
+    let outcomes = join_all(calls.iter().map(|call| client.persist(call))).await;
+    assert!(outcomes.iter().all(Result::is_ok));
+
+    let (refused, accepted): (Vec<_>, Vec<_>) = lock(&arrivals).drain(..).partition(|(time, _)| *time < busy_for);
+    let mut paths: Vec<_> = accepted.into_iter().map(|(_, path)| path).collect();
+    paths.sort();
+    assert!(paths.len() == calls.len() && paths.windows(2).all(|pair| pair[0] != pair[1]));
+    let rounds: Vec<_> = refused.chunk_by(|one, next| one.0 == next.0).collect();
+    assert!(rounds.len() > THROTTLED_TRIES as usize);
+    assert!(rounds.iter().all(|round| round.len() <= LANE_SLOTS.iter().sum()));
+    assert!(rounds.windows(2).all(|pair| pair[1][0].0 - pair[0][0].0 >= Duration::from_secs(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_creates_nothing_while_its_cleanup_is_far_behind() {
+    let (client, _) = served(Duration::ZERO);
+    flood(&client, Lane::Background, "loud", MAX_BACKLOG + 200).await;
+    assert_eq!(time_for(&client, write(Lane::Creation, "quiet", 0)).await, SERVICE_TIME);
+    assert!(time_for(&client, write(Lane::Creation, "loud", 0)).await > 20 * SERVICE_TIME);
+    assert!((MAX_BACKLOG - 100..=MAX_BACKLOG).contains(&client.backlog("loud")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_server_shows_in_the_latency() {
+    let (client, _) = served(Duration::ZERO);
+    assert_eq!(client.latency(), Duration::ZERO);
+    flood(&client, Lane::Normal, "team", 100).await;
+    time_for(&client, write(Lane::Normal, "team", 100)).await;
+    assert!((SERVICE_TIME * 9 / 10..=SERVICE_TIME).contains(&client.latency()));
+}
