@@ -74,6 +74,8 @@ async fn delete_now(shared: &Shared, namespace: &str, name: &str, uid: &str) {
 pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, name: &str, uid: &str, last_seen: Option<&Pod>) {
     // With the UID, the patch fails on a later pod of the same name.
     let mut patch = json!({"metadata": {"uid": uid, "labels": {label::COMPLETED: "true"}}});
+    // This clears the record of who set each field. It is half of a pod, and updating it half of a patch's cost.
+    patch["metadata"]["managedFields"] = json!([{}]);
     if let Some(pod) = last_seen {
         collection::mark(pod, Timestamp::now(), &mut patch["metadata"]);
     }
