@@ -44,6 +44,7 @@ mod waits;
 mod workflow;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use argosy_core::NodeResult;
 use argosy_core::names::{self, PodNames};
@@ -159,6 +160,11 @@ impl Run {
     /// Has the next advance write what is unstored, without waiting to batch it.
     pub fn flush(&mut self) {
         self.store.flush();
+    }
+
+    /// Tells how long the API server takes over a write. The slower it is, the longer the next batch.
+    pub fn pace(&mut self, latency: Duration) {
+        self.store.pace(latency);
     }
 
     /// Whether everything is stored.

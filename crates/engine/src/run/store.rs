@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::task::Poll;
+use std::time::Duration;
 
 use argosy_core::{Condition, Phase, WorkflowSpec, WorkflowStatus};
 use foldhash::HashMap;
@@ -15,10 +16,14 @@ use super::frames::FrameId;
 use super::{Run, time};
 use crate::{Effect, Write};
 
-/// Changes are batched for this long, and for `BATCH_PER_NODE` more, since a write costs the API server in
+/// Changes are batched for this long, or longer if the API server is slow, and for `BATCH_PER_NODE` more, since a write costs the API server in
 /// proportion to the whole object.
 const SHORTEST_BATCH: SignedDuration = SignedDuration::from_secs(1);
 const BATCH_PER_NODE: SignedDuration = SignedDuration::from_millis(3);
+/// A slow server adds this many times what it takes over a write beyond the usual, up to Argo's delay after an event.
+const BATCH_PER_LATENCY: u32 = 100;
+const SLOWEST_BATCH: SignedDuration = SignedDuration::from_secs(10);
+const USUAL_LATENCY: Duration = Duration::from_millis(30);
 const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(300);
 /// A batch also ends once the nodes have grown by a quarter, and by this many. All the writes of a fast workflow then
 /// add up to a few times its final size, and few of its pods wait to be retired.
@@ -55,6 +60,8 @@ pub(super) struct Store {
 
     /// When the batch is due.
     due: Option<Timestamp>,
+    /// What the API server's slowness adds to the next batch.
+    slack: SignedDuration,
     urgent: bool,
     is_flushing: bool,
     /// When the last write has rested, unless it has only just been stored.
@@ -148,6 +155,11 @@ impl Store {
         self.is_flushing = true;
     }
 
+    pub(super) fn pace(&mut self, latency: Duration) {
+        let slack = latency.saturating_sub(USUAL_LATENCY).saturating_mul(BATCH_PER_LATENCY);
+        self.slack = slack.try_into().unwrap_or(SignedDuration::MAX).min(SLOWEST_BATCH - SHORTEST_BATCH);
+    }
+
     /// Ready once every fact that was known at the first call with this `ticket` is stored.
     pub(super) fn await_facts(&mut self, waiter: FrameId, ticket: &mut Option<Ticket>) -> Poll<()> {
         let is_new = ticket.is_none();
@@ -235,7 +247,8 @@ impl Run {
             return;
         }
         let per_node = BATCH_PER_NODE * self.nodes.len().try_into().unwrap_or(i32::MAX);
-        let mut due = *self.store.due.get_or_insert(time::after(now, (SHORTEST_BATCH + per_node).min(LONGEST_BATCH)));
+        let batch = (SHORTEST_BATCH + self.store.slack + per_node).min(LONGEST_BATCH);
+        let mut due = *self.store.due.get_or_insert(time::after(now, batch));
         if self.store.is_writing() {
             return;
         }

@@ -18,7 +18,7 @@ impl Driver {
         if let Some(writing) = self.writing.as_ref().filter(|_| self.versions.has_news()) {
             writing.abandon.cancel();
         }
-        let (now, stopping) = (Timestamp::now(), self.stopping);
+        let (now, stopping, latency) = (Timestamp::now(), self.stopping, self.shared.client.latency());
         let turn = self.with_run(|active| {
             let (told, written) = (std::mem::take(&mut active.told), std::mem::take(&mut active.written));
             if stopping {
@@ -28,6 +28,7 @@ impl Driver {
             // Even a superseded run gets to do what it held back for its last write.
             (written || due && !superseded).then(|| {
                 let _timer = metrics::OPERATION_SECONDS.start_timer();
+                active.run.pace(latency);
                 (active.run.advance(now), active.handle.clone())
             })
         });
