@@ -48,9 +48,17 @@ impl Run {
             ready!(self.assemble(source))?;
             source.is_assembled = true;
         }
-        if self.is_new_attempt && !source.is_validated {
-            ready!(self.validate(source))?;
+        if !source.is_validated {
+            if self.is_new_attempt {
+                ready!(self.validate(source))?;
+            }
             source.is_validated = true;
+            let templates = std::mem::take(&mut source.spec.templates).into_vec();
+            if self.may_queue(&source.spec) {
+                self.templates.park(templates)
+            } else {
+                self.templates.set_local(templates)
+            }
         }
         ready!(self.find_repository(&source.spec)).map_err(error)?;
         let failed = |error| Ending::new(Phase::Failed, format!("failed to set global parameters: {error}"));
@@ -58,7 +66,6 @@ impl Run {
         self.globals.fixed = Arc::new(fixed.clone());
         ready!(self.add_parameters(&source.spec, &mut fixed)).map_err(failed)?;
         self.globals.fixed = Arc::new(fixed);
-        self.templates.set_local(std::mem::take(&mut source.spec.templates).into_vec());
         if self.is_new_attempt {
             self.apply_workflow_metadata(source).map_err(error)?;
         }
@@ -66,8 +73,18 @@ impl Run {
         self.lineage = lineage.into_iter().find_map(|key| Some((key, source.metadata.labels.text(key)?.to_owned())));
         let spec = self.start_evaluator().part(&source.spec).map_err(error)?;
         Arc::make_mut(&mut self.context).spec = spec;
-        self.templates.local().iter().for_each(|template| self.guard_artifacts(template));
         Poll::Ready(Ok(()))
+    }
+
+    /// Whether it waits to start already, or has a lock or a configured limit to pass.
+    fn may_queue(&self, spec: &WorkflowSpec) -> bool {
+        let config = &self.context.settings.config;
+        let is_limited =
+            [config.parallelism, config.namespace_parallelism].into_iter().flatten().any(|limit| limit > 0);
+        match self.store.status().phase {
+            Phase::Unset => is_limited || spec.synchronization.is_some(),
+            phase => phase == Phase::Pending,
+        }
     }
 
     fn assemble(&mut self, source: &mut Source) -> Poll<Result<(), Ending>> {

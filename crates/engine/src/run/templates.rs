@@ -129,13 +129,15 @@ fn last_name(text: &str) -> &str {
 pub(super) struct Templates {
     /// The workflow's own.
     local: HashMap<String, Arc<Template>>,
+    /// The same, while it may have to wait to start. As JSON they take a tenth of the memory, and thousands may wait.
+    parked: Option<Box<str>>,
     pub library: Library,
     /// By scope, then by name.
     compiled: HashMap<String, HashMap<String, Arc<Compiled>>>,
 }
 
 impl Templates {
-    pub(super) fn local(&self) -> Vec<Arc<Template>> {
+    fn local(&self) -> Vec<Arc<Template>> {
         self.local.values().cloned().collect()
     }
 
@@ -143,9 +145,24 @@ impl Templates {
         self.local =
             templates.into_iter().rev().map(|template| (template.name.to_string(), Arc::new(template))).collect();
     }
+
+    pub(super) fn park(&mut self, templates: Vec<Template>) {
+        self.parked = Some(super::store::to_json(&templates).into());
+    }
 }
 
 impl Run {
+    /// Readies the workflow's own templates, once it is admitted.
+    pub(super) fn unpark_templates(&mut self) -> Result<(), String> {
+        if let Some(json) = self.templates.parked.take() {
+            let templates =
+                serde_json::from_str(&json).map_err(|error| format!("cannot read the templates: {error}"))?;
+            self.templates.set_local(templates);
+        }
+        self.templates.local().iter().for_each(|template| self.guard_artifacts(template));
+        Ok(())
+    }
+
     pub(super) fn resolve(&mut self, frame: FrameId, target: &Target) -> Poll<Result<Arc<Compiled>, String>> {
         if let Some(inline) = &target.inline {
             return Poll::Ready(self.compile(inline.clone(), target.home.clone()));

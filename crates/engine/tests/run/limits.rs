@@ -101,6 +101,22 @@ fn a_wide_loop_is_stored_in_few_writes() {
 }
 
 #[test]
+fn a_slow_api_server_gets_fewer_writes_but_none_later_than_ten_seconds() {
+    let run = |milliseconds| {
+        let mut sim = Sim::new(
+            "{parallelism: 1, templates: [{name: main, steps: [[{name: a, template: ok, withSequence: {count: 30}}]]}]}",
+        );
+        let start = sim.now;
+        sim.latency = std::time::Duration::from_millis(milliseconds);
+        assert_eq!(sim.finish().phase(), "Succeeded");
+        (sim.writes, sim.now.duration_since(start).as_secs() as usize)
+    };
+    let ((writes, seconds), (fewer, same_seconds)) = (run(0), run(5000));
+    assert_eq!((run(30).0, same_seconds), (writes, seconds));
+    assert!((seconds / 12..writes / 3).contains(&fewer), "{fewer} against {writes} writes, in {seconds} s");
+}
+
+#[test]
 fn a_memoized_step_has_no_node_to_time_out_while_it_waits_for_a_slot() {
     let sim = Sim::finished(
         r#"{parallelism: 1, templates: [{name: main, steps: [[{name: a, template: cached, withSequence: {count: 6}, arguments: {parameters: [{name: k, value: "{{=asInt(item) % 5}}"}]}}]]},

@@ -49,6 +49,8 @@ pub(crate) struct Sim {
     waiters: Vec<Claim>,
     /// Whether every workflow's own claim has to wait.
     pub is_full: bool,
+    /// What the run is told that a write takes.
+    pub latency: std::time::Duration,
     /// Why pods cannot be created just now.
     pub quota: Option<String>,
 }
@@ -91,6 +93,7 @@ impl Sim {
             holders: BTreeMap::new(),
             waiters: Vec::new(),
             is_full: false,
+            latency: std::time::Duration::ZERO,
             quota: None,
         }
     }
@@ -175,6 +178,7 @@ impl Sim {
         let events = self.deliveries();
         let has_news = !events.is_empty();
         events.into_iter().for_each(|event| run.observe(event));
+        run.pace(self.latency);
         let effects = run.advance(self.now);
         self.run = Some(run);
         let is_busy = has_news || !effects.is_empty();
