@@ -104,7 +104,8 @@ impl ArgosLease {
                 Ok(()) => self.terms.renew_period,
                 // A test of the patch failed.
                 Err(error) if matches!(error.code(), Some(404 | 422)) => {
-                    return drop(self.deadline.send_replace(Instant::now()));
+                    self.deadline.send_replace(Instant::now());
+                    return;
                 }
                 Err(error) => {
                     if wait == self.terms.renew_period {

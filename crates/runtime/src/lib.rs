@@ -7,6 +7,7 @@ mod backoff;
 mod client;
 mod database;
 mod decode;
+mod envelope;
 mod events;
 mod flags;
 mod lease;
@@ -25,6 +26,7 @@ mod settings;
 mod shard;
 mod standing;
 mod templates;
+mod threads;
 mod turns;
 mod watch;
 

@@ -17,12 +17,10 @@ use crate::lease::Terms;
 use crate::role::Mandate;
 use crate::settings::{self, SettingsError};
 use crate::shard::Membership;
-use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, env_text, logging, metrics, server};
+use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, env_text, logging, metrics, server, threads};
 
 /// Leaves time to release the Lease within a pod's default grace period.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
-/// Expressions and templates nest. Only the pages that are touched cost memory.
-const STACK_BYTES: usize = 16 << 20;
 const UNELECTED: Mandate = Mandate { era: 0, deadline: None };
 
 /// What a controller works with.
@@ -83,14 +81,8 @@ impl Process {
 
     /// Plays each role while this process holds Argo's Lease, until SIGTERM or SIGINT.
     pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
-        // Two at least, so that one workflow's long turn holds up no other. More than four only add wake-ups.
-        let threads = std::thread::available_parallelism().map_or(2, |count| count.get().clamp(2, 4));
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .max_blocking_threads(2 * threads)
-            .thread_stack_size(STACK_BYTES)
-            .enable_all()
-            .build()?;
+        // Someone waits for each of a webhook's answers.
+        let runtime = threads::runtime(roles.iter().any(|role| role.group().part != Part::Webhook))?;
         let outcome = runtime.block_on(self.lead(roles));
         runtime.shutdown_background();
         outcome

@@ -9,10 +9,9 @@ use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, parse_bucket};
+use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, envelope, parse_bucket};
 
 const WATCH_SECONDS: u64 = 290;
 /// A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
@@ -217,13 +216,13 @@ impl Watch {
     }
 
     fn take_event(&self, line: &Bytes, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
-        let event: WatchEvent = serde_json::from_slice(line).map_err(unreadable)?;
-        if event.kind == "ERROR" {
-            return Err(ApiError::from_reply(500, event.object.get().as_bytes()));
+        let (kind, json) = envelope::open(line).map_err(unreadable)?;
+        if kind == "ERROR" {
+            return Err(ApiError::from_reply(500, &json));
         }
-        let Some(object) = self.object(line, event.object) else { return Ok(()) };
+        let Some(object) = self.object(json) else { return Ok(()) };
         let is_news = cursor.advance(&object.header);
-        match event.kind {
+        match kind {
             _ if !is_news => {}
             "ADDED" | "MODIFIED" => handle(Sighting::Present(object)),
             "DELETED" => handle(Sighting::Gone(object.header)),
@@ -232,8 +231,8 @@ impl Watch {
         Ok(())
     }
 
-    fn object(&self, buffer: &Bytes, raw: &RawValue) -> Option<Object> {
-        Object::parse(buffer.slice_ref(raw.get().as_bytes()))
+    fn object(&self, json: Bytes) -> Option<Object> {
+        Object::parse(if self.resource == Resource::PODS { envelope::without_managed_fields(json) } else { json })
             .inspect_err(|error| tracing::warn!(kind = self.resource.plural, %error, "skipping an object"))
             .ok()
     }
@@ -385,14 +384,6 @@ impl Lines {
         self.0.extend_from_slice(&line);
         Some(std::mem::take(&mut self.0).freeze())
     }
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
 }
 
 /// Whether resuming would meet the same trouble: our version is too old, or too new for a restored etcd.

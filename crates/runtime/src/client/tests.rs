@@ -27,7 +27,7 @@ fn served(busy_for: Duration) -> (Client, Arrivals) {
             Ok::<_, Infallible>(response.body(Body::empty()).unwrap())
         }
     });
-    (Client::over(kube::Client::new(service, "default"), None), arrivals)
+    (Client::over(kube::Client::new(service, "default"), None, Vec::new()), arrivals)
 }
 
 fn write(lane: Lane, namespace: &str, number: usize) -> Call {
