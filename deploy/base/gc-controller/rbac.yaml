@@ -55,9 +55,10 @@ kind: Role
 metadata:
   name: gc-controller
 rules:
+  # Argo's Lease, and those by which replicas share their work. Without `list`, a replica works alone.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update, patch, delete]
   # The settings are read, and memoization caches swept.
   - apiGroups: [""]
     resources: [configmaps]

@@ -19,9 +19,10 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtemplates, clusterworkflowtemplates]
     verbs: [get]
+  # A patch gives a result of Argo's executor its bucket.
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
-    verbs: [list, watch, deletecollection]
+    verbs: [list, watch, patch, deletecollection]
   - apiGroups: [argoproj.io]
     resources: [workflowtasksets]
     verbs: [get, list, watch, create, patch, delete]
@@ -78,9 +79,10 @@ kind: Role
 metadata:
   name: workflow-controller
 rules:
+  # Argo's Lease, and those by which replicas share their work. Without `list`, a replica works alone.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update, patch, delete]
   # The settings are read, and memoization caches written.
   - apiGroups: [""]
     resources: [configmaps]
