@@ -133,6 +133,7 @@ impl<'a> Suite<'a> {
         // For sshd.
         self.project.install("servers")?;
         self.project.install("databases")?;
+        self.project.install("prometheus")?;
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
         pytest.args(arguments).current_dir(self.project.path("e2e"));
         pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
