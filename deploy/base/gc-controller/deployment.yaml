@@ -23,10 +23,9 @@ spec:
       containers:
         - name: gc-controller
           image: localhost/argosy/gc-controller:dev
-          args:
-            - --executor-image
-            - localhost/argosy/supervisor:dev
           env:
+            - name: ARGO_EXECUTOR_IMAGE
+              value: localhost/argosy/supervisor:dev
             - name: LEADER_ELECTION_IDENTITY
               valueFrom:
                 fieldRef:

@@ -8,3 +8,5 @@ labels:
       app.kubernetes.io/name: gc-controller
       app.kubernetes.io/part-of: argosy
     includeTemplates: true
+configurations:
+  - images.yaml

@@ -24,6 +24,9 @@ spec:
       containers:
         - name: webhook
           image: localhost/argosy/webhook:dev
+          env:
+            - name: ARGOSY_WEBHOOK_MODE
+              value: warn
           ports:
             - name: webhook
               containerPort: 9443

@@ -9,3 +9,5 @@ labels:
       app.kubernetes.io/name: workflow-controller
       app.kubernetes.io/part-of: argosy
     includeTemplates: true
+configurations:
+  - images.yaml

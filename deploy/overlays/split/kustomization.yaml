@@ -8,5 +8,6 @@ resources:
   - ../../base/crds
   - ../../base/cron-controller
   - ../../base/gc-controller
+  - ../../base/user-roles
   - ../../base/webhook
   - ../../base/workflow-controller

@@ -1,0 +1,27 @@
+# Argosy for its own namespace alone. It holds nothing cluster-wide, so no CRDs and no webhook:
+#   kubectl apply --server-side -k deploy/base/crds
+#   kubectl create namespace argo
+#   kubectl apply --server-side -k deploy/overlays/namespaced
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: argo
+resources:
+  - ../../base/cron-controller
+  - ../../base/gc-controller
+  - ../../base/workflow-controller
+  - ../../base/workflow-role
+patches:
+  - target: {kind: ClusterRole}
+    options: {allowKindChange: true}
+    patch: |
+      - {op: replace, path: /kind, value: Role}
+  - target: {kind: ClusterRoleBinding}
+    options: {allowKindChange: true}
+    patch: |
+      - {op: replace, path: /kind, value: RoleBinding}
+      - {op: replace, path: /roleRef/kind, value: Role}
+  - target: {kind: Deployment}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value: {name: ARGO_NAMESPACED, value: "true"}
