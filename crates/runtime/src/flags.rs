@@ -25,6 +25,9 @@ pub struct CommonFlags {
     /// The ConfigMap with the controller's settings
     #[arg(long, env = "ARGO_CONFIGMAP", default_value = "workflow-controller-configmap")]
     pub configmap: String,
+    /// The optional ConfigMap with the settings that Argo does not have
+    #[arg(long, env = "ARGOSY_CONFIGMAP", default_value = "argosy-config", value_name = "CONFIGMAP")]
+    pub argosy_configmap: String,
     /// Serve one namespace, not the whole cluster
     #[arg(long, env = "ARGO_NAMESPACED", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
         default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use argosy_core::config::Config;
+use argosy_core::config::{Config, OwnConfig};
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
-use futures::FutureExt;
 use futures::future::{OptionFuture, join_all, ready, try_join_all};
+use futures::{FutureExt, TryFutureExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +32,8 @@ pub struct Environment {
     /// The namespace to serve. Empty means all.
     pub managed_namespace: String,
     pub config: watch::Receiver<Arc<Config>>,
+    /// The settings that Argo does not have.
+    pub own_config: watch::Receiver<Arc<OwnConfig>>,
     /// The buckets to serve.
     pub shard: Shard,
     /// Once this is cancelled, the controller stores what it has and returns.
@@ -119,16 +121,23 @@ impl Process {
         let client = Client::connect(flags).await.map_err(ProcessError::Connect)?;
         let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
         let namespace = given(&flags.namespace).unwrap_or_else(|| client.default_namespace().to_owned());
-        let config = settings::follow(&client, &namespace, &flags.configmap).await.map_err(|source| {
-            ProcessError::Settings { namespace: namespace.clone(), name: flags.configmap.clone(), source }
-        })?;
+        let unusable = |name: &str| {
+            let (namespace, name) = (namespace.clone(), name.to_owned());
+            |source| ProcessError::Settings { namespace, name, source }
+        };
+        let (config, own_config) = tokio::try_join!(
+            settings::follow(&client, &namespace, &flags.configmap).map_err(unusable(&flags.configmap)),
+            settings::own::follow(&client, &namespace, &flags.argosy_configmap)
+                .map_err(unusable(&flags.argosy_configmap)),
+        )?;
         let first = config.borrow().clone();
         tokio::spawn(server::serve_metrics(first.metrics_config.clone().unwrap_or_default()));
         let managed_namespace = match flags.namespaced {
             true => given(&flags.managed_namespace).unwrap_or_else(|| namespace.clone()),
             false => first.namespace.to_string(),
         };
-        Ok(Environment { client, namespace, managed_namespace, config, shard: Shard::alone(&shutdown), shutdown })
+        let shard = Shard::alone(&shutdown);
+        Ok(Environment { client, namespace, managed_namespace, config, own_config, shard, shutdown })
     }
 
     fn announce(&self) -> Result<(), FlagError> {

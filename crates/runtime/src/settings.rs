@@ -1,11 +1,14 @@
 //! Reads Argo's ConfigMap, and follows it as it changes.
 
+pub(crate) mod own;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use argosy_core::config::{Config, Persistence, RetentionPolicy};
 use argosy_core::{Dict, Object, Wire, sql, yaml};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -46,7 +49,7 @@ pub(crate) async fn follow(
     let mut data = found.unwrap_or_default().data;
     let (sender, receiver) = watch::channel(Arc::new(parse(&data).map(report)?));
 
-    let changes = Watch::new(Resource::CONFIG_MAPS, namespace).fields(format!("metadata.name={name}"));
+    let changes = changes(namespace, name);
     let name = name.to_owned();
     tokio::spawn(changes.run(client.clone(), move |change| {
         let Change::Applied(object) = change else { return };
@@ -64,6 +67,10 @@ pub(crate) async fn follow(
         }
     }));
     Ok(receiver)
+}
+
+fn changes(namespace: &str, name: &str) -> Watch {
+    Watch::new(Resource::CONFIG_MAPS, namespace).fields(format!("metadata.name={name}"))
 }
 
 struct Parsed {
@@ -111,8 +118,7 @@ fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
         .filter(|(key, _)| fields.contains_key(*key))
         .map(|(key, effect)| format!("the setting {key} is not supported yet: {effect}"))
         .collect();
-    let config: Config = serde_path_to_error::deserialize(Value::Object(fields))
-        .map_err(|error| invalid(&error.path().to_string(), error.inner()))?;
+    let config: Config = typed(fields)?;
     check(&config)?;
     warnings.extend(config.unknown.keys().map(|key| format!("the setting {key} is unknown, and ignored")));
     let persistence = config.persistence.iter().map(|settings| ("persistence", &settings.unknown, settings.database()));
@@ -123,6 +129,11 @@ fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
         warnings.extend(keys.map(|key| format!("the setting {key} under {setting} is unknown, and ignored")));
     }
     Ok(Parsed { config, warnings })
+}
+
+fn typed<T: DeserializeOwned>(fields: Object) -> Result<T, SettingsError> {
+    serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| invalid(&error.path().to_string(), error.inner()))
 }
 
 /// The ConfigMap holds either one document under `config`, or one for each field.
@@ -177,7 +188,7 @@ fn check(config: &Config) -> Result<(), SettingsError> {
     config.synchronization.iter().try_for_each(sql::check_synchronization).map_err(|bad| below("synchronization", bad))
 }
 
-fn invalid(key: &str, problem: impl ToString) -> SettingsError {
+pub(crate) fn invalid(key: &str, problem: impl ToString) -> SettingsError {
     SettingsError::Invalid { key: key.to_owned(), problem: problem.to_string() }
 }
 

@@ -78,9 +78,7 @@ async fn take(locks: &Locks, pool_of: PoolOf<'_>) -> Result<Option<String>, ApiE
         own.retain(|(workflow, _)| !state.listeners.contains_key(&workflow.uid));
         let first = own.iter().find(|(_, bucket)| state.start.is_listed(*bucket));
         awaited = first.map(|(workflow, _)| format!("{}/{}", workflow.namespace, workflow.name));
-        state
-            .start
-            .census_taken(own.into_iter().map(|(workflow, bucket)| (workflow.uid, bucket)).collect());
+        state.start.census_taken(own.into_iter().map(|(workflow, bucket)| (workflow.uid, bucket)).collect());
         state.replica.expect_pools(pools);
     });
     Ok(awaited)

@@ -97,6 +97,7 @@ impl Lab {
             namespace: "argo".into(),
             managed_namespace: String::new(),
             config: config.subscribe(),
+            own_config: watch::channel(Arc::default()).1,
             shard: Shard::alone(&shutdown),
             shutdown,
         });

@@ -37,6 +37,7 @@ impl Controller {
             namespace: "argo".to_owned(),
             managed_namespace: String::new(),
             config: watch::channel(Arc::new(serde_json::from_value(config).unwrap())).1,
+            own_config: watch::channel(Arc::default()).1,
             shard: Shard::alone(&shutdown),
             shutdown: shutdown.clone(),
         };

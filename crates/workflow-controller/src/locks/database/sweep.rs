@@ -60,7 +60,8 @@ impl Cluster {
         let note_workflow = |Object { header, json }| {
             let metadata = metadata(&json);
             let created = metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default();
-            let (own_bucket, is_in_vacant_pool) = place(&header.uid, metadata.labels.text(label::POOL).unwrap_or_default());
+            let (own_bucket, is_in_vacant_pool) =
+                place(&header.uid, metadata.labels.text(label::POOL).unwrap_or_default());
             let workflow = Unfinished { uid: header.uid, created, own_bucket, is_in_vacant_pool };
             cluster.unfinished.insert(format!("{}/{}", header.namespace, header.name), workflow);
         };
