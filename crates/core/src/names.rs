@@ -64,6 +64,12 @@ pub fn bucket(uid: &str) -> u32 {
     hash(uid) % BUCKETS
 }
 
+/// Reads a label's value as a selector would: `07` is no bucket.
+pub fn parse_bucket(text: &str) -> Option<u32> {
+    let is_plain = text == "0" || !text.starts_with(['0', '+']);
+    text.parse().ok().filter(|bucket| is_plain && *bucket < BUCKETS)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
@@ -13,11 +14,12 @@ pub struct NamespaceLabel {
     key: &'static str,
     default: &'static str,
     values: Mutex<HashMap<String, String>>,
+    is_readable: AtomicBool,
 }
 
 impl NamespaceLabel {
     pub fn new(key: &'static str, default: &'static str) -> Self {
-        Self { key, default, values: Mutex::default() }
+        Self { key, default, values: Mutex::default(), is_readable: true.into() }
     }
 
     /// The pool that serves each namespace.
@@ -27,6 +29,11 @@ impl NamespaceLabel {
 
     pub fn of(&self, namespace: &str) -> String {
         lock(&self.values).get(namespace).map_or(self.default, String::as_str).to_owned()
+    }
+
+    /// False once the API server has refused to show namespaces.
+    pub fn is_readable(&self) -> bool {
+        self.is_readable.load(Ordering::SeqCst)
     }
 
     /// Calls `listed` whenever the values are complete. Returns only if namespaces may not be read.
@@ -48,6 +55,7 @@ impl NamespaceLabel {
             Change::Listed => listed(),
         };
         let refusal = watch.run_if_allowed(environment.client.clone(), note).await;
+        self.is_readable.store(false, Ordering::SeqCst);
         let Self { key, default, .. } = self;
         tracing::info!(reason = %refusal, "namespaces cannot be read, so each counts as having {key}={default}");
         listed();

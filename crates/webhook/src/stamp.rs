@@ -10,9 +10,7 @@ use crate::review::{Kind, Request, Undecoded};
 pub(crate) fn patch(request: &Request<'_>, object: &Undecoded<'_>, pool: &str) -> Vec<Value> {
     let given = &object.metadata.labels;
     let mut labels = given.clone();
-    let has_bucket = given.text(label::BUCKET).is_some_and(|text| {
-        text.parse::<u32>().is_ok_and(|bucket| bucket < names::BUCKETS && bucket.to_string() == text)
-    });
+    let has_bucket = given.text(label::BUCKET).and_then(names::parse_bucket).is_some();
     if !has_bucket && matches!(request.kind(), Kind::Workflow | Kind::CronWorkflow) {
         // It has no UID yet, and with `generateName` no name.
         let name = object.metadata.name.get().unwrap_or(&request.uid);

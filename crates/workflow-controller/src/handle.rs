@@ -24,7 +24,7 @@ pub(crate) enum Ending {
     /// Its final status is stored. `argo retry` may bring it back.
     Finished,
     Deleted,
-    /// It belongs to another installation.
+    /// It belongs to another installation, pool or bucket.
     Untouched,
 }
 

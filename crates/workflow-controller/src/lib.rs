@@ -3,7 +3,9 @@
 
 mod driver;
 mod handle;
+mod home;
 mod images;
+mod intake;
 mod locks;
 mod metrics;
 mod notices;
@@ -19,6 +21,7 @@ mod user_metrics;
 
 use std::time::Duration;
 
+use argosy_core::names::DEFAULT_POOL;
 use argosy_runtime::{CommonFlags, Environment, FlagError, Part, Role};
 
 pub use crate::options::{Flags, Options};
@@ -29,11 +32,12 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The controller, for a process to run. Reads the environment too.
 pub fn role(flags: Flags, common: &CommonFlags) -> Result<Role, FlagError> {
+    let pool = flags.pool.clone().unwrap_or_else(|| DEFAULT_POOL.to_owned());
     let options = Options::new(flags, common)?;
-    Ok(Role::new(Part::Workflow, |environment| run(environment, options)))
+    Ok(Role::new(Part::Workflow, |environment| run(environment, options)).in_pool(pool))
 }
 
-/// Runs every unfinished workflow until shutdown, and returns once they are all stored.
+/// Runs the unfinished workflows of its buckets until shutdown, and returns once they are all stored.
 pub async fn run(environment: Environment, options: Options) {
     let shared = Shared::new(environment, options);
     let shutdown = &shared.environment.shutdown;
@@ -41,6 +45,7 @@ pub async fn run(environment: Environment, options: Options) {
     background.spawn(shared.clone().follow_config());
     let pools = shared.clone();
     background.spawn(shared.locks.clone().serve(move |namespace| pools.pools.of(namespace)));
+    background.spawn(intake::serve(shared.clone()));
     background.spawn(shared.databases.clone().keep_migrated());
     background.spawn(task_sets::watch(shared.clone()));
     background.spawn(notices::send_queued(shared.clone()));

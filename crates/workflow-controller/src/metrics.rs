@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use argosy_core::{Condition, Phase, Workflow, WorkflowTemplateRef};
 use argosy_engine::Write;
 use argosy_engine::observed::{Pod, PodPhase};
-use argosy_runtime::metrics::{Counted, WORKFLOWS, counter, gauge, histogram};
+use argosy_runtime::metrics::{Counted, WORKFLOWS, counter, gauge, histogram, own};
 use jiff::Timestamp;
 use prometheus::{Histogram, HistogramVec, IntCounterVec, IntGaugeVec};
 
@@ -32,6 +32,10 @@ static TEMPLATE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
 static PODS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("pods_gauge", "Pods that have not ended.", &["phase"]));
 static PODS_ENTERED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("pods_total_count", "Pods that have entered a phase.", &["phase", "namespace"]));
+pub(crate) static POOL_REPLICAS: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| own::gauge("pool_replicas", "The replicas that serve a pool.", &["pool"]));
+pub(crate) static POOL_WAITING: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| own::gauge("pool_waiting_workflows", "Workflows whose pool has no replica.", &["pool"]));
 
 /// Counts the change, and returns the pod's share of the gauge.
 pub(crate) fn pod_entered_phase(pod: &Pod) -> Option<Counted> {

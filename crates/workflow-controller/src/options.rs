@@ -24,6 +24,9 @@ pub struct Flags {
         require_equals = true, default_value = "false", default_missing_value = "true",
         value_parser = BoolishValueParser::new())]
     pub workflow_level_executor_plugins: bool,
+    /// Serve the namespaces whose label argosy.io/pool has this value [default: default]
+    #[arg(long, env = "ARGOSY_POOL", value_name = "NAME", value_parser = pool_name)]
+    pub pool: Option<String>,
 }
 
 /// What is fixed for the life of the process.
@@ -79,6 +82,13 @@ impl Options {
     }
 }
 
+/// It becomes a label's value and a part of Leases' names.
+fn pool_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let is_label = (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text;
+    is_label.then(|| text.to_owned()).ok_or("a pool's name is 1 to 63 lower-case letters, digits and inner hyphens")
+}
+
 /// Reads a list of fields of a workflow's spec. A misspelt one would silently stay forbidden.
 fn spec_fields(list: &str) -> Result<Vec<String>, FlagError> {
     let known = WorkflowSpec::known_keys();
@@ -101,6 +111,14 @@ fn variable<T>(name: &'static str, expected: &str, parse: fn(&str) -> Option<T>)
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pools_name_is_a_dns_label() {
+        assert_eq!(pool_name("team-2").unwrap(), "team-2");
+        for bad in ["", "Gold", "a,b", "a.b", "-a", "a-", &"a".repeat(64)] {
+            assert!(pool_name(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn overrides_must_be_fields_of_the_spec() {

@@ -1,50 +1,101 @@
-//! Watches workflows, pods and task results, and routes each change to the task of its workflow, undecoded.
+//! Watches the workflows, pods and task results of this replica's buckets, and routes each change to the task of its
+//! workflow, undecoded.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use argosy_core::keys::label;
-use argosy_core::{CustomResource, Workflow, WorkflowTaskResult};
-use argosy_runtime::{Change, Header, Resource, Watch, lock};
+use argosy_core::{Workflow, WorkflowTaskResult, names};
+use argosy_runtime::{Buckets, Change, Header, Held, Resource, Tenure, Unlabelled, Watch, lock};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::driver;
 use crate::handle::{Kind, Message, Sender, WorkflowId};
 use crate::shared::Shared;
-
-/// The three kinds, and namespaces.
-const FIRST_LISTS: usize = 4;
+use crate::{driver, home};
 
 #[derive(Default)]
 pub(crate) struct Routes {
-    /// By the workflow's UID.
-    mailboxes: Mutex<HashMap<String, Sender>>,
-    lists_done: AtomicUsize,
+    /// By the workflow's UID. There is one for each, unless its objects disagree about their bucket.
+    mailboxes: Mutex<HashMap<String, Vec<Route>>>,
+    listed: watch::Sender<Listed>,
+}
+
+struct Route {
+    /// The bucket and epoch of the task's tenure.
+    term: (u32, u64),
+    sender: Sender,
+}
+
+/// What the watches have handed over in full.
+#[derive(Default)]
+struct Listed {
+    /// By [`Kind`].
+    kinds: [Held; 3],
+    has_namespaces: bool,
+}
+
+impl Listed {
+    fn buckets(&self) -> Buckets {
+        let [workflows, pods, results] = &self.kinds;
+        if self.has_namespaces { workflows.shared_with(pods) & workflows.shared_with(results) } else { Buckets::NONE }
+    }
+
+    fn has(&self, tenure: &Tenure) -> bool {
+        self.has_namespaces && self.kinds.iter().all(|held| held.epoch(tenure.bucket()) == Some(tenure.epoch()))
+    }
 }
 
 impl Routes {
+    /// Waits until every object of the bucket is with its task. Returns whether it had to.
+    pub(crate) async fn bucket_listed(&self, tenure: &Tenure) -> bool {
+        let mut listed = self.listed.subscribe();
+        let must_wait = !listed.borrow().has(tenure);
+        drop(listed.wait_for(|listed| listed.has(tenure)).await);
+        must_wait
+    }
+
+    pub(crate) async fn namespaces_listed(&self) {
+        drop(self.listed.subscribe().wait_for(|listed| listed.has_namespaces).await);
+    }
+
     /// Closes a task's route, unless a message has come meanwhile.
-    pub(crate) fn close(&self, uid: &str, mailbox: &UnboundedReceiver<Box<Message>>) -> bool {
-        let mut mailboxes = lock(&self.mailboxes);
+    pub(crate) fn close_if_idle(&self, mailbox: &mut UnboundedReceiver<Box<Message>>) -> bool {
+        let _mailboxes = lock(&self.mailboxes);
         let idle = mailbox.is_empty();
         if idle {
-            mailboxes.remove(uid);
+            mailbox.close();
         }
         idle
     }
 
-    fn broadcast(&self, message: fn() -> Message) {
-        for sender in lock(&self.mailboxes).values() {
-            let _ = sender.send(Box::new(message()));
+    /// Forgets the routes of a workflow's tasks that have ended.
+    pub(crate) fn prune(&self, uid: &str) {
+        let mut mailboxes = lock(&self.mailboxes);
+        let Some(routes) = mailboxes.get_mut(uid) else { return };
+        routes.retain(|route| !route.sender.is_closed());
+        if routes.is_empty() {
+            mailboxes.remove(uid);
         }
+    }
+
+    fn broadcast(&self, message: fn() -> Message) {
+        for route in lock(&self.mailboxes).values().flatten() {
+            route.send(message());
+        }
+    }
+}
+
+impl Route {
+    fn send(&self, message: Message) {
+        let _ = self.sender.send(Box::new(message));
     }
 }
 
 /// Starts the watches, which end when the set is dropped.
 pub(crate) fn watch(shared: &Arc<Shared>) -> JoinSet<()> {
-    let instance = shared.environment.instance_selector();
+    let (environment, instance) = (&shared.environment, shared.environment.instance_selector());
     let (completed, workflow, part) = (label::COMPLETED, label::WORKFLOW, label::COMPONENT);
     let mut watches = JoinSet::new();
     for (kind, resource, selector) in [
@@ -53,43 +104,66 @@ pub(crate) fn watch(shared: &Arc<Shared>) -> JoinSet<()> {
         (Kind::Pod, Resource::PODS, format!("{completed}=false,{part}!=artifact-gc,{part}!=agent,{instance}")),
         (Kind::TaskResult, Resource::of::<WorkflowTaskResult>(), format!("{workflow},{instance}")),
     ] {
-        let watch = Watch::new(resource, &shared.environment.managed_namespace).labels(selector);
-        let (shared, mut listed) = (shared.clone(), false);
-        watches.spawn(watch.run(shared.client.clone(), move |change| match change {
-            Change::Listed if !listed => count_list(&shared, &mut listed),
-            Change::Listed if kind == Kind::Pod => shared.routes.broadcast(|| Message::PodsListed),
-            change => route(&shared, kind, change),
+        // Only its workflow can tell the bucket of an unlabelled pod or result, so those are the intake's.
+        let unlabelled = if kind == Kind::Workflow { Unlabelled::WhenWhole } else { Unlabelled::WhenAlone };
+        let watch = Watch::new(resource, &environment.managed_namespace).labels(selector);
+        let (watch, shared) = (watch.sharded(&environment.shard, unlabelled), shared.clone());
+        watches.spawn(watch.run(shared.client.clone(), move |held, change| match change {
+            Change::Listed => {
+                if kind == Kind::Pod {
+                    shared.routes.broadcast(|| Message::PodsListed);
+                }
+                note_list(&shared, |listed| listed.kinds[kind as usize] = held.clone());
+            }
+            change => route(&shared, held, kind, change),
         }));
     }
     watches.spawn(watch_pools(shared.clone()));
     watches
 }
 
-fn count_list(shared: &Shared, counted: &mut bool) {
-    if !std::mem::replace(counted, true) && shared.routes.lists_done.fetch_add(1, Ordering::SeqCst) + 1 == FIRST_LISTS {
-        tracing::info!(workflows = lock(&shared.routes.mailboxes).len(), "listed everything; running workflows");
-        shared.locks.listed(shared.environment.shard.held().tenure(0));
-        shared.listed.cancel();
-    }
+fn note_list(shared: &Shared, note: impl FnOnce(&mut Listed)) {
+    shared.routes.listed.send_modify(|listed| {
+        let before = listed.buckets();
+        note(listed);
+        let (buckets, [held, ..]) = (listed.buckets(), &listed.kinds);
+        if before.is_empty() && !buckets.is_empty() {
+            tracing::info!(workflows = lock(&shared.routes.mailboxes).len(), "listed everything; running workflows");
+        }
+        shared.locks.listed(buckets.iter().filter_map(|bucket| held.tenure(bucket)));
+    });
 }
 
 /// A pod or result that comes before its workflow starts the task, which keeps it.
-fn route(shared: &Arc<Shared>, kind: Kind, change: Change) {
+fn route(shared: &Arc<Shared>, held: &Held, kind: Kind, change: Change) {
     let header = match &change {
         Change::Applied(object) => &object.header,
         Change::Left(header) => header,
         Change::Listed => return,
     };
     let Some((name, uid)) = workflow_of(kind, header) else { return };
+    // A replica that is alone keeps a workflow's objects together, whatever their labels say.
+    let labelled = header.bucket.filter(|_| !shared.environment.shard.is_alone());
+    let bucket = labelled.unwrap_or_else(|| names::bucket(uid));
+    let Some(term) = held.epoch(bucket).map(|epoch| (bucket, epoch)) else { return };
+
     let mut mailboxes = lock(&shared.routes.mailboxes);
-    let sender = match mailboxes.get(uid).filter(|sender| !sender.is_closed()) {
-        Some(sender) => sender,
-        None if matches!(change, Change::Left(_)) || shared.environment.shutdown.is_cancelled() => return,
+    let routes = mailboxes.get(uid).map_or(&[][..], Vec::as_slice);
+    // The object may have come from another of our buckets, and then no event says that it left there.
+    for route in routes.iter().filter(|route| route.term.0 != bucket) {
+        route.send(Message::Left(kind, header.clone()));
+    }
+    let open = routes.iter().find(|route| route.term == term && !route.sender.is_closed());
+    let sender = match open {
+        Some(route) => route.sender.clone(),
         None => {
+            let Some(tenure) = held.tenure(bucket).filter(|_| matches!(change, Change::Applied(_))) else { return };
             let (sender, mailbox) = mpsc::unbounded_channel();
             let id = WorkflowId { namespace: header.namespace.clone(), name: name.to_owned(), uid: uid.to_owned() };
-            driver::start(shared, id, sender.clone(), mailbox);
-            mailboxes.entry(uid.to_owned()).insert_entry(sender).into_mut()
+            driver::start(shared, id, tenure, sender.clone(), mailbox);
+            let routes = mailboxes.entry(uid.to_owned()).or_insert_with(|| Vec::with_capacity(1));
+            routes.push(Route { term, sender: sender.clone() });
+            sender
         }
     };
     let message = match change {
@@ -105,11 +179,9 @@ fn workflow_of(kind: Kind, header: &Header) -> Option<(&str, &str)> {
     if kind == Kind::Workflow {
         return Some((&header.name, &header.uid));
     }
-    let owner = header.owner_references.iter().find(|owner| owner.kind == Workflow::KIND)?;
-    Some((&owner.name, &owner.uid))
+    home::owner(header).map(|owner| (owner.name.as_str(), owner.uid.as_str()))
 }
 
 async fn watch_pools(shared: Arc<Shared>) {
-    let mut listed = false;
-    shared.pools.follow(&shared.environment, || count_list(&shared, &mut listed)).await;
+    shared.pools.follow(&shared.environment, || note_list(&shared, |listed| listed.has_namespaces = true)).await;
 }

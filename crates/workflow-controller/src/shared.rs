@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use argosy_engine::Settings;
 use argosy_runtime::nodes::NodeStore;
-use argosy_runtime::{Client, Databases, Environment, NamespaceLabel, lock};
-use tokio_util::sync::CancellationToken;
+use argosy_runtime::{ApiError, Call, Client, Databases, Environment, NamespaceLabel, Object, lock};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
@@ -26,8 +25,6 @@ pub(crate) struct Shared {
     pub(crate) options: Options,
     settings: Mutex<Arc<Settings>>,
     pub(crate) pools: NamespaceLabel,
-    /// Cancelled once every first list is complete. Nothing runs before.
-    pub(crate) listed: CancellationToken,
     /// One task for each workflow.
     pub(crate) drivers: TaskTracker,
     /// Cleanup that outlives the run which asked for it.
@@ -59,7 +56,6 @@ impl Shared {
             options,
             settings: Mutex::new(Arc::new(settings)),
             pools: NamespaceLabel::pools(),
-            listed: CancellationToken::new(),
             drivers: TaskTracker::new(),
             chores: TaskTracker::new(),
             routes: Routes::default(),
@@ -75,6 +71,16 @@ impl Shared {
     /// The settings as they are now. A run keeps those that it was restored with.
     pub(crate) fn settings(&self) -> Arc<Settings> {
         lock(&self.settings).clone()
+    }
+
+    /// `None` if there is no such workflow.
+    pub(crate) async fn read_workflow(&self, get: &Call) -> Result<Option<Object>, ApiError> {
+        match self.client.persist(get).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            // A name that no workflow can have, from a forged owner reference.
+            Err(ApiError::Invalid(_)) => Ok(None),
+            reply => Object::parse(reply?).map(Some),
+        }
     }
 
     pub(crate) fn chore(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -143,8 +143,10 @@ fn identify(
         namespace: metadata.namespace.to_string(),
         uid: metadata.uid.to_string(),
         created: metadata.creation_timestamp.and_then(Time::get).unwrap_or_default(),
-        bucket: number(label::BUCKET)
-            .filter(|&bucket| bucket < names::BUCKETS)
+        bucket: metadata
+            .labels
+            .text(label::BUCKET)
+            .and_then(names::parse_bucket)
             .unwrap_or_else(|| names::bucket(&metadata.uid)),
         pool: if pool.is_empty() { names::DEFAULT_POOL.to_owned() } else { pool },
         attempt: attempt.to_string(),

@@ -4,18 +4,13 @@ use std::fmt;
 use std::ops::{BitAnd, BitOr, Not, Sub};
 
 use argosy_core::names::BUCKETS;
+pub use argosy_core::names::parse_bucket;
 use serde::{Deserialize, Serialize};
 
 /// A set of buckets. It is stored as a list of their numbers.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<u32>", into = "Vec<u32>")]
 pub struct Buckets(u64);
-
-/// Reads a label's value as a selector would: `07` is no bucket.
-pub fn parse_bucket(text: &str) -> Option<u32> {
-    let is_plain = text == "0" || !text.starts_with(['0', '+']);
-    text.parse().ok().filter(|bucket| is_plain && *bucket < BUCKETS)
-}
 
 impl Buckets {
     pub const NONE: Self = Self(0);

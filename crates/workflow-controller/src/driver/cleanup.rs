@@ -58,15 +58,18 @@ impl Driver {
             tracing::info!("deleted");
         }
         self.stage = Stage::Ended(ending);
-        self.tally = Tally::default();
+        (self.tally, self.elsewhere) = (Tally::default(), None);
         if ending == Ending::Deleted {
             self.locks.stop_waiting();
             self.frees_locks_at = Some(may_still_run(Timestamp::now()));
         } else {
             self.locks.leave();
         }
-        self.shared.user_metrics.workflow_left(&self.id.uid);
-        task_sets::ended(&self.shared, &self.id, ending);
+        // Without a run, this may be only a stray's task, beside the one that runs the workflow.
+        if self.runs > 0 {
+            self.shared.user_metrics.workflow_left(&self.id.uid);
+        }
+        task_sets::ended(&self.shared, &self.tenure, &self.id, ending);
         if ending == Ending::Finished {
             self.delete_results();
         }
@@ -75,6 +78,7 @@ impl Driver {
     /// A pod is labelled only once it has ended, so that after a crash it is found and stopped again.
     pub(super) fn clean_up(&mut self) {
         self.free_locks_of_deleted();
+        self.send_children_after();
         let Stage::Ended(ending @ (Ending::Finished | Ending::Deleted)) = self.stage else { return };
         if self.versions.has_news() {
             return;
@@ -119,8 +123,13 @@ impl Driver {
             return;
         }
         let Some(sweep) = self.shared.sweeps.begin(&self.id) else { return };
+        let (shard, mut selector) = (&self.shared.environment.shard, format!("{}={}", label::WORKFLOW, self.id.name));
+        // A successor in another bucket or pool is another replica's, which does not wait for this.
+        if !shard.is_alone() {
+            selector += &format!(",{}={},{}", label::BUCKET, self.tenure.bucket(), shard.pool_selector(&shard.held()));
+        }
         let call = Call::delete_collection(RESULTS, &self.id.namespace, &json!({}))
-            .query("labelSelector", &format!("{}={}", label::WORKFLOW, self.id.name))
+            .query("labelSelector", selector.trim_end_matches(','))
             // The server's cache spares it a scan of the namespace. What that misses comes by the watch.
             .query("resourceVersion", "0");
         self.delete(call, sweep);
@@ -137,11 +146,12 @@ impl Driver {
         self.children.clear_results();
     }
 
+    /// It ends with the tenure, since the bucket's next owner may be running a retry. That owner finds what is left.
     fn delete(&self, call: Call, held: impl Send + 'static) {
-        let client = self.shared.client.clone();
+        let (client, ending) = (self.shared.client.clone(), self.tenure.ending().clone());
         self.shared.chore(async move {
-            match client.persist(&call.metadata_only().lane(Lane::Background)).await {
-                Err(error) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
+            match ending.run_until_cancelled(client.persist(&call.metadata_only().lane(Lane::Background))).await {
+                Some(Err(error)) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
                 _ => drop(held),
             }
         });

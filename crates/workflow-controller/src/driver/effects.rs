@@ -91,9 +91,9 @@ impl Driver {
                 }
             }
             Effect::StartTask { workflow, node_id, template } => {
-                task_sets::start(shared, run, workflow, node_id, *template);
+                task_sets::start(shared, &self.tenure, run, workflow, node_id, *template);
             }
-            Effect::ForgetTask { node_id } => task_sets::forget(shared, run, vec![node_id]),
+            Effect::ForgetTask { node_id } => task_sets::forget(shared, &self.tenure, run, vec![node_id]),
             Effect::Finished(phase) => self.finish(phase),
         }
     }
@@ -107,8 +107,9 @@ impl Driver {
         let Stage::Running(active) = &self.stage else { return };
         self.creations += 1;
         let (shared, run, slots) = (self.shared.clone(), run.clone(), active.creation_slots.clone());
+        let tenure = self.tenure.clone();
         let create = async move {
-            let outcome = pods::create(&shared, &run, &slots, &request).await;
+            let outcome = tenure.bound(pods::create(&shared, tenure.ending(), &run, &slots, &request)).await.flatten();
             run.post(Message::Created { run: run.number(), name: request.name().to_owned(), outcome });
         };
         tokio::spawn(create.in_current_span());

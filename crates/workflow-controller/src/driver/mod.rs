@@ -4,6 +4,7 @@ mod archiving;
 mod children;
 mod cleanup;
 mod effects;
+mod placement;
 mod restore;
 mod versions;
 mod write;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use argosy_core::Phase;
 use argosy_engine::{Creation, Event, Run};
-use argosy_runtime::parse_duration;
+use argosy_runtime::{Tenure, parse_duration};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -25,6 +26,7 @@ use tracing::Instrument;
 use self::archiving::Labels;
 use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
+use self::placement::Elsewhere;
 use self::versions::Versions;
 use self::write::{Offloads, Writing};
 use crate::handle::{Ending, Kind, Message, RunHandle, Sender, WorkflowId};
@@ -43,8 +45,11 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 struct Driver {
     shared: Arc<Shared>,
     id: Arc<WorkflowId>,
+    /// Keeps the bucket here until the run is stored.
+    tenure: Tenure,
     sender: Sender,
     stage: Stage,
+    elsewhere: Option<Box<Elsewhere>>,
     versions: Versions,
     children: Children,
     labels: Labels,
@@ -95,13 +100,15 @@ impl Drop for Active {
     }
 }
 
-pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbox: UnboundedReceiver<Box<Message>>) {
+pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, tenure: Tenure, sender: Sender, mailbox: Mailbox) {
     // At the error level, so that every line that is logged names the workflow.
     let span = tracing::error_span!(parent: None, "workflow", namespace = id.namespace, workflow = id.name);
     let driver = Driver {
         shared: shared.clone(),
-        locks: shared.locks.join(&id.uid, &shared.environment.shard.held().tenure(0).expect("x")),
+        locks: shared.locks.join(&id.uid, &tenure),
         id: Arc::new(id),
+        tenure: tenure.clone(),
+        elsewhere: None,
         sender,
         stage: Stage::Unseen(Instant::now() + STRAY_GRACE),
         versions: Versions::default(),
@@ -117,17 +124,39 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, sender: Sender, mailbo
         awaits_database: false,
         stopping: false,
     };
-    shared.drivers.spawn(Box::new(driver).drive(mailbox).instrument(span));
+    let (departure, driver) = (Departure { shared: shared.clone(), id: driver.id.clone(), tenure }, Box::new(driver));
+    let work = async move {
+        let departure = departure;
+        departure.tenure.bound(driver.drive(mailbox)).await;
+    };
+    shared.drivers.spawn(work.instrument(span));
+}
+
+type Mailbox = UnboundedReceiver<Box<Message>>;
+
+/// Clears up after a task, however it ends.
+struct Departure {
+    shared: Arc<Shared>,
+    id: Arc<WorkflowId>,
+    tenure: Tenure,
+}
+
+impl Drop for Departure {
+    fn drop(&mut self) {
+        self.shared.routes.prune(&self.id.uid);
+        if self.tenure.ending().is_cancelled() {
+            self.shared.user_metrics.workflow_left(&self.id.uid);
+        }
+    }
 }
 
 impl Driver {
-    async fn drive(mut self: Box<Self>, mut mailbox: UnboundedReceiver<Box<Message>>) {
-        let shared = self.shared.clone();
-        let shutdown = &shared.environment.shutdown;
-        if shutdown.run_until_cancelled(wait_to_begin(&shared)).await.is_none() {
+    async fn drive(mut self: Box<Self>, mut mailbox: Mailbox) {
+        let ending = self.tenure.ending().clone();
+        if ending.run_until_cancelled(Box::pin(self.wait_to_begin())).await.is_none() {
             return;
         }
-        let mut stopped = std::pin::pin!(shutdown.cancelled());
+        let mut stopped = std::pin::pin!(ending.cancelled());
         loop {
             for _ in 0..mailbox.len() {
                 let Ok(message) = mailbox.try_recv() else { break };
@@ -136,17 +165,17 @@ impl Driver {
             self.advance();
             if self.needs_sync() {
                 // Boxed, so that the many workflows that only wait stay small.
-                shutdown.run_until_cancelled(Box::pin(self.sync())).await;
-                self.stopping = shutdown.is_cancelled();
+                ending.run_until_cancelled(Box::pin(self.sync())).await;
+                self.stopping = ending.is_cancelled();
                 continue;
             }
             self.clean_up();
-            if self.stopping && self.is_flushed() || self.is_done() && shared.routes.close(&self.id.uid, &mailbox) {
+            if self.stopping && self.is_flushed() || self.is_done() && self.shared.routes.close_if_idle(&mut mailbox) {
                 return;
             }
             let wait = self.time_to_wait();
             if wait == Some(Duration::ZERO) {
-                self.stopping = shutdown.is_cancelled();
+                self.stopping = ending.is_cancelled();
                 tokio::task::yield_now().await;
                 continue;
             }
@@ -156,6 +185,17 @@ impl Driver {
                 Some(message) = mailbox.recv() => self.receive(*message),
                 () = async { sleep(wait.unwrap_or_default()).await }, if wait.is_some() => {}
             }
+        }
+    }
+
+    async fn wait_to_begin(&mut self) {
+        // A whole list has not brought the workflow, and its bucket's locks wait to hear of it.
+        if self.shared.routes.bucket_listed(&self.tenure).await {
+            self.stage = Stage::Unseen(Instant::now());
+        }
+        let delay = self.shared.settings().config.initial_delay.get().and_then(|text| parse_duration(text).ok());
+        if let Some(delay) = delay {
+            sleep(delay).await;
         }
     }
 
@@ -259,14 +299,6 @@ impl Driver {
             Stage::Unseen(due) | Stage::Stale(due) => Some(due.saturating_duration_since(Instant::now())),
             Stage::Failing(..) => Some(Duration::ZERO),
         }
-    }
-}
-
-async fn wait_to_begin(shared: &Shared) {
-    shared.listed.cancelled().await;
-    let delay = shared.settings().config.initial_delay.get().and_then(|text| parse_duration(text).ok());
-    if let Some(delay) = delay {
-        sleep(delay).await;
     }
 }
 

@@ -43,6 +43,7 @@ impl Driver {
             return self.fail(*phase, message.clone()).await;
         }
         match self.versions.take_news() {
+            Some(News::Changed(object)) if self.leave_if_elsewhere(&object) => {}
             Some(News::Changed(object)) => self.restore(object).await,
             news => {
                 let likely_over = news.is_some() || matches!(self.stage, Stage::Unseen(_));
@@ -68,12 +69,7 @@ impl Driver {
 
     /// Returns the workflow if it is ours to run, and ends it here otherwise.
     async fn read_unfinished(&mut self, call: Call) -> Result<Option<Object>, ApiError> {
-        let object = match self.shared.client.persist(&call).await {
-            Err(error) if error.is_not_found() => None,
-            // A name that no workflow can have, from a forged owner reference.
-            Err(ApiError::Invalid(_)) => None,
-            reply => Some(Object::parse(reply?)?),
-        };
+        let object = self.shared.read_workflow(&call).await?;
         let Some(object) = object.filter(|object| object.header.uid == self.id.uid) else {
             self.end(Ending::Deleted);
             return Ok(None);
@@ -81,7 +77,7 @@ impl Driver {
         let labels = Labelled::parse(&object.json);
         let ours = labels.label(label::INSTANCE_ID) == self.shared.settings().config.instance_id.get();
         if ours && !labels.is_completed() {
-            return Ok(Some(object));
+            return Ok(Some(object).filter(|object| !self.leave_if_elsewhere(object)));
         }
         self.versions.read(&object.header.resource_version);
         self.end(if ours { Ending::Finished } else { Ending::Untouched });
@@ -90,8 +86,9 @@ impl Driver {
 
     async fn restore(&mut self, object: Object) {
         self.versions.read(&object.header.resource_version);
+        self.elsewhere = None;
         self.shared.sweeps.wait_for(&self.id).await;
-        let json = object.json;
+        let Object { header, json } = object;
         self.labels = Labels::default();
         self.labels.extend(Labelled::parse(&json).labels());
         let decoded = if json.len() > LARGE_BYTES {
@@ -107,6 +104,10 @@ impl Driver {
                 return self.stage = Stage::Failing(Phase::Failed, format!("invalid spec: {problem}"));
             }
         };
+        let pool = self.wanted_pool();
+        if let Some(call) = self.correction(&header, &workflow, &pool) {
+            return self.correct(call).await;
+        }
         // After a start nothing is admitted until every workflow has said what it holds, and a database may be slow.
         let is_offloaded = |status: &WorkflowStatus| !status.offload_node_status_version.is_empty();
         if self.runs == 0 && workflow.status.as_ref().is_some_and(is_offloaded) {
@@ -114,7 +115,7 @@ impl Driver {
         }
         let loaded = self.shared.nodes.load(&mut workflow).await;
         let has_waited = std::mem::replace(&mut self.awaits_database, loaded.is_err());
-        let Err(error) = loaded else { return self.begin_run(workflow, shape) };
+        let Err(error) = loaded else { return self.begin_run(workflow, shape, pool) };
         // What it holds is outside its nodes, and stays held.
         self.tally.restored(&workflow);
         self.locks.restore(&workflow, drop);
@@ -129,7 +130,7 @@ impl Driver {
         self.stage = Stage::Stale(Instant::now() + RETRY_DELAY);
     }
 
-    fn begin_run(&mut self, workflow: Workflow, shape: Shape) {
+    fn begin_run(&mut self, workflow: Workflow, shape: Shape, pool: String) {
         if self.runs == 0 {
             tracing::info!("picked up");
         }
@@ -138,8 +139,7 @@ impl Driver {
         self.tally.restored(&workflow);
         let listener = handle.clone();
         self.locks.restore(&workflow, move |event| listener.send(event));
-        task_sets::restoring(&self.shared, &handle, &workflow);
-        let pool = self.shared.pools.of(&self.id.namespace);
+        task_sets::restoring(&self.shared, &self.tenure, &handle, &workflow);
         let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
         self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {
             Ok(run) => {

@@ -71,7 +71,11 @@ impl Driver {
         };
         let (run, abandon, is_final) = (run.clone(), CancellationToken::new(), progress.is_final());
         self.writing = Some(Writing { progress, abandon: abandon.clone() });
-        let store = async move { run.post(Message::Written(store(&shared, &run, draft, is_final, &abandon).await)) };
+        let tenure = self.tenure.clone();
+        let store = async move {
+            let outcome = tenure.bound(store(&shared, tenure.ending(), &run, draft, is_final, &abandon)).await;
+            run.post(Message::Written(outcome.unwrap_or(Err(WriteError::Abandoned))));
+        };
         tokio::spawn(store.in_current_span());
     }
 
@@ -140,6 +144,7 @@ impl Driver {
 /// Sending the patch twice is safe: if the first one landed unknown to us, the second is a conflict.
 async fn store(
     shared: &Shared,
+    ending: &CancellationToken,
     run: &RunHandle,
     mut draft: Draft,
     is_final: bool,
@@ -148,7 +153,7 @@ async fn store(
     let (id, mut placement) = (run.workflow(), None);
     if let Some(parcel) = draft.take_parcel(id) {
         // Boxed, so that the many writes that only patch stay small.
-        let packed = abandon.run_until_cancelled(Box::pin(pack(shared, run, parcel))).await.flatten();
+        let packed = abandon.run_until_cancelled(Box::pin(pack(shared, ending, run, parcel))).await.flatten();
         placement = Some(match packed.ok_or(WriteError::Abandoned)? {
             Ok(packed) => draft.place(packed),
             Err(error) if is_final => return Err(WriteError::Nodes(error)),
@@ -159,8 +164,13 @@ async fn store(
     Ok(Receipt { version: Object::parse(shared.client.persist(&call).await?)?.header.resource_version, placement })
 }
 
-/// Waits for as long as the database is away, or until shutdown.
-async fn pack(shared: &Shared, run: &RunHandle, mut parcel: Parcel) -> Option<Result<Packed, StoreError>> {
+/// Waits for as long as the database is away, or until the bucket must go.
+async fn pack(
+    shared: &Shared,
+    ending: &CancellationToken,
+    run: &RunHandle,
+    mut parcel: Parcel,
+) -> Option<Result<Packed, StoreError>> {
     let mut backoff = Backoff::default();
     loop {
         match shared.nodes.pack(&parcel).await {
@@ -172,7 +182,7 @@ async fn pack(shared: &Shared, run: &RunHandle, mut parcel: Parcel) -> Option<Re
             outcome => return Some(outcome),
         }
         parcel.was_offloaded = true;
-        shared.environment.shutdown.run_until_cancelled(backoff.wait()).await?;
+        ending.run_until_cancelled(backoff.wait()).await?;
     }
 }
 

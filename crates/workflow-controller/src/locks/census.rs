@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use argosy_core::Workflow;
 use argosy_core::keys::label;
-use argosy_core::names::{self, DEFAULT_POOL};
+use argosy_core::names::DEFAULT_POOL;
 use argosy_runtime::{ApiError, Call, Environment, Object, Resource, lock};
 use tokio::time::{Instant, sleep};
 
 use super::Locks;
-use crate::stored::Labelled;
+use crate::home::Home;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(15);
@@ -27,13 +27,6 @@ pub(super) fn started(environment: &Environment, more: &str) -> Call {
     let selector = format!("{completed}!=true,{phase} in (Pending,Running),{instance},{more}");
     let all = Call::list(Resource::of::<Workflow>(), &environment.managed_namespace);
     all.query("labelSelector", selector.trim_end_matches(','))
-}
-
-/// The pool and bucket that a workflow has, or that the intake will give it.
-pub(super) fn home(workflow: &Object, pool_of: PoolOf<'_>) -> (String, u32) {
-    let (header, labels) = (&workflow.header, Labelled::parse(&workflow.json));
-    let pool = labels.label(label::POOL).map_or_else(|| pool_of(&header.namespace), String::from);
-    (pool, header.bucket.unwrap_or_else(|| names::bucket(&header.uid)))
 }
 
 /// Never returns.
@@ -68,9 +61,9 @@ async fn take(locks: &Locks, pool_of: PoolOf<'_>) -> Result<Option<String>, ApiE
     let environment = &locks.0.environment;
     let own_pool = environment.shard.pool().unwrap_or(DEFAULT_POOL);
     let (mut pools, mut own) = (BTreeSet::new(), Vec::new());
-    let note = |workflow: Object| match home(&workflow, pool_of) {
-        (pool, bucket) if pool == own_pool => own.push((workflow.header, bucket)),
-        (pool, _) => drop(pools.insert(pool)),
+    let note = |workflow: Object| match Home::of(&workflow, pool_of) {
+        Home { pool, bucket } if pool == own_pool => own.push((workflow.header, bucket)),
+        Home { pool, .. } => drop(pools.insert(pool)),
     };
     environment.client.list(&started(environment, "").metadata_only(), note).await?;
     let mut awaited = None;

@@ -18,6 +18,7 @@ use super::Locks;
 use super::census::{self, PoolOf};
 use super::leases::Leases;
 use super::store::Store;
+use crate::home::Home;
 
 /// A pool must be vacant at two looks in a row, so that its waiters keep their places while a replica restarts.
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -107,7 +108,7 @@ impl Steward<'_> {
         self.known.retain(|uid, workflow| versions.get(uid) == Some(&workflow.version));
         if self.known.len() < versions.len() {
             let note = |workflow: Object| {
-                let (pool, bucket) = census::home(&workflow, self.pool_of);
+                let Home { pool, bucket } = Home::of(&workflow, self.pool_of);
                 let holdings = decode::<Workflow>(&workflow.json).map(|it| holdings(&it)).unwrap_or_default();
                 let (uid, version) = (workflow.header.uid, workflow.header.resource_version);
                 self.known.insert(uid, Stranded { version, pool, bucket, holdings });

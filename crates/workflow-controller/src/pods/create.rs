@@ -5,6 +5,7 @@ use argosy_engine::{Creation, Event, PodRequest};
 use argosy_runtime::{ApiError, Call, Lane, Rate, Resource};
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use crate::driver::guard;
 use crate::handle::RunHandle;
@@ -16,10 +17,11 @@ use crate::shared::Shared;
 const MAX_NEEDS: usize = 1000;
 const RATE_LIMITED: &str = "resource creation rate-limit reached";
 
-/// Returns `None` if the run was dropped, or shutdown began, before anything was sent. After that it sees the
+/// Returns `None` if the run was dropped, or its bucket had to go, before anything was sent. After that it sees the
 /// creation through, since the next run must know of the pod.
 pub(crate) async fn create(
     shared: &Shared,
+    ending: &CancellationToken,
     run: &RunHandle,
     slots: &Semaphore,
     request: &PodRequest,
@@ -31,7 +33,7 @@ pub(crate) async fn create(
         // Boxed, so that a pod that waits for its turn is small.
         (slot, Box::pin(build(shared, run, request)).await)
     };
-    let prepare = shared.environment.shutdown.run_until_cancelled(prepare);
+    let prepare = ending.run_until_cancelled(prepare);
     let (_slot, built) = run.dropped().run_until_cancelled(prepare).await.flatten()?;
     let outcome = match built {
         Ok(built) => Box::pin(submit(shared, namespace, request.name(), built)).await.unwrap_or_else(failure),

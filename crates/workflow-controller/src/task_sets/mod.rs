@@ -18,7 +18,7 @@ use argosy_core::standing::{HEARTBEAT, Job};
 use argosy_core::{NodeKind, Template, Workflow, WorkflowTaskSet};
 use argosy_engine::pod::agent;
 use argosy_engine::{Event, WorkflowContext};
-use argosy_runtime::{Backoff, Change, Header, Resource, StandingWorkers, Watch, lock};
+use argosy_runtime::{Backoff, Change, Header, Held, Resource, StandingWorkers, Tenure, Unlabelled, Watch, lock};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
@@ -32,12 +32,21 @@ const TASK_SETS: Resource = Resource::of::<WorkflowTaskSet>();
 /// How often to read an agent's pod that tasks wait for. No watch tells of a pod that came and went during its gap.
 const RECHECK: Duration = Duration::from_secs(30);
 
-/// The clerks, by namespace and name: a task set has its workflow's name, whatever the UID.
-type Clerks = HashMap<(String, String), UnboundedSender<Message>>;
+/// How often to read an old agent's pod that has the name. It may be in another replica's bucket.
+const RECHECK_LEAVING: Duration = Duration::from_secs(1);
+
+/// A task set has its workflow's name, whatever the UID.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    namespace: String,
+    name: String,
+    /// The bucket and epoch, unless this replica is alone.
+    term: Option<(u32, u64)>,
+}
 
 #[derive(Default)]
 pub(crate) struct TaskSets {
-    clerks: Mutex<Clerks>,
+    clerks: Mutex<HashMap<Key, UnboundedSender<Message>>>,
     standing: StandingWorkers,
 }
 
@@ -49,29 +58,36 @@ enum Message {
     Pod(Change),
 }
 
-pub(crate) fn start(shared: &Arc<Shared>, run: &RunHandle, workflow: Arc<WorkflowContext>, id: String, task: Template) {
+pub(crate) fn start(
+    shared: &Arc<Shared>,
+    tenure: &Tenure,
+    run: &RunHandle,
+    workflow: Arc<WorkflowContext>,
+    id: String,
+    task: Template,
+) {
     let WorkflowId { namespace, name, .. } = &**run.workflow();
-    post(shared, namespace, name, Message::Start(run.clone(), workflow, id, task.into()));
+    post(shared, tenure, namespace, name, Message::Start(run.clone(), workflow, id, task.into()));
 }
 
-pub(crate) fn forget(shared: &Arc<Shared>, run: &RunHandle, ids: Vec<String>) {
+pub(crate) fn forget(shared: &Arc<Shared>, tenure: &Tenure, run: &RunHandle, ids: Vec<String>) {
     let WorkflowId { namespace, name, .. } = &**run.workflow();
-    post(shared, namespace, name, Message::Forget(run.clone(), ids));
+    post(shared, tenure, namespace, name, Message::Forget(run.clone(), ids));
 }
 
 /// Forgets the tasks whose end was stored just before a run was dropped.
-pub(crate) fn restoring(shared: &Arc<Shared>, run: &RunHandle, workflow: &Workflow) {
+pub(crate) fn restoring(shared: &Arc<Shared>, tenure: &Tenure, run: &RunHandle, workflow: &Workflow) {
     let nodes = workflow.status.iter().flat_map(|status| status.nodes.iter());
     let ended =
         nodes.filter(|(_, node)| matches!(node.kind, NodeKind::Http | NodeKind::Plugin) && node.phase.is_final());
     let ids: Vec<String> = ended.map(|(id, _)| id.clone()).collect();
     if !ids.is_empty() {
-        forget(shared, run, ids);
+        forget(shared, tenure, run, ids);
     }
 }
 
-pub(crate) fn ended(shared: &Arc<Shared>, workflow: &WorkflowId, ending: Ending) {
-    post(shared, &workflow.namespace, &workflow.name, Message::Ended(workflow.uid.clone(), ending));
+pub(crate) fn ended(shared: &Arc<Shared>, tenure: &Tenure, workflow: &WorkflowId, ending: Ending) {
+    post(shared, tenure, &workflow.namespace, &workflow.name, Message::Ended(workflow.uid.clone(), ending));
 }
 
 /// Watches open task sets, agents' pods and standing agents, and never returns.
@@ -80,25 +96,30 @@ pub(crate) async fn watch(shared: Arc<Shared>) {
     let sets = Watch::new(TASK_SETS, namespace).labels(format!("{}!=true,{instance}", label::COMPLETED));
     let pods =
         Watch::new(Resource::PODS, namespace).labels(format!("{}={},{instance}", label::COMPONENT, agent::COMPONENT));
-    let route = |change: Change, wrap: fn(Change) -> Message, name_of: fn(&Header) -> Option<&str>| {
+    let [sets, pods] = [sets, pods].map(|watch| watch.sharded(&shared.environment.shard, Unlabelled::WhenAlone));
+    let route = |held: &Held, change: Change, wrap: fn(Change) -> Message, name_of: fn(&Header) -> Option<&str>| {
         let header = match &change {
             Change::Applied(object) => &object.header,
             Change::Left(header) => header,
             Change::Listed => return,
         };
-        if let Some(name) = name_of(header).map(str::to_owned) {
-            post(&shared, &header.namespace.clone(), &name, wrap(change));
+        let tenure = held.tenure(Unlabelled::WhenAlone.home(header));
+        if let Some((name, tenure)) = name_of(header).map(str::to_owned).zip(tenure) {
+            post(&shared, &tenure, &header.namespace.clone(), &name, wrap(change));
         }
     };
     tokio::join!(
         shared.task_sets.standing.follow(&shared.environment, Job::Http),
-        sets.run(shared.client.clone(), |change| route(change, Message::Set, |set| Some(&set.name))),
-        pods.run(shared.client.clone(), |change| route(change, Message::Pod, |pod| agent::workflow_of(&pod.name))),
+        sets.run(shared.client.clone(), |held, change| route(held, change, Message::Set, |set| Some(&set.name))),
+        pods.run(shared.client.clone(), |held, change| route(held, change, Message::Pod, |pod| agent::workflow_of(
+            &pod.name
+        ))),
     );
 }
 
-fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
-    let key = (namespace.to_owned(), name.to_owned());
+fn post(shared: &Arc<Shared>, tenure: &Tenure, namespace: &str, name: &str, message: Message) {
+    let term = (!shared.environment.shard.is_alone()).then(|| (tenure.bucket(), tenure.epoch()));
+    let key = Key { namespace: namespace.to_owned(), name: name.to_owned(), term };
     let mut clerks = lock(&shared.task_sets.clerks);
     if clerks.get(&key).is_none_or(UnboundedSender::is_closed) {
         if matches!(message, Message::Ended(..) | Message::Set(Change::Left(_)) | Message::Pod(Change::Left(_))) {
@@ -106,7 +127,8 @@ fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
         }
         let (sender, inbox) = mpsc::unbounded_channel();
         let clerk = Clerk { shared: shared.clone(), key: key.clone(), inbox, run: None, state: State::default() };
-        tokio::spawn(clerk.work().instrument(tracing::info_span!(parent: None, "tasks", namespace, workflow = name)));
+        let span = tracing::info_span!(parent: None, "tasks", namespace, workflow = name);
+        tokio::spawn(clerk.serve(tenure.clone()).instrument(span));
         clerks.insert(key.clone(), sender);
     }
     // A clerk closes its inbox only under the same lock.
@@ -115,17 +137,24 @@ fn post(shared: &Arc<Shared>, namespace: &str, name: &str, message: Message) {
 
 struct Clerk {
     shared: Arc<Shared>,
-    key: (String, String),
+    key: Key,
     inbox: UnboundedReceiver<Message>,
     run: Option<RunHandle>,
     state: State,
 }
 
 impl Clerk {
-    async fn work(mut self) {
+    /// A step that is cut short does no harm: the bucket's next owner derives it again.
+    async fn serve(mut self, tenure: Tenure) {
+        if tenure.ending().run_until_cancelled(self.work()).await.is_none() {
+            lock(&self.shared.task_sets.clerks).remove(&self.key);
+        }
+    }
+
+    async fn work(&mut self) {
         let (mut backoff, mut resume) = (Backoff::default(), Instant::now());
         self.shared.task_sets.standing.listed().await;
-        while !self.shared.environment.shutdown.is_cancelled() {
+        loop {
             // What has piled up during the last step shares the next one.
             while let Ok(message) = self.inbox.try_recv() {
                 self.take(message);
@@ -135,7 +164,7 @@ impl Clerk {
                 self.state.lose_run();
             }
             let account = self.state.workflow.as_deref().and_then(agent::standing_account);
-            let presence = account.map(|account| self.shared.task_sets.standing.presence(&self.key.0, account));
+            let presence = account.map(|account| self.shared.task_sets.standing.presence(&self.key.namespace, account));
             self.state.standing = presence.unwrap_or_default();
             let is_due = Instant::now() >= resume;
             let step = if is_due { self.state.next_step() } else { None };
@@ -144,7 +173,7 @@ impl Clerk {
             }
             self.tell();
             if let Some(step) = step {
-                let (namespace, name) = &self.key;
+                let Key { namespace, name, .. } = &self.key;
                 match steps::carry_out(&self.shared, namespace, name, &mut self.state, step).await {
                     Ok(()) => (backoff, self.state.obstacle) = (Backoff::default(), None),
                     Err(setback) => {
@@ -161,7 +190,11 @@ impl Clerk {
     }
 
     async fn wait(&mut self, resume: Option<Instant>) {
-        let patience = if self.state.relies_on_standing() { HEARTBEAT } else { RECHECK };
+        let patience = match &self.state.pod {
+            Some(pod) if pod.is_leaving() => RECHECK_LEAVING,
+            _ if self.state.relies_on_standing() => HEARTBEAT,
+            _ => RECHECK,
+        };
         match timeout_at(resume.unwrap_or_else(|| Instant::now() + patience), self.inbox.recv()).await {
             Ok(message) => message.into_iter().for_each(|message| self.take(message)),
             Err(_) if resume.is_none() => self.state.doubt_agent(),

@@ -319,11 +319,24 @@ impl Watcher {
     }
 }
 
+/// Cuts a label selector at the commas that are outside its sets.
+fn terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut in_set = false;
+    selector.split(move |character| {
+        in_set = character == '(' || in_set && character != ')';
+        character == ',' && !in_set
+    })
+}
+
 fn selects(query: &BTreeMap<String, String>, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
     let name = query.get("fieldSelector").map(|field| field.trim_start_matches("metadata.name="));
     name.is_none_or(|name| object["metadata"]["name"] == name)
-        && query.get("labelSelector").into_iter().flat_map(|selector| selector.split(',')).all(|term| {
+        && query.get("labelSelector").into_iter().flat_map(|selector| terms(selector)).all(|term| {
+            if let [key, operator, values] = term.split(' ').collect::<Vec<_>>()[..] {
+                return values.trim_matches(['(', ')']).split(',').any(|value| labels[key] == value)
+                    == (operator == "in");
+            }
             match (term.split_once("!="), term.split_once('='), term.strip_prefix('!')) {
                 (Some((key, value)), ..) => labels[key] != value,
                 (_, Some((key, value)), _) => labels[key] == value,

@@ -66,9 +66,9 @@ async fn it_stands_by_while_argo_leads_and_releases_the_lease_at_sigterm() {
 }
 
 #[tokio::test]
-async fn it_resumes_its_own_lease_at_once_and_exits_when_another_takes_it() {
+async fn it_joins_our_claim_on_the_lease_at_once_and_exits_when_another_takes_it() {
     let api = configured("0").await;
-    hold(&api, "me");
+    hold(&api, "argosy");
     let (mut child, _kubeconfig) = launch(&api);
     logged(&mut child, "leading").await;
     api.merge("leases", LEASE, &json!({"spec": {"holderIdentity": "argo"}}));

@@ -1,0 +1,69 @@
+//! The pool and bucket that a workflow belongs to, and the patches that say so.
+
+use argosy_core::keys::label;
+use argosy_core::{CustomResource, Workflow, names};
+use argosy_runtime::{Call, Header, Lane, Object, Owner, Resource};
+use serde_json::{Value, json};
+
+use crate::stored::Labelled;
+
+/// How the message of a workflow whose pool has no replica begins.
+const VACANCY: &str = "Waiting for a replica of the pool ";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Home {
+    pub(crate) pool: String,
+    pub(crate) bucket: u32,
+}
+
+impl Home {
+    /// What the workflow's labels say. Where one is missing, what it will be given.
+    pub(crate) fn of(workflow: &Object, pool_of: impl FnOnce(&str) -> String) -> Self {
+        let Header { namespace, uid, bucket, .. } = &workflow.header;
+        let pool = labelled_pool(workflow).unwrap_or_else(|| pool_of(namespace));
+        Self { pool, bucket: bucket.unwrap_or_else(|| names::bucket(uid)) }
+    }
+
+    /// Moves the workflow here, unless it has changed since.
+    pub(crate) fn label_workflow(&self, workflow: &Header) -> Call {
+        amend(workflow, json!({"metadata": {"labels": self.labels()}}))
+    }
+
+    /// Moves a pod, task result or task set here. With the UID, it fails on a later object of the same name.
+    pub(crate) fn label_child(&self, resource: Resource, namespace: &str, name: &str, uid: &str) -> Call {
+        let patch = json!({"metadata": {"uid": uid, "labels": self.labels()}});
+        Call::merge_patch(resource, namespace, name, &patch).metadata_only().lane(Lane::Normal)
+    }
+
+    /// Tells the workflow's user that this pool has no replica.
+    pub(crate) fn vacancy_message(&self) -> String {
+        format!("{VACANCY}{:?}", self.pool)
+    }
+
+    fn labels(&self) -> Value {
+        json!({label::BUCKET: self.bucket.to_string(), label::POOL: self.pool})
+    }
+}
+
+pub(crate) fn labelled_pool(workflow: &Object) -> Option<String> {
+    Labelled::parse(&workflow.json).label(label::POOL).filter(|pool| !pool.is_empty()).map(String::from)
+}
+
+pub(crate) fn is_vacancy_message(message: &str) -> bool {
+    message.starts_with(VACANCY)
+}
+
+/// Sets or removes the workflow's message, unless it has changed since.
+pub(crate) fn set_message(workflow: &Header, message: Option<&str>) -> Call {
+    amend(workflow, json!({"status": {"message": message}}))
+}
+
+/// The workflow that a pod, task result or task set belongs to.
+pub(crate) fn owner(child: &Header) -> Option<&Owner> {
+    child.owner_references.iter().find(|owner| owner.kind == Workflow::KIND)
+}
+
+fn amend(workflow: &Header, mut patch: Value) -> Call {
+    patch["metadata"]["resourceVersion"] = workflow.resource_version.as_str().into();
+    Call::merge_patch(Resource::of::<Workflow>(), &workflow.namespace, &workflow.name, &patch).metadata_only()
+}
