@@ -58,6 +58,22 @@ isolate_host() {
   mount --make-rshared /
 }
 
+# Only a process in the lab's namespaces can start the next server there, so `lab_restart_api` asks this one.
+serve_api() {
+  while :; do
+    kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
+      --tls-cert-file tls.crt --tls-private-key-file tls.key --cert-dir "$STATE" --token-auth-file tokens.csv \
+      --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
+      --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.key \
+      --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP \
+      --feature-gates "ImageVolume=${LAB_IMAGE_VOLUMES:-true}" &
+    read -r <api-kill
+    kill -KILL $! || true
+    wait $! || true
+    echo >api-killed
+  done
+}
+
 start_api() {
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=lab -keyout tls.key -out tls.crt \
     -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:10.96.0.1,DNS:kubernetes.default.svc" 2>/dev/null
@@ -78,12 +94,8 @@ YAML
     -keyout tls.key -out tls.crt -addext basicConstraints=CA:FALSE \
     -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:10.96.0.1,DNS:kubernetes.default.svc" 2>/dev/null
   daemon etcd etcd --data-dir etcd --unsafe-no-fsync --quota-backend-bytes 8589934592
-  daemon apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
-    --tls-cert-file tls.crt --tls-private-key-file tls.key --cert-dir "$STATE" --token-auth-file tokens.csv \
-    --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
-    --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.key \
-    --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP \
-    --feature-gates "ImageVolume=${LAB_IMAGE_VOLUMES:-true}"
+  mkfifo api-kill api-killed
+  daemon apiserver serve_api
   await kube-apiserver kubectl get --raw /readyz
 }
 
@@ -201,6 +213,14 @@ init_pid() { cut -d' ' -f1 "$STATE/init"; }
 lab_is_alive() { is_running "$STATE/init"; }
 lab_exec() { exec nsenter --net="/proc/$(init_pid)/ns/net" "$@"; }
 lab_import() { ctr -a "$STATE/containerd.sock" -n k8s.io images import --local "$1" >/dev/null; }
+
+is_api_ready() (lab_exec curl --fail --noproxy '*' --cacert "$STATE/ca.crt" https://127.0.0.1:6443/readyz)
+
+lab_restart_api() {
+  echo >"$STATE/api-kill"
+  read -r <"$STATE/api-killed"
+  await kube-apiserver is_api_ready
+}
 
 remove_cgroup() { [[ ! -d $1 ]] || find "$1" -depth -type d -delete; }
 

@@ -45,6 +45,8 @@ class Outcome:
     outputs: Object | None = None
     # How long the pod is Running.
     seconds: float = 0
+    # If not, it is Pending for that time, which spares a request.
+    is_seen_running: bool = True
 
 
 @dataclass(slots=True)
@@ -100,6 +102,22 @@ def is_outage(error: Exception) -> bool:
         # A server that has just started refuses everyone until it has read its roles.
         return error.status in (401, 403, 429) or error.status >= 500
     return isinstance(error, OSError | http.client.HTTPException)
+
+
+def persist(request: Callable[[], object], after_failure: Callable[[], None] = lambda: None) -> None:
+    """Repeats the request for as long as the API server is away."""
+
+    def succeeds() -> bool:
+        try:
+            request()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            after_failure()
+            return False
+        return True
+
+    kube.until("the API server", succeeds, interval=RETRY_SECONDS)
 
 
 class Agenda:
@@ -195,7 +213,10 @@ class Simulation:
         self.starts[namespace, node] += 1
         self.pods.append(pod)
         outcome = self.behaviour(metadata)
-        self.agenda.add(partial(self.start if outcome.seconds else self.finish, pod, metadata, outcome))
+        if outcome.seconds and outcome.is_seen_running:
+            self.agenda.add(partial(self.start, pod, metadata, outcome))
+        else:
+            self.agenda.add(partial(self.finish, pod, metadata, outcome), outcome.seconds)
 
     def work(self) -> None:
         with closing(kube.connect()) as connection:

@@ -3,17 +3,16 @@
 import fcntl
 import json
 import os
-import socket
 import uuid
 from pathlib import Path
 
 import pytest
-from proxy import Link
 from support import Client
 
 from harness import controller, databases, kube
 from harness.controller import Controller
 from harness.kube import Namespace
+from harness.link import Link
 
 collect_ignore = [] if os.environ.get("ARGO_SOURCE") else ["test_argo_crds.py"]
 collect_ignore += [] if os.environ.get("ARGO_BIN") else ["test_argo_artifacts.py", "test_takeover.py"]
@@ -117,9 +116,7 @@ def controller_survives():
 def link():
     proxy = Link()
     yield proxy
-    proxy.cut()
-    with proxy.listener:
-        proxy.listener.shutdown(socket.SHUT_RDWR)
+    proxy.close()
 
 
 @pytest.fixture(params=databases.KINDS)

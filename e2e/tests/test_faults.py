@@ -76,7 +76,7 @@ def test_nothing_is_lost_while_the_api_server_is_unreachable(argo, own_controlle
         kube.until("the end of the pod", lambda: argo.pod("before", "first")["status"]["phase"] == "Succeeded")
         kube.until("the controller's retries", lambda: link.refused >= 5)
         assert argo.get("during").phase == ""
-        link.is_cut = False
+        link.mend()
         assert argo.finished("before").parameters("second", "inputs") == {"word": "survived"}
         argo.finished("during")
         assert starts(pods) == {"before[0].first": 1, "before[1].second": 1, "during": 1}

@@ -160,7 +160,9 @@ def test_a_canary_runs_beside_argo_and_counts_its_locks_apart(argo, own_controll
         assert holds(client.running(name))
         [pod] = client.pods(name)
         assert pod["metadata"]["labels"][PREFIX + "controller-instanceid"] == client.instance
-        assert image in next(container["image"] for container in pod["spec"]["containers"] if container["name"] == "wait")
+        assert image in next(
+            container["image"] for container in pod["spec"]["containers"] if container["name"] == "wait"
+        )
     for client, name in (stable, "stable"), (argo, "canary"):
         client.release(name)
         client.finished(name)
