@@ -1,21 +1,66 @@
-//! The `argosy` program.
+//! The `argosy` program: a module for each command.
 
+mod completion;
 mod controllers;
+#[allow(dead_code, reason = "the commands that use it are being added")]
+mod output;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs Argo workflows.
+use crate::output::Tone;
+
+/// The status of a command that was misused, or could not do its job. clap has the same.
+const MISUSE: u8 = 2;
+
+/// Checks, simulates, explains and runs Argo workflows.
 #[derive(Parser)]
 #[command(name = "argosy", version)]
+#[command(after_help = "Exit status: 0 if all is well, 1 for findings, 2 if the command could not do its job.")]
 enum Command {
     /// Run controllers in one process, with one health check
-    Controllers(controllers::Arguments),
+    Controllers(Box<controllers::Arguments>),
+    /// Print the script that completes this program's commands in a shell
+    Completion(completion::Arguments),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
-        Command::Controllers(arguments) => controllers::run(arguments),
+/// How a command ends that has done its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Clean,
+    Findings,
+}
+
+impl Outcome {
+    fn findings_if(has_findings: bool) -> Self {
+        if has_findings { Self::Findings } else { Self::Clean }
     }
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<Outcome> {
+        match self {
+            // A controller that stops has failed, whichever program it runs in.
+            Self::Controllers(arguments) => {
+                Ok(Outcome::findings_if(controllers::run(*arguments).inspect_err(report).is_err()))
+            }
+            Self::Completion(arguments) => completion::run(arguments),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::parse().run().inspect_err(report) {
+        Ok(Outcome::Clean) => ExitCode::SUCCESS,
+        Ok(Outcome::Findings) => ExitCode::FAILURE,
+        Err(_) => ExitCode::from(MISUSE),
+    }
+}
+
+fn report(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(|line| output::plain(line).into_owned()).collect();
+    output::note(&format!("{} {}", Tone::Bad.paint("error:"), lines.join("\n")));
 }
 
 #[cfg(test)]
@@ -25,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_controllers_flags_do_not_clash() {
+    fn no_commands_flags_clash() {
         Command::command().debug_assert();
     }
 
