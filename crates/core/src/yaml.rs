@@ -21,9 +21,9 @@ pub const MAX_ALIASED_NODES: usize = 1_000_000;
 pub enum Error {
     #[error("the YAML has {0} bytes, and the limit is {MAX_BYTES}")]
     TooLarge(usize),
-    /// With the line and column.
-    #[error("invalid YAML: {0}")]
-    Invalid(String),
+    /// The message names the `place` too: a line and a column, each counted from 1.
+    #[error("invalid YAML: {message}")]
+    Invalid { message: String, place: Option<(u64, u64)> },
     #[error("expected one YAML document, found {0}")]
     SeveralDocuments(usize),
 }
@@ -39,17 +39,30 @@ pub fn parse(text: &str) -> Result<Value, Error> {
 
 /// The documents in the text, without the empty ones.
 pub fn documents(text: &str) -> Result<Vec<Value>, Error> {
+    read(text, DuplicateKeyPolicy::LastWins)
+}
+
+/// As [`documents`], but a key that a map has twice is an error.
+pub fn documents_with_unique_keys(text: &str) -> Result<Vec<Value>, Error> {
+    read(text, DuplicateKeyPolicy::Error)
+}
+
+fn read(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::TooLarge(text.len()));
     }
+    let invalid = |error: serde_saphyr::Error| Error::Invalid {
+        message: error.to_string(),
+        place: error.location().map(|location| (location.line(), location.column())),
+    };
     let documents: Vec<Json> =
-        serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| Error::Invalid(error.to_string()))?;
+        serde_saphyr::from_multiple_with_options(text, options(duplicate_keys)).map_err(invalid)?;
     Ok(documents.into_iter().map(|Json(value)| value).collect())
 }
 
-fn options() -> serde_saphyr::Options {
+fn options(policy: DuplicateKeyPolicy) -> serde_saphyr::Options {
     serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: policy,
         legacy_octal_numbers: true,
         // Keys are then typed as values are.
         no_schema: true,

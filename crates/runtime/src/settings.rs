@@ -78,6 +78,11 @@ struct Parsed {
     warnings: Vec<String>,
 }
 
+/// The settings in the `data` of Argo's ConfigMap, and the warnings that a controller would log for them.
+pub fn parse_config(data: &BTreeMap<String, String>) -> Result<(Config, Vec<String>), SettingsError> {
+    parse(data).map(|parsed| (parsed.config, parsed.warnings))
+}
+
 fn report(parsed: Parsed) -> Config {
     for warning in parsed.warnings {
         tracing::warn!("{warning}");

@@ -33,6 +33,8 @@ fn keys_are_typed_and_then_written_as_text() {
 #[test]
 fn the_last_of_two_keys_wins() {
     assert_eq!(yaml::parse("a: {b: 1}\na: {c: 2}"), Ok(json!({"a": {"c": 2}})));
+    let refused = yaml::documents_with_unique_keys("a: 1\nb: 2\na: 3");
+    assert!(matches!(refused, Err(Error::Invalid { place: Some((3, 1)), .. })), "{refused:?}");
 }
 
 #[test]
