@@ -1,5 +1,7 @@
 //! The `argosy` program: a module for each command.
 
+#[allow(dead_code, reason = "the commands that use it are being added")]
+mod cluster;
 mod completion;
 mod controllers;
 #[allow(dead_code, reason = "the commands that use it are being added")]

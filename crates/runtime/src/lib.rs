@@ -43,6 +43,7 @@ pub use owned::is_owned;
 pub use process::{Environment, Process, ProcessError};
 pub use rate::{Rate, RateLimiter};
 pub use role::{Part, Role};
+pub use settings::own::parse as parse_own_config;
 pub use settings::{SettingsError, parse_config};
 pub use shard::{
     Buckets, GROUP_LABEL, Group, GroupLease, Held, Load, Member, Plan, Report, Roster, Shard, ShardedWatch, Slot,

@@ -96,7 +96,8 @@ impl Client {
         Self::new(kube::Config::new(url), None)
     }
 
-    fn new(config: kube::Config, rate: Option<Rate>) -> Result<Self, ApiError> {
+    /// Talks to a cluster that the caller has found.
+    pub fn new(config: kube::Config, rate: Option<Rate>) -> Result<Self, ApiError> {
         Ok(Self::over(transport::open(config).map_err(|error| ApiError::Invalid(error.to_string()))?, rate, Vec::new()))
     }
 

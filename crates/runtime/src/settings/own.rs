@@ -74,7 +74,8 @@ impl Follower {
     }
 }
 
-fn parse(data: &BTreeMap<String, String>) -> Result<OwnConfig, SettingsError> {
+/// The settings in the data of `argosy-config`.
+pub fn parse(data: &BTreeMap<String, String>) -> Result<OwnConfig, SettingsError> {
     let mut fields = fields(data)?;
     fields.retain(|_, value| !value.is_null());
     typed(fields)

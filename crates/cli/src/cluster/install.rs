@@ -1,0 +1,311 @@
+//! Finds an install, Argosy's or Argo's: its namespace, its Deployments and what their flags say, and its Leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::bail;
+use argosy_core::config::Config;
+use argosy_core::keys::label;
+use argosy_core::names::DEFAULT_POOL;
+use argosy_runtime::{ApiError, Call, GROUP_LABEL, Group, GroupLease, Member, Part, Resource, Roster};
+use argosy_runtime::{is_false, parse_config};
+use clap::ValueEnum;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Cluster;
+use super::pod::Pod;
+
+const DEPLOYMENTS: Resource = Resource { prefix: "/apis/apps/v1", plural: "deployments" };
+pub(crate) const USUAL_CONFIG_MAP: &str = "workflow-controller-configmap";
+const USUAL_NAMESPACE: &str = "argo";
+/// How far this machine's clock may be ahead of a replica's, in seconds.
+const CLOCK_SKEW: i64 = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Maker {
+    Argosy,
+    Argo,
+}
+
+/// A Deployment that runs controllers.
+#[derive(Clone, Debug)]
+pub(crate) struct Component {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) maker: Maker,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) image: String,
+    pub(crate) account: String,
+    pub(crate) wanted: u64,
+    pub(crate) ready: u64,
+    pub(crate) is_from_helm: bool,
+    /// The label selector of its pods.
+    pub(crate) selector: String,
+    pub(crate) arguments: Vec<String>,
+    /// A variable that comes from a Secret or a ConfigMap is empty.
+    pub(crate) environment: BTreeMap<String, String>,
+}
+
+/// What the Leases of one namespace say of one `instanceID`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Leases {
+    /// The spec of Argo's own Lease.
+    pub(crate) argos: Option<Value>,
+    pub(crate) groups: BTreeMap<Group, Roster>,
+}
+
+impl Cluster {
+    /// The namespace given with `-n`, or else the only one with controllers in it. Of several, it is the context's.
+    /// If there is none, it is the one where they usually go.
+    pub(crate) async fn install_namespace(&self) -> anyhow::Result<String> {
+        if let Some(given) = &self.given_namespace {
+            return Ok(given.clone());
+        }
+        let (mut found, _) = self.install_namespaces().await;
+        if found.contains(&self.default_namespace) {
+            return Ok(self.default_namespace.clone());
+        }
+        if found.len() > 1 {
+            bail!("controllers are installed in {}. Choose one with -n", Vec::from_iter(found).join(" and "));
+        }
+        Ok(found.pop_first().unwrap_or_else(|| USUAL_NAMESPACE.to_owned()))
+    }
+
+    /// The namespaces with controllers in them, and what kept the search from covering the whole cluster.
+    pub(crate) async fn install_namespaces(&self) -> (BTreeSet<String>, Option<ApiError>) {
+        let mut found = BTreeSet::new();
+        let refusal = self.search("", &mut found).await.err();
+        if refusal.is_some() {
+            for namespace in BTreeSet::from([self.namespace(), &self.default_namespace, USUAL_NAMESPACE]) {
+                // These are guesses, and the first refusal says more.
+                let _ = self.search(namespace, &mut found).await;
+            }
+        }
+        (found, refusal)
+    }
+
+    /// Argo's own manifests put no label on the Deployment, and its Helm chart gives it another name.
+    async fn search(&self, namespace: &str, found: &mut BTreeSet<String>) -> Result<(), ApiError> {
+        let deployments = Call::list(DEPLOYMENTS, namespace);
+        let named = deployments.clone().query("fieldSelector", "metadata.name=workflow-controller");
+        let labelled = deployments.query("labelSelector", "app.kubernetes.io/part-of in (argosy,argo-workflows)");
+        let members = Call::list(Resource::LEASES, namespace).query("labelSelector", GROUP_LABEL);
+        let (named, labelled, members) =
+            tokio::join!(self.items::<Value>(&named), self.items::<Value>(&labelled), self.items::<Value>(&members));
+        let components = named.iter().chain(&labelled).flatten().filter_map(Component::of);
+        found.extend(components.map(|component| component.namespace));
+        let renewed = members.iter().flatten().filter(|lease| is_held(&lease["spec"], Timestamp::now()));
+        found.extend(renewed.filter_map(|lease| lease["metadata"]["namespace"].as_str().map(String::from)));
+        named.and(labelled).map(drop)
+    }
+
+    pub(crate) async fn components(&self, namespace: &str) -> Result<Vec<Component>, ApiError> {
+        Ok(self.items::<Value>(&Call::list(DEPLOYMENTS, namespace)).await?.iter().filter_map(Component::of).collect())
+    }
+
+    pub(crate) async fn leases(&self, namespace: &str, instance: Option<&str>) -> Result<Leases, ApiError> {
+        let name = instance.map_or_else(|| "workflow-controller".to_owned(), |id| format!("workflow-controller-{id}"));
+        let argos = self.get::<Value>(&Call::get(Resource::LEASES, namespace, &name)).await?;
+        let selector = format!("{GROUP_LABEL},{}", instance_selector(instance));
+        let (call, mut leases) =
+            (Call::list(Resource::LEASES, namespace).query("labelSelector", &selector), Vec::new());
+        self.each(&call, |object| leases.extend(GroupLease::parse(&object))).await?;
+        Ok(Leases { argos: argos.map(|mut lease| lease["spec"].take()), groups: Roster::gather(&leases) })
+    }
+
+    /// `None` if there is no such ConfigMap.
+    pub(crate) async fn config_map(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<BTreeMap<String, String>>, ApiError> {
+        let found = self.get::<Value>(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?;
+        Ok(found.map(|mut object| serde_json::from_value(object["data"].take()).unwrap_or_default()))
+    }
+
+    /// What a controller makes of its ConfigMap. `None` if that is not valid.
+    pub(crate) async fn config(&self, namespace: &str, name: &str) -> Result<Option<Config>, ApiError> {
+        let data = self.config_map(namespace, name).await?.unwrap_or_default();
+        Ok(parse_config(&data).ok().map(|(config, _)| config))
+    }
+
+    /// Why some of a Deployment's replicas are not ready, as far as its pods show.
+    pub(crate) async fn troubles(&self, component: &Component) -> Vec<String> {
+        let call = Call::list(Resource::PODS, &component.namespace).query("labelSelector", &component.selector);
+        let pods: Vec<Pod> = self.items(&call).await.unwrap_or_default();
+        let stuck = pods.iter().filter_map(|pod| Some((&pod.metadata.name, pod.obstacle()?)));
+        stuck.take(3).map(|(name, obstacle)| format!("Pod {name}: {obstacle}. {}", obstacle.message())).collect()
+    }
+}
+
+/// Selects the objects of one `instanceID`, or those with none.
+pub(crate) fn instance_selector(instance: Option<&str>) -> String {
+    instance.map_or_else(|| format!("!{}", label::INSTANCE_ID), |id| format!("{}={id}", label::INSTANCE_ID))
+}
+
+impl Component {
+    /// `None` for a Deployment of something else.
+    pub(crate) fn of(deployment: &Value) -> Option<Self> {
+        let (metadata, pod) = (&deployment["metadata"], &deployment["spec"]["template"]["spec"]);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let selector = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+        let selector: Vec<_> = selector.map(|(key, value)| format!("{key}={}", text(value))).collect();
+        list(&pod["containers"]).iter().find_map(|container| {
+            let (image, command) = (text(&container["image"]), list(&container["command"]));
+            let program = command.first().and_then(|path| path.as_str()?.rsplit('/').next());
+            let program = program.unwrap_or_else(|| image_name(&image));
+            let is_ours = image.contains("argosy")
+                || program == "argosy"
+                || metadata["labels"]["app.kubernetes.io/part-of"] == "argosy";
+            let variables = list(&container["env"]);
+            let mut component = Self {
+                namespace: text(&metadata["namespace"]),
+                name: text(&metadata["name"]),
+                maker: if is_ours { Maker::Argosy } else { Maker::Argo },
+                parts: Vec::new(),
+                image: image.clone(),
+                account: pod["serviceAccountName"].as_str().unwrap_or("default").to_owned(),
+                wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
+                ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
+                is_from_helm: metadata["labels"]["app.kubernetes.io/managed-by"] == "Helm",
+                selector: selector.join(","),
+                arguments: command.iter().skip(1).chain(&list(&container["args"])).map(text).collect(),
+                environment: variables.iter().map(|entry| (text(&entry["name"]), text(&entry["value"]))).collect(),
+            };
+            component.parts = component.parts_of(program);
+            (!component.parts.is_empty()).then_some(component)
+        })
+    }
+
+    fn parts_of(&self, program: &str) -> Vec<Part> {
+        let roles = self.setting("roles", "ARGOSY_ROLES").unwrap_or("workflow,cron,gc,webhook");
+        let names = match (self.maker, program) {
+            (Maker::Argo, "workflow-controller") => "workflow,cron,gc",
+            (Maker::Argo, _) => "",
+            (Maker::Argosy, "argosy") => roles,
+            (Maker::Argosy, "workflow-controller") if image_name(&self.image) == "argosy" => roles,
+            (Maker::Argosy, program) => program,
+        };
+        names.split(',').filter_map(|name| Part::from_str(name, true).ok()).collect()
+    }
+
+    /// A flag's value, or else that of its variable.
+    pub(crate) fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
+        let given = self.arguments.iter().enumerate().rev().find_map(|(index, argument)| {
+            match argument.strip_prefix("--")?.strip_prefix(flag)? {
+                "" => self.arguments.get(index + 1).map(String::as_str),
+                rest => rest.strip_prefix('='),
+            }
+        });
+        given.or_else(|| self.environment.get(variable).map(String::as_str)).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn plays(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    pub(crate) fn config_map(&self) -> &str {
+        self.setting("configmap", "ARGO_CONFIGMAP").unwrap_or(USUAL_CONFIG_MAP)
+    }
+
+    pub(crate) fn pool(&self) -> &str {
+        self.setting("pool", "ARGOSY_POOL").unwrap_or(DEFAULT_POOL)
+    }
+
+    pub(crate) fn elects(&self) -> bool {
+        self.environment.get("LEADER_ELECTION_DISABLE").is_none_or(|value| value != "true")
+    }
+
+    /// The one namespace that it serves. `None` means all.
+    pub(crate) fn managed_namespace<'a>(&'a self, config: &'a Config) -> Option<&'a str> {
+        let is_namespaced = self.arguments.iter().any(|argument| argument == "--namespaced")
+            || self.setting("namespaced", "ARGO_NAMESPACED").is_some_and(|value| !is_false(value));
+        match is_namespaced {
+            true => self.setting("managed-namespace", "ARGO_MANAGED_NAMESPACE").or(Some(&self.namespace)),
+            false => config.namespace.get(),
+        }
+    }
+}
+
+/// `argoexec`, of `example.com:5000/argoproj/argoexec:v4`.
+pub(crate) fn image_name(image: &str) -> &str {
+    image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default()
+}
+
+impl Leases {
+    /// Who has Argo's Lease, unless it has run out.
+    pub(crate) fn holder(&self, now: Timestamp) -> Option<&str> {
+        self.argos.as_ref().filter(|spec| is_held(spec, now))?["holderIdentity"].as_str()
+    }
+
+    /// The replicas that are renewing their Leases.
+    pub(crate) fn alive(&self, now: Timestamp) -> impl Iterator<Item = (&Group, &Member)> {
+        let members = self.groups.iter().flat_map(|(group, roster)| roster.members.iter().map(move |one| (group, one)));
+        members.filter(move |(_, member)| is_current(member.renewed, member.duration.as_secs(), now))
+    }
+
+    /// The workflow-controller's pools that have such a replica.
+    pub(crate) fn pools(&self, now: Timestamp) -> BTreeSet<&str> {
+        let groups = self.alive(now).map(|(group, _)| group).filter(|group| group.part == Part::Workflow);
+        groups.map(|group| group.pool.as_deref().unwrap_or(DEFAULT_POOL)).collect()
+    }
+}
+
+fn is_held(spec: &Value, now: Timestamp) -> bool {
+    let renewed = spec["renewTime"].as_str().and_then(|text| text.parse().ok());
+    spec["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+        && is_current(renewed, spec["leaseDurationSeconds"].as_u64().unwrap_or_default(), now)
+}
+
+fn is_current(renewed: Option<Timestamp>, seconds: u64, now: Timestamp) -> bool {
+    let lifetime = CLOCK_SKEW.saturating_add_unsigned(seconds);
+    renewed.is_some_and(|renewed| now.as_second() - renewed.as_second() <= lifetime)
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use argosy_core::yaml;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A Deployment in `argo` with one ready replica of this container.
+    pub(crate) fn component(container: &str) -> Option<Component> {
+        let pod = json!({"containers": [{"image": "envoy"}, yaml::parse(container).unwrap()]});
+        let metadata = json!({"name": "controller", "namespace": "argo"});
+        Component::of(
+            &json!({"metadata": metadata, "spec": {"template": {"spec": pod}}, "status": {"readyReplicas": 1}}),
+        )
+    }
+
+    #[test]
+    fn each_kind_of_install_is_told_by_its_image_and_command() {
+        use Part::{Cron, Gc, Webhook, Workflow};
+        for (container, maker, parts) in [
+            ("image: 'r:5000/argosy/gc-controller:dev'", Maker::Argosy, &[Gc][..]),
+            ("{image: r/mine, command: [argosy, controllers, --roles, 'cron,gc']}", Maker::Argosy, &[Cron, Gc]),
+            ("{image: 'r/argosy:1', command: [workflow-controller]}", Maker::Argosy, &[Workflow, Cron, Gc, Webhook]),
+            ("image: 'r/argoproj/workflow-controller@sha256:ab'", Maker::Argo, &[Workflow, Cron, Gc]),
+        ] {
+            let found = component(container).unwrap();
+            assert_eq!((found.maker, &found.parts[..]), (maker, parts), "{container}");
+        }
+        assert!(
+            component("image: r/cert-manager/webhook").is_none() && component("image: r/argosy/executor").is_none()
+        );
+    }
+
+    #[test]
+    fn flags_are_read_in_each_spelling() {
+        for (fields, managed) in [
+            ("args: [--namespaced, --loglevel, info]", Some("argo")),
+            ("args: [--namespaced=true, --managed-namespace=team]", Some("team")),
+            ("args: [--managed-namespace, team], env: [{name: ARGO_NAMESPACED, value: '1'}]", Some("team")),
+            ("args: [--namespaced=false, --managed-namespace, team]", None),
+        ] {
+            let found = component(&format!("{{image: workflow-controller, {fields}}}")).unwrap();
+            assert_eq!(found.managed_namespace(&Config::default()), managed, "{fields}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The connection that commands share: kubectl's flags, and reads that fail soon where a controller's would persist.
+
+pub(crate) mod database;
+pub(crate) mod install;
+mod kubeconfig;
+pub(crate) mod pod;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use argosy_runtime::{ApiError, Call, Client, Object, Resource, decode, parse_duration};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const VERSION: Resource = Resource { prefix: "", plural: "version" };
+
+#[derive(clap::Args)]
+#[group(id = "connection")]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Flags {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// How long to wait for each reply; 0 waits as long as the API server does
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
+    request_timeout: Duration,
+}
+
+/// A cluster that has answered.
+pub(crate) struct Cluster {
+    client: Client,
+    patience: Duration,
+    given_namespace: Option<String>,
+    default_namespace: String,
+    /// The API server's host and port.
+    pub(crate) address: String,
+    /// Such as `v1.34.1`. It is empty if the server does not tell.
+    pub(crate) version: String,
+}
+
+impl Flags {
+    /// Connects, and does the work.
+    pub(crate) fn run<T>(&self, work: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async { work(&self.connect().await?).await });
+        // Dropping it would wait for a look-up of a host that is still hanging.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn connect(&self) -> anyhow::Result<Cluster> {
+        let config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let url = &config.cluster_url;
+        let address =
+            url.host().unwrap_or_default().to_owned() + &url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let mut cluster = Cluster {
+            patience: if self.request_timeout.is_zero() { Duration::MAX } else { self.request_timeout },
+            given_namespace: self.namespace.clone().filter(|name| !name.is_empty()),
+            default_namespace: config.default_namespace.clone(),
+            client: Client::new(config, None).with_context(|| format!("cannot log in to the cluster at {address}"))?,
+            address,
+            version: String::new(),
+        };
+        let address = &cluster.address;
+        match cluster.get::<Value>(&Call::list(VERSION, "")).await {
+            Ok(Some(version)) => cluster.version = version["gitVersion"].as_str().unwrap_or_default().to_owned(),
+            Err(error) if error.is_forbidden() => {}
+            Err(ApiError::Unreachable(cause)) => bail!("no cluster answers at {address}: {cause}"),
+            Err(error) if error.code() == Some(401) => {
+                bail!(
+                    "the cluster at {address} does not accept your credentials. Log in again, or use another --context"
+                )
+            }
+            Ok(None) | Err(ApiError::Invalid(_)) => bail!("what answers at {address} is no Kubernetes API server"),
+            Err(error) => bail!("the cluster at {address} is not serving: {error}"),
+        }
+        Ok(cluster)
+    }
+}
+
+impl Cluster {
+    /// The one given with `-n`, or the context's.
+    pub(crate) fn namespace(&self) -> &str {
+        self.given_namespace.as_ref().unwrap_or(&self.default_namespace)
+    }
+
+    /// The reply to any call. `None` means that there is no such object.
+    pub(crate) async fn bytes(&self, call: &Call) -> Result<Option<Vec<u8>>, ApiError> {
+        match tokio::time::timeout(self.patience, self.client.send(call)).await {
+            Ok(Ok(reply)) => Ok(Some(reply.into())),
+            Ok(Err(error)) if error.is_not_found() => Ok(None),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(ApiError::Unreachable(format!("waited {:?}; see --request-timeout", self.patience))),
+        }
+    }
+
+    /// The same, decoded.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, call: &Call) -> Result<Option<T>, ApiError> {
+        self.bytes(call).await?.map(|json| decode(&json).map_err(ApiError::Invalid)).transpose()
+    }
+
+    /// Hands over a list's objects one at a time, page after page.
+    pub(crate) async fn each(&self, call: &Call, take: impl FnMut(Object) + Send) -> Result<(), ApiError> {
+        self.client.list(call, take).await.map(drop)
+    }
+
+    /// Those of a list's objects that decode.
+    pub(crate) async fn items<T: DeserializeOwned + Send>(&self, call: &Call) -> Result<Vec<T>, ApiError> {
+        let mut items = Vec::new();
+        self.each(call, |object| items.extend(serde_json::from_slice(&object.json).ok())).await?;
+        Ok(items)
+    }
+}

@@ -1,0 +1,188 @@
+//! What keeps a pod from running, by its status and its events.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use argosy_core::{List, Text, Time};
+use argosy_engine::observed::{ContainerStatus, Metadata, Resources, Status};
+use argosy_runtime::{ApiError, Call, Resource};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Cluster;
+
+const IMAGE_FAULTS: [&str; 6] = [
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+];
+const MAX_WARNINGS: usize = 3;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pod {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
+    pub(crate) status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    pub(crate) node_name: Text,
+    pub(crate) node_selector: BTreeMap<String, String>,
+    pub(crate) scheduler_name: Text,
+    init_containers: List<Container>,
+    containers: List<Container>,
+    volumes: List<Volume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Container {
+    pub(crate) name: Text,
+    pub(crate) image: Text,
+    pub(crate) resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    Unschedulable(String),
+    Image { image: String, message: String },
+    Container { name: String, message: String },
+}
+
+/// An event of the type Warning.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Warning {
+    pub(crate) reason: Text,
+    pub(crate) message: Text,
+    last_timestamp: Time,
+    event_time: Time,
+}
+
+impl Pod {
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().chain(&self.spec.containers)
+    }
+
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
+    }
+
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &str> {
+        self.spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim["claimName"].as_str())
+    }
+
+    /// When the first of the user's containers started.
+    pub(crate) fn work_began(&self) -> Option<Timestamp> {
+        let own = self.status.container_statuses.iter().filter(|one| !matches!(&*one.name, "wait" | "supervisor"));
+        let mains: Vec<_> = own.clone().filter(|one| one.name == "main").collect();
+        let chosen = if mains.is_empty() { own.collect() } else { mains };
+        let states = chosen.into_iter().filter_map(|one| one.state.running.as_ref().or(one.state.terminated.as_ref()));
+        // A container that could not be run has the year 1970.
+        states.filter_map(|state| state.started_at.get()).filter(|start| start.as_second() > 0).min()
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        let mut conditions = self.status.conditions.iter();
+        if let Some(refusal) = conditions.find(|one| matches!(&*one.reason, "Unschedulable" | "SchedulingGated")) {
+            return Some(Obstacle::Unschedulable(refusal.message.to_string()));
+        }
+        let mut waiting = self.statuses().filter_map(|one| Some((&one.name, one.state.waiting.as_ref()?)));
+        let (name, state) =
+            waiting.find(|(_, state)| !matches!(&*state.reason, "PodInitializing" | "ContainerCreating"))?;
+        let message = format!("{}: {}", state.reason, state.message);
+        Some(match self.containers().find(|one| one.name == *name).filter(|_| IMAGE_FAULTS.contains(&&*state.reason)) {
+            Some(container) => Obstacle::Image { image: container.image.to_string(), message },
+            None => Obstacle::Container { name: name.to_string(), message },
+        })
+    }
+}
+
+impl Obstacle {
+    /// In Kubernetes' words.
+    pub(crate) fn message(&self) -> &str {
+        match self {
+            Self::Unschedulable(message) | Self::Image { message, .. } | Self::Container { message, .. } => message,
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unschedulable(_) => formatter.write_str("no node can take its pod"),
+            Self::Image { image, .. } => write!(formatter, "the image {image} cannot be pulled"),
+            Self::Container { name, .. } => write!(formatter, "the container {name} cannot start"),
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Event {}: {}", self.reason, self.message)
+    }
+}
+
+impl Cluster {
+    /// The last few warnings about an object, oldest first. An empty UID stands for any object of that name.
+    pub(crate) async fn warnings(
+        &self,
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        uid: &str,
+    ) -> Result<Vec<Warning>, ApiError> {
+        let mut fields = format!("type=Warning,involvedObject.kind={kind},involvedObject.name={name}");
+        if !uid.is_empty() {
+            fields += &format!(",involvedObject.uid={uid}");
+        }
+        let call = Call::list(Resource::EVENTS, namespace).query("fieldSelector", &fields);
+        let mut warnings: Vec<Warning> = self.items(&call).await?;
+        // The kubelet follows each failed pull with events that only repeat the name of the state.
+        warnings.retain(|one| !one.message.strip_prefix("Error: ").is_some_and(|rest| IMAGE_FAULTS.contains(&rest)));
+        warnings.sort_by_key(|one| one.last_timestamp.max(one.event_time));
+        warnings.dedup_by(|one, other| one.message == other.message);
+        Ok(warnings.split_off(warnings.len().saturating_sub(MAX_WARNINGS)))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use argosy_core::yaml;
+
+    use super::*;
+
+    pub(crate) fn pod(text: &str) -> Pod {
+        serde_json::from_value(yaml::parse(text).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_container_that_is_stuck_is_named_and_not_those_behind_it() {
+        let stuck = |init: &str, main: &str| {
+            pod(&format!(
+                "spec: {{initContainers: [{{name: init, image: ours}}], containers: [{{name: main, image: theirs}}]}}
+status:
+  initContainerStatuses: [{{name: init, state: {{waiting: {{reason: {init}}}}}}}]
+  containerStatuses: [{{name: main, state: {{waiting: {{reason: {main}}}}}}}]"
+            ))
+            .obstacle()
+            .map(|obstacle| obstacle.to_string())
+        };
+        assert_eq!(stuck("ErrImagePull", "PodInitializing").unwrap(), "the image ours cannot be pulled");
+        assert_eq!(stuck("PodInitializing", "CreateContainerConfigError").unwrap(), "the container main cannot start");
+        assert_eq!(stuck("PodInitializing", "ContainerCreating"), None);
+    }
+}
