@@ -21,6 +21,8 @@ pub mod label {
     pub const BUCKET: &str = "argosy.io/bucket";
     /// The Deployment that serves the workflow's namespace.
     pub const POOL: &str = "argosy.io/pool";
+    /// On a CronWorkflow's workflow: the bucket of the CronWorkflow.
+    pub const CRON_BUCKET: &str = "argosy.io/cron-bucket";
     /// On a retired pod that is to be deleted: the strategy that says when.
     pub const POD_GC: &str = "argosy.io/pod-gc";
     /// Counts the runs of one workflow object: `argo retry` keeps the UID and reuses pod names.
@@ -45,6 +47,8 @@ pub mod annotation {
     pub const KILL_COMMAND_PREFIX: &str = "workflows.argoproj.io/kill-cmd-";
     pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
+    /// On a CronWorkflow: the last tick that was settled without showing in `status.lastScheduledTime`, in RFC 3339.
+    pub const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
     /// On a pod: its workflow's `podGC.labelSelector`, as JSON.
     pub const POD_GC_SELECTOR: &str = "argosy.io/pod-gc-selector";
     /// On a pod that is to be deleted: when the status had recorded its end, in RFC 3339.

@@ -36,14 +36,21 @@ pub(crate) struct History {
     failed: usize,
 }
 
+pub(crate) fn metadata(json: &[u8]) -> Option<ObjectMeta> {
+    #[derive(Deserialize)]
+    struct Partial {
+        metadata: ObjectMeta,
+    }
+    serde_json::from_slice(json).ok().map(|Partial { metadata }| metadata)
+}
+
 impl Child {
-    /// The UID of the CronWorkflow that controls a workflow, and the workflow.
     pub(crate) fn read(json: &[u8]) -> Option<(String, Self)> {
-        #[derive(Deserialize)]
-        struct Partial {
-            metadata: ObjectMeta,
-        }
-        let Partial { metadata } = serde_json::from_slice(json).ok()?;
+        Self::of(&metadata(json)?)
+    }
+
+    /// The UID of the CronWorkflow that controls a workflow, and the workflow.
+    pub(crate) fn of(metadata: &ObjectMeta) -> Option<(String, Self)> {
         let labels = &metadata.labels;
         let mut owners = metadata.owner_references.iter();
         let owner = owners.find(|owner| owner.controller == Some(true) && owner.kind == CronWorkflow::KIND)?;
@@ -63,13 +70,6 @@ impl Child {
             is_gone: false,
         };
         Some((owner.uid.to_string(), child))
-    }
-
-    /// The tick that started it, if one did.
-    pub(crate) fn tick(&self, cron_name: &str) -> Option<Timestamp> {
-        let digits = self.name.strip_prefix(cron_name)?.strip_prefix('-')?;
-        // A generated name ends in five characters, which may all be digits.
-        Timestamp::from_second(digits.parse().ok().filter(|_| digits.len() > 5)?).ok()
     }
 }
 

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use argosy_core::keys::{annotation, label};
-use argosy_core::{API_VERSION, CronStatus, CronWorkflow, CustomResource, Dict, Time, Workflow, names};
+use argosy_core::{API_VERSION, CronStatus, CronWorkflow, CustomResource, Dict, Time, Workflow};
 use argosy_runtime::decode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
+
+use crate::buckets;
 
 const INHERITED_LABELS: [&str; 4] = [
     "workflows.argoproj.io/creator",
@@ -64,7 +66,8 @@ impl Cron {
         labels.insert(label::CRON_WORKFLOW.to_owned(), own.name.to_string());
         labels.extend(given.labels.into_map());
         // The child has no UID yet.
-        labels.insert(label::BUCKET.to_owned(), names::bucket(&format!("{}/{name}", own.namespace)).to_string());
+        labels.insert(label::BUCKET.to_owned(), buckets::of_name(&own.namespace, &name).to_string());
+        labels.insert(label::CRON_BUCKET.to_owned(), buckets::of_name(&own.namespace, &own.name).to_string());
         labels.insert(label::POOL.to_owned(), pool.to_owned());
 
         let offset = zone.to_offset(tick);

@@ -1,34 +1,36 @@
 //! Starts the workflows of CronWorkflows.
 //!
-//! Watches and timers put CronWorkflows in the queue of the `table`. Each then has a `turn`, which reads it, asks a
+//! `watches` and timers put CronWorkflows in the queue of the `table`. Each then has a `turn`, which reads it, asks a
 //! `plan` what to do, and does that. All that decides whether a tick fires is stored in the CronWorkflow and in the
-//! names of its children, so any replica can take over at any moment.
+//! names of its children, so any replica can take over at any moment. `buckets` says which replica serves it.
 
+mod buckets;
 mod children;
 mod cron;
 mod metrics;
 mod plan;
 mod table;
 mod turn;
+mod watches;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use argosy_core::keys::label;
 use argosy_core::{CronWorkflow, Workflow};
 use argosy_runtime::{
-    Change, CommonFlags, Environment, Events, FlagError, NamespaceLabel, Part, Resource, Role, Templates, Watch, lock,
+    CommonFlags, Environment, Events, FlagError, NamespaceLabel, Part, Resource, Role, Templates, lock,
 };
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
-use crate::children::Child;
 use crate::table::{Ending, Table};
+use crate::watches::Listed;
 
+const CRONS: Resource = Resource::of::<CronWorkflow>();
+const WORKFLOWS: Resource = Resource::of::<Workflow>();
 /// Enough to keep the client's lanes busy.
 const MAX_TURNS: usize = 24;
 /// Ticks follow the wall clock, which may jump while we sleep.
@@ -53,6 +55,7 @@ struct Controller {
     /// Of schedules that name none.
     zone: TimeZone,
     table: Mutex<Table>,
+    listed: Mutex<Listed>,
     changed: Notify,
     pools: NamespaceLabel,
     templates: Templates,
@@ -64,6 +67,7 @@ async fn run(environment: Environment, zone: TimeZone) {
         environment,
         zone,
         table: Mutex::default(),
+        listed: Mutex::default(),
         changed: Notify::new(),
         pools: NamespaceLabel::pools(),
         templates: Templates::default(),
@@ -91,39 +95,6 @@ async fn run(environment: Environment, zone: TimeZone) {
 }
 
 impl Controller {
-    /// Never returns. CronWorkflows are listed last, since none can have a turn before its children and pool are known.
-    async fn watch(&self) {
-        let Environment { client, managed_namespace, .. } = &self.environment;
-        let instance = self.environment.instance_selector();
-        let (pools_listed, children_listed) = (CancellationToken::new(), CancellationToken::new());
-        let children = Watch::new(Resource::of::<Workflow>(), managed_namespace)
-            .labels(format!("{},{instance}", label::CRON_WORKFLOW))
-            .metadata_only()
-            .run(client.clone(), |change| match change {
-                Change::Applied(object) => match Child::read(&object.json) {
-                    Some((owner, child)) => self.change(|table, now| table.child_applied(&owner, child, now)),
-                    None => self.change(|table, now| table.child_left(&object.header.uid, now)),
-                },
-                Change::Left(header) => self.change(|table, now| table.child_left(&header.uid, now)),
-                Change::Listed => children_listed.cancel(),
-            });
-        let crons = async {
-            pools_listed.cancelled().await;
-            children_listed.cancelled().await;
-            let watch = Watch::new(Resource::of::<CronWorkflow>(), managed_namespace).labels(instance.as_str());
-            let note = |change| match change {
-                Change::Applied(object) => self.change(|table, now| table.cron_applied(&object, now)),
-                Change::Left(header) => {
-                    metrics::forget(&header.namespace, &header.name);
-                    self.change(|table, _| table.cron_left(&header.uid));
-                }
-                Change::Listed => tracing::info!("listed the CronWorkflows"),
-            };
-            watch.run(client.clone(), note).await;
-        };
-        tokio::join!(self.pools.follow(&self.environment, || pools_listed.cancel()), children, crons);
-    }
-
     fn change(&self, edit: impl FnOnce(&mut Table, Timestamp)) {
         edit(&mut lock(&self.table), Timestamp::now());
         self.changed.notify_one();
@@ -138,10 +109,10 @@ impl Controller {
                 let mut table = lock(&self.table);
                 table.ring(now);
                 while turns.len() < MAX_TURNS
-                    && let Some(job) = table.begin()
+                    && let Some((job, tenure)) = table.begin(|bucket| lock(&self.listed).tenure(bucket))
                 {
                     let uid = job.id.uid.clone();
-                    uids.insert(turns.spawn(turn::take(self.clone(), job)).id(), uid);
+                    uids.insert(turns.spawn(turn::take(self.clone(), job, tenure)).id(), uid);
                 }
                 table.next_alarm()
             };

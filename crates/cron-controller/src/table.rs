@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use argosy_runtime::{Backoff, Object, is_newer};
+use argosy_runtime::{Backoff, Buckets, Object, is_newer};
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use crate::buckets;
 use crate::children::{Child, State};
 use crate::plan::Memory;
 
@@ -20,6 +21,7 @@ pub(crate) struct CronId {
     pub uid: Uid,
     pub namespace: Box<str>,
     pub name: Box<str>,
+    bucket: u32,
 }
 
 /// What a turn starts from.
@@ -48,10 +50,12 @@ pub(crate) enum Ending {
 #[derive(Default)]
 pub(crate) struct Table {
     records: HashMap<Uid, Box<Record>>,
-    /// By the child's UID.
-    owners: HashMap<Uid, Uid>,
+    /// With the bucket, by the child's UID.
+    owners: HashMap<Uid, (Uid, u32)>,
     alarms: BTreeSet<(Timestamp, Uid)>,
     queue: VecDeque<(Uid, Timestamp)>,
+    /// Those of the queue whose bucket was not ready.
+    parked: Vec<(Uid, Timestamp)>,
     copied_bytes: usize,
 }
 
@@ -90,7 +94,8 @@ impl Table {
             return;
         }
         let (namespace, name) = (header.namespace.as_str().into(), header.name.as_str().into());
-        record.id.get_or_insert_with(|| Arc::new(CronId { uid: uid.clone(), namespace, name }));
+        let id = || Arc::new(CronId { uid: uid.clone(), namespace, name, bucket: buckets::of_cron(header) });
+        record.id.get_or_insert_with(id);
         record.news = Some(header.resource_version.clone());
         record.take_copy(&mut self.copied_bytes);
         // A copy from before our last write would show its ticks as still to fire.
@@ -113,8 +118,8 @@ impl Table {
         }
     }
 
-    pub(crate) fn child_applied(&mut self, owner: &str, mut child: Child, now: Timestamp) {
-        if self.owners.get(&child.uid).is_some_and(|known| **known != *owner) {
+    pub(crate) fn child_applied(&mut self, owner: &str, bucket: u32, mut child: Child, now: Timestamp) {
+        if self.owners.get(&child.uid).is_some_and(|(known, _)| **known != *owner) {
             self.child_left(&child.uid, now);
         }
         let owner = self.intern(owner);
@@ -123,14 +128,14 @@ impl Table {
             Some(known) => {
                 let was_active = known.state == State::Active;
                 (child.uid, child.ended) = (known.uid.clone(), if was_active { now } else { known.ended });
-                self.owners.insert(child.uid.clone(), owner.clone());
+                self.owners.insert(child.uid.clone(), (owner.clone(), bucket));
                 *known = child;
                 if was_active && known.state == State::Active {
                     return;
                 }
             }
             None => {
-                self.owners.insert(child.uid.clone(), owner.clone());
+                self.owners.insert(child.uid.clone(), (owner.clone(), bucket));
                 children.reserve_exact(children.len() / 4 + 1);
                 children.push(child);
             }
@@ -139,7 +144,7 @@ impl Table {
     }
 
     pub(crate) fn child_left(&mut self, uid: &str, now: Timestamp) {
-        let Some(owner) = self.owners.remove(uid) else { return };
+        let Some((owner, _)) = self.owners.remove(uid) else { return };
         let Some(record) = self.records.get_mut(&owner) else { return };
         record.children.retain_mut(|child| {
             child.is_gone |= *child.uid == *uid;
@@ -147,6 +152,27 @@ impl Table {
         });
         self.children_changed(&owner, now);
         self.tidy(&owner);
+    }
+
+    /// Forgets the CronWorkflows of buckets that went, and says which they were.
+    pub(crate) fn drop_crons(&mut self, lost: Buckets) -> Vec<Arc<CronId>> {
+        let ids = self.records.values().filter_map(|record| record.id.as_ref());
+        let ids: Vec<_> = ids.filter(|id| lost.contains(id.bucket)).cloned().collect();
+        ids.iter().for_each(|id| self.cron_left(&id.uid));
+        ids
+    }
+
+    pub(crate) fn drop_children(&mut self, lost: Buckets, now: Timestamp) {
+        let children = self.owners.iter().filter(|(_, (_, bucket))| lost.contains(*bucket));
+        for uid in Vec::from_iter(children.map(|(uid, _)| uid.clone())) {
+            self.child_left(&uid, now);
+        }
+        self.owners.shrink_to_fit();
+    }
+
+    /// Says that more buckets may be ready.
+    pub(crate) fn unpark(&mut self) {
+        self.queue.extend(std::mem::take(&mut self.parked));
     }
 
     /// Queues those whose alarm is due.
@@ -161,8 +187,8 @@ impl Table {
         self.alarms.first().map(|(alarm, _)| *alarm)
     }
 
-    /// The next turn. That CronWorkflow has no other until [`Table::end`].
-    pub(crate) fn begin(&mut self) -> Option<Job> {
+    /// The next turn for whose bucket there is a tenure. That CronWorkflow has no other until [`Table::end`].
+    pub(crate) fn begin<T>(&mut self, tenure: impl Fn(u32) -> Option<T>) -> Option<(Job, T)> {
         loop {
             let (uid, woke) = self.queue.pop_front()?;
             let Some(record) = self.records.get_mut(&uid) else { continue };
@@ -171,16 +197,14 @@ impl Table {
                 self.tidy(&uid);
                 continue;
             };
+            let Some(tenure) = tenure(id.bucket) else {
+                self.parked.push((uid, woke));
+                continue;
+            };
             (record.stage, record.news) = (Stage::Running { children_changed: false }, None);
             let (copy, is_retry) = (record.take_copy(&mut self.copied_bytes), !record.backoff.is_fresh());
-            return Some(Job {
-                id,
-                copy,
-                children: record.children.clone(),
-                memory: record.memory.clone(),
-                woke,
-                is_retry,
-            });
+            let (children, memory) = (record.children.clone(), record.memory.clone());
+            return Some((Job { id, copy, children, memory, woke, is_retry }, tenure));
         }
     }
 
@@ -271,6 +295,10 @@ mod tests {
         table.cron_applied(&Object::parse(json.to_string().into()).unwrap(), NOW);
     }
 
+    fn begin(table: &mut Table) -> Option<Job> {
+        table.begin(Some).map(|(job, _)| job)
+    }
+
     fn child(state: State) -> Child {
         let (uid, name, version) = ("child".into(), "child".into(), "1".into());
         Child { uid, name, version, state, ended: NOW, is_in_history: true, awaits_archive: false, is_gone: false }
@@ -284,32 +312,32 @@ mod tests {
     fn the_echo_of_a_write_causes_no_turn_whenever_it_comes() {
         let mut table = Table::default();
         apply(&mut table, "a", "1", 0);
-        assert!(table.begin().unwrap().copy.is_some());
+        assert!(begin(&mut table).unwrap().copy.is_some());
         apply(&mut table, "a", "2", 0);
-        assert!(table.begin().is_none());
+        assert!(begin(&mut table).is_none());
         done(&mut table, "2", None);
         apply(&mut table, "a", "2", 0);
-        assert!(table.begin().is_none() && table.copied_bytes == 0);
+        assert!(begin(&mut table).is_none() && table.copied_bytes == 0);
     }
 
     #[test]
     fn a_change_during_a_turn_causes_another_and_a_stale_copy_is_not_used() {
         let mut table = Table::default();
         apply(&mut table, "a", "1", 0);
-        table.begin();
+        begin(&mut table);
         apply(&mut table, "a", "3", 0);
         done(&mut table, "2", None);
-        assert!(table.begin().unwrap().copy.is_some());
+        assert!(begin(&mut table).unwrap().copy.is_some());
         done(&mut table, "10", None);
         apply(&mut table, "a", "9", 0);
-        assert!(table.begin().unwrap().copy.is_none());
+        assert!(begin(&mut table).unwrap().copy.is_none());
     }
 
     #[test]
     fn copies_are_kept_only_up_to_a_size() {
         let mut table = Table::default();
         (0..6).for_each(|number| apply(&mut table, &number.to_string(), "1", 1_000_000));
-        let kept: Vec<_> = std::iter::from_fn(|| table.begin()).map(|job| job.copy.is_some()).collect();
+        let kept: Vec<_> = std::iter::from_fn(|| begin(&mut table)).map(|job| job.copy.is_some()).collect();
         assert_eq!(kept, [true, true, true, true, false, false]);
     }
 
@@ -317,25 +345,25 @@ mod tests {
     fn an_alarm_or_a_failure_brings_the_next_turn() {
         let (mut table, later) = (Table::default(), Timestamp::from_second(5).unwrap());
         apply(&mut table, "a", "1", 0);
-        table.begin();
+        begin(&mut table);
         done(&mut table, "1", Some(later));
         table.ring(NOW);
-        assert!(table.begin().is_none());
+        assert!(begin(&mut table).is_none());
         table.ring(later);
-        assert_eq!(table.begin().unwrap().woke, later);
+        assert_eq!(begin(&mut table).unwrap().woke, later);
         table.end(&"a".into(), Ending::Failed, later);
         table.ring(table.next_alarm().unwrap());
-        assert!(table.begin().unwrap().is_retry);
+        assert!(begin(&mut table).unwrap().is_retry);
     }
 
     #[test]
     fn a_child_that_ends_and_is_deleted_at_once_is_still_shown_to_the_turn() {
         let mut table = Table::default();
         apply(&mut table, "a", "1", 0);
-        table.child_applied("a", child(State::Active), NOW);
-        table.child_applied("a", child(State::Succeeded), NOW);
+        table.child_applied("a", 0, child(State::Active), NOW);
+        table.child_applied("a", 0, child(State::Succeeded), NOW);
         table.child_left("child", NOW);
-        let shown = table.begin().unwrap().children;
+        let shown = begin(&mut table).unwrap().children;
         assert!(matches!(shown[..], [Child { state: State::Succeeded, is_gone: true, .. }]));
         done(&mut table, "1", None);
         assert!(table.records["a"].children.is_empty());
@@ -344,17 +372,46 @@ mod tests {
     #[test]
     fn nothing_is_left_of_what_is_deleted() {
         let mut table = Table::default();
-        table.child_applied("a", child(State::Failed), NOW);
+        table.child_applied("a", 0, child(State::Failed), NOW);
         apply(&mut table, "a", "1", 0);
-        table.begin();
+        begin(&mut table);
         table.cron_left("a");
         done(&mut table, "1", Some(NOW));
         table.child_left("child", NOW);
         apply(&mut table, "b", "2", 0);
         table.cron_left("b");
-        assert!(table.begin().is_none());
+        assert!(begin(&mut table).is_none());
         assert!(
             table.records.is_empty() && table.owners.is_empty() && table.alarms.is_empty() && table.copied_bytes == 0
         );
+    }
+
+    #[test]
+    fn a_turn_waits_until_its_bucket_is_ready_and_is_forgiven_the_wait() {
+        let mut table = Table::default();
+        apply(&mut table, "a", "1", 0);
+        assert!(table.begin(|_| None::<()>).is_none());
+        table.child_applied("a", 0, child(State::Active), NOW);
+        assert!(begin(&mut table).is_none());
+        table.unpark();
+        let job = begin(&mut table).unwrap();
+        assert_eq!((job.woke, job.children.len()), (NOW, 1));
+    }
+
+    #[test]
+    fn nothing_is_left_of_a_bucket_that_went_and_its_return_brings_a_turn() {
+        let (mut table, bucket) = (Table::default(), buckets::of_name("", ""));
+        let own = Buckets::from_iter([bucket]);
+        apply(&mut table, "a", "1", 0);
+        table.child_applied("a", bucket, child(State::Failed), NOW);
+        begin(&mut table);
+        done(&mut table, "1", Some(NOW));
+        table.drop_children(!own, NOW);
+        assert!(table.drop_crons(!own).is_empty() && table.owners.len() == 1);
+        table.drop_children(own, NOW);
+        assert_eq!(table.drop_crons(own).len(), 1);
+        assert!(table.records.is_empty() && table.owners.is_empty() && table.alarms.is_empty());
+        apply(&mut table, "a", "1", 0);
+        assert!(begin(&mut table).is_some());
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use argosy_core::{API_VERSION, CronWorkflow, CustomResource, Workflow};
+use argosy_core::{API_VERSION, CronWorkflow, CustomResource};
 use argosy_engine::library::{Library, LibraryKey};
 use argosy_engine::validate::validate_cron;
 use argosy_runtime::metrics::count_error;
-use argosy_runtime::{ApiError, Call, Event, Lane, Object, Resource, Subject};
+use argosy_runtime::{ApiError, Call, Event, Lane, Object, Subject, Tenure};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -18,10 +18,8 @@ use crate::children::{Child, State};
 use crate::cron::Cron;
 use crate::plan::{self, Facts, Firing, Invalid, Outcome, Plan, Reason, Report};
 use crate::table::{Ending, Job};
-use crate::{Controller, metrics};
+use crate::{CRONS, Controller, WORKFLOWS, metrics};
 
-const CRONS: Resource = Resource::of::<CronWorkflow>();
-const WORKFLOWS: Resource = Resource::of::<Workflow>();
 /// Lets the CronWorkflows that are due together share the reads of their templates.
 const TEMPLATE_AGE: Duration = Duration::from_secs(5);
 const CONFLICT_TRIES: usize = 5;
@@ -41,25 +39,27 @@ fn failed_to(action: &'static str) -> impl Fn(ApiError) -> TurnError {
 struct Turn<'a> {
     controller: &'a Controller,
     job: &'a Job,
+    tenure: &'a Tenure,
 }
 
 /// Requests are not repeated here. A turn that fails is taken again from the top, when it may be too late for its tick.
-pub(crate) async fn take(controller: Arc<Controller>, mut job: Job) -> Ending {
+pub(crate) async fn take(controller: Arc<Controller>, mut job: Job, tenure: Tenure) -> Ending {
     let span = tracing::info_span!("cron", namespace = &*job.id.namespace, name = &*job.id.name);
     let (mut copy, mut tries) = (job.copy.take(), 1);
-    loop {
-        let turn = Turn { controller: &controller, job: &job };
-        match turn.run(copy.take()).instrument(span.clone()).await {
+    let turn = Turn { controller: &controller, job: &job, tenure: &tenure };
+    while let Some(outcome) = tenure.bound(turn.run(copy.take()).instrument(span.clone())).await {
+        match outcome {
             Ok(ending) => return ending,
             Err(error) if error.source.is_conflict() && tries < CONFLICT_TRIES => tries += 1,
             Err(error) => {
                 if !job.is_retry {
                     tracing::warn!(parent: &span, %error, "trying again");
                 }
-                return Ending::Failed;
+                break;
             }
         }
     }
+    Ending::Failed
 }
 
 impl Turn<'_> {
@@ -73,7 +73,7 @@ impl Turn<'_> {
         let (zone, now) = (&self.controller.zone, Timestamp::now());
         let mut plan =
             Plan::new(Facts { cron: &cron, invalid, children: &children, memory, zone, woke: now.min(*woke), now });
-        while !self.controller.environment.shutdown.is_cancelled()
+        while !self.tenure.ending().is_cancelled()
             && let Some(firing) = plan.next_firing()
         {
             plan.record(self.fire(&cron, firing).await?);
@@ -88,7 +88,7 @@ impl Turn<'_> {
             version = stored.header.resource_version;
         }
         conclusion.reports.iter().for_each(|report| self.tell(report));
-        for child in &conclusion.surplus {
+        for child in conclusion.surplus.iter().take_while(|_| !self.tenure.ending().is_cancelled()) {
             if let Err(error) = self.delete(child).await {
                 tracing::warn!(workflow = &*child.name, %error, "cannot delete a workflow beyond the history limit");
                 conclusion.alarm = conclusion.alarm.into_iter().chain(now.checked_add(DELETE_RETRY)).min();

@@ -25,6 +25,8 @@ const UNREADABLE_SPEC: &str = "argosy.io/unreadable-spec";
 pub(crate) enum ArchiveError {
     #[error("persistence.archive is off")]
     Off,
+    #[error("this replica's Lease has run out")]
+    Lapsed,
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error("it cannot be decoded: {0}")]
@@ -121,6 +123,10 @@ impl Archiver {
         let _turn = if is_packed { self.unpacking.acquire().await.ok() } else { None };
         shared.nodes.load(&mut workflow).await?;
         let record = tokio::task::block_in_place(|| ArchiveRecord::new(workflow))?;
+        // Another replica may have saved a later version by now.
+        if !shared.client.may_act() {
+            return Err(ArchiveError::Lapsed);
+        }
         Ok(archive.save(&record).await?)
     }
 }
@@ -130,7 +136,7 @@ impl ArchiveError {
         match self {
             Self::Nodes(error) => error.is_transient(),
             Self::Sql(error) => error.is_transient(),
-            Self::Off | Self::Api(_) | Self::Decode(_) => false,
+            Self::Off | Self::Lapsed | Self::Api(_) | Self::Decode(_) => false,
         }
     }
 }

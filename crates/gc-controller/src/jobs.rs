@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use argosy_runtime::metrics::{self, Counted};
-use argosy_runtime::{ApiError, Call, Resource, lock};
+use argosy_runtime::{ApiError, Call, Resource, Tenure, lock};
 use jiff::Timestamp;
 use prometheus::{HistogramVec, IntCounterVec};
 use serde_json::json;
@@ -12,10 +12,11 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::archive::ArchiveError;
-use crate::pods;
+use crate::desk::{Desk, Duty};
 use crate::record::{Finished, Identity};
 use crate::schedule::{Job, Outcome, PHASES, Queue, Rules, Schedule};
 use crate::shared::{Shared, WORKFLOWS};
+use crate::{pods, ticks};
 
 /// Deadlines are by the wall clock, which may be set while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -37,27 +38,43 @@ enum JobError {
     Workflow(ApiError),
     #[error("cannot delete the pod: {0}")]
     Pod(ApiError),
+    #[error("cannot label the pod with its workflow's bucket: {0}")]
+    Label(ApiError),
+    #[error("the workflow is kept until its CronWorkflow has recorded its tick, which might otherwise fire again")]
+    Unrecorded,
 }
 
 /// Never returns. A job that is dropped halfway is found again from the objects.
-pub(crate) async fn work(shared: Arc<Shared>) {
-    let (mut config, mut jobs) = (shared.environment.config.clone(), JoinSet::new());
+pub(crate) async fn work(shared: Arc<Shared>, desk: Arc<Desk>) {
+    let (mut config, mut jobs, mut gauges) = (shared.environment.config.clone(), JoinSet::new(), Gauges::default());
     loop {
         let retention = config.borrow_and_update().retention_policy.clone();
-        let rules = Rules { has_archive: shared.databases.archive().is_some(), retention };
+        let (has_archive, is_shared) = (shared.databases.archive().is_some(), !shared.environment.shard.is_alone());
+        let rules = match desk.duty {
+            Duty::OwnBuckets => Rules { has_archive, is_shared, retention: None },
+            Duty::Retention(_) => Rules { retention, ..Rules::default() },
+        };
         let now = Timestamp::now();
         let deadline = {
-            let mut schedule = lock(&shared.schedule);
+            let mut schedule = lock(&desk.schedule);
             schedule.follow(rules);
             while let Some(job) = schedule.next(now) {
-                jobs.spawn(attend(shared.clone(), job));
+                let tenure = match &desk.duty {
+                    Duty::OwnBuckets => shared.environment.shard.held().tenure(job.object().bucket),
+                    Duty::Retention(tenure) => Some(tenure.clone()),
+                };
+                match tenure {
+                    Some(tenure) => drop(jobs.spawn(attend(shared.clone(), desk.clone(), job, tenure))),
+                    // The watch is about to drop its bucket.
+                    None => schedule.done(&job, Outcome::Over, now),
+                }
             }
-            publish(&schedule);
+            gauges.publish(&schedule, &desk.duty);
             schedule.deadline()
         };
         let wait = deadline.map_or(LONGEST_SLEEP, |time| now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP));
         tokio::select! {
-            () = shared.changed.notified() => {}
+            () = desk.changed.notified() => {}
             () = tokio::time::sleep(wait) => {}
             Ok(()) = config.changed() => {}
             Some(_) = jobs.join_next() => {}
@@ -65,41 +82,60 @@ pub(crate) async fn work(shared: Arc<Shared>) {
     }
 }
 
-fn publish(schedule: &Schedule) {
-    for queue in Queue::ALL {
-        metrics::QUEUE_DEPTH.with_label_values(&[queue.name()]).set(schedule.depth(queue) as i64);
+/// What one desk has added to the depths of the queues, which the desks share.
+#[derive(Default)]
+struct Gauges([usize; 4]);
+
+impl Gauges {
+    fn publish(&mut self, schedule: &Schedule, duty: &Duty) {
+        self.set_depths(Queue::ALL.map(|queue| schedule.depth(queue)));
+        if matches!(duty, Duty::OwnBuckets) {
+            for (phase, count) in PHASES.into_iter().zip(schedule.counts()) {
+                metrics::WORKFLOWS.with_label_values(&[phase.as_str()]).set(count as i64);
+            }
+        }
     }
-    for (phase, count) in PHASES.into_iter().zip(schedule.counts()) {
-        metrics::WORKFLOWS.with_label_values(&[phase.as_str()]).set(count as i64);
+
+    fn set_depths(&mut self, depths: [usize; 4]) {
+        for ((queue, before), depth) in Queue::ALL.into_iter().zip(std::mem::replace(&mut self.0, depths)).zip(depths) {
+            metrics::QUEUE_DEPTH.with_label_values(&[queue.name()]).add(depth as i64 - before as i64);
+        }
+    }
+}
+
+impl Drop for Gauges {
+    fn drop(&mut self) {
+        self.set_depths([0; 4]);
     }
 }
 
 /// Reports to the schedule when it is dropped, so that even a job that panics frees its worker.
 struct Report {
-    shared: Arc<Shared>,
+    desk: Arc<Desk>,
     job: Job,
     outcome: Outcome,
 }
 
 impl Drop for Report {
     fn drop(&mut self) {
-        self.shared.tell(|schedule| schedule.done(&self.job, self.outcome, Timestamp::now()));
+        self.desk.tell(|schedule| schedule.done(&self.job, self.outcome, Timestamp::now()));
     }
 }
 
-async fn attend(shared: Arc<Shared>, job: Job) {
+async fn attend(shared: Arc<Shared>, desk: Arc<Desk>, job: Job, tenure: Tenure) {
     let (queue, Identity { namespace, name, .. }) = ([job.queue().name()], job.object());
     let span = tracing::error_span!("cleanup", namespace = &**namespace, name = &**name);
-    let mut report = Report { shared, job, outcome: Outcome::Failed };
+    let mut report = Report { desk, job, outcome: Outcome::Failed };
     BEGUN.with_label_values(&queue).inc();
     let _busy = Counted::new(metrics::BUSY.with_label_values(&queue));
     let _timer = SECONDS.with_label_values(&queue).start_timer();
-    match carry_out(&report.shared, &report.job).instrument(span.clone()).await {
-        Ok(()) => report.outcome = Outcome::Over,
-        Err(error) => {
+    match tenure.bound(carry_out(&shared, &report.job).instrument(span.clone())).await {
+        Some(Ok(())) => report.outcome = Outcome::Over,
+        Some(Err(error)) => {
             span.in_scope(|| tracing::warn!("{error}; trying again later"));
             metrics::RETRIES.with_label_values(&queue).inc();
         }
+        None => {}
     }
 }
 
@@ -107,14 +143,20 @@ async fn carry_out(shared: &Shared, job: &Job) -> Result<(), JobError> {
     match job {
         Job::Archive(workflow) => shared.archiver.archive(shared, workflow).await.map_err(JobError::Archive),
         Job::DeleteVolumes(workflow) => delete_volumes(shared, workflow).await.map_err(JobError::Volumes),
-        Job::DeleteWorkflow(workflow) => delete_workflow(shared, workflow).await.map_err(JobError::Workflow),
+        Job::DeleteWorkflow(workflow) => {
+            if ticks::is_unrecorded(shared, workflow).await.map_err(JobError::Workflow)? {
+                return Err(JobError::Unrecorded);
+            }
+            delete_workflow(shared, workflow).await.map_err(JobError::Workflow)
+        }
+        Job::LabelPod(pod) => pods::label(shared, pod).await.map_err(JobError::Label),
         Job::DeletePod(pod) => pods::delete(shared, pod).await.map_err(JobError::Pod),
     }
 }
 
 /// `argo retry` keeps the UID, so only the version shows that this is still the workflow that finished.
 async fn delete_workflow(shared: &Shared, workflow: &Finished) -> Result<(), ApiError> {
-    let Identity { namespace, name, uid, version } = &workflow.id;
+    let Identity { namespace, name, uid, version, .. } = &workflow.id;
     let options = json!({
         "preconditions": {"uid": uid, "resourceVersion": version},
         "propagationPolicy": shared.options.propagation,
@@ -129,7 +171,7 @@ async fn delete_workflow(shared: &Shared, workflow: &Finished) -> Result<(), Api
 /// The workflow-controller deletes claims before the final status, where no retry can interfere. These are the ones
 /// that it could not, or that another controller left.
 async fn delete_volumes(shared: &Shared, workflow: &Finished) -> Result<(), ApiError> {
-    let Identity { namespace, name, uid, version } = &workflow.id;
+    let Identity { namespace, name, uid, version, .. } = &workflow.id;
     for claim in &workflow.leftover_claims {
         let live = shared.read(Call::get(WORKFLOWS, namespace, name).metadata_only()).await?;
         if live.is_none_or(|live| live.header.resource_version != **version) {

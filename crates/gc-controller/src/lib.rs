@@ -1,15 +1,21 @@
 //! Archives and cleans up what has finished. Watches cut each object down to a record for the schedule, which says what
 //! to do and when, and jobs carry that out.
+//!
+//! Each replica does so for its buckets. The holder of bucket 0 also has what has no bucket, the `retention` counts and
+//! the `sweeps`.
 
 mod archive;
 mod artifacts;
+mod desk;
 mod jobs;
 mod options;
 mod pods;
 mod record;
+mod retention;
 mod schedule;
 mod shared;
 mod sweeps;
+mod ticks;
 mod watches;
 
 use std::sync::Arc;
@@ -41,7 +47,8 @@ async fn run(shared: Arc<Shared>, artifacts: Arc<Collector>) {
     let mut tasks = JoinSet::new();
     tasks.spawn(watches::workflows(shared.clone(), artifacts.clone()));
     tasks.spawn(watches::pods(shared.clone()));
-    tasks.spawn(jobs::work(shared.clone()));
+    tasks.spawn(jobs::work(shared.clone(), shared.desk.clone()));
+    tasks.spawn(retention::run(shared.clone()));
     tasks.spawn(sweeps::run(shared.clone()));
     tasks.spawn(artifacts.run());
     // One that ends before shutdown has panicked, and takes the process with it.

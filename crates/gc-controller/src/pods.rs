@@ -1,6 +1,7 @@
 //! Deletes the pods that `podGC` has no more use for.
 
 use argosy_core::keys::label;
+use argosy_core::names;
 use argosy_core::selector::LabelSelector;
 use argosy_runtime::{ApiError, Call, Resource};
 use serde::Deserialize;
@@ -9,13 +10,14 @@ use tokio::sync::Mutex;
 
 use crate::record::{Identity, Metadata, NO_ATTEMPT, Outline, Retired, Uid};
 use crate::shared::{Shared, WORKFLOWS};
+use crate::watches::UNLABELLED;
 
 /// The selector of the workflow that was last read for one. A workflow's pods tend to be due together.
 #[derive(Default)]
 pub(crate) struct Selectors(Mutex<Option<(Uid, Option<LabelSelector>)>>);
 
 pub(crate) async fn delete(shared: &Shared, pod: &Retired) -> Result<(), ApiError> {
-    let Identity { namespace, name, uid, version } = &pod.id;
+    let Identity { namespace, name, uid, version, .. } = &pod.id;
     if pod.attempt == NO_ATTEMPT && !is_selected(shared, pod).await? {
         let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::POD_GC: null}}});
         return shared.change(Call::merge_patch(Resource::PODS, namespace, name, &patch)).await.map(drop);
@@ -27,6 +29,22 @@ pub(crate) async fn delete(shared: &Shared, pod: &Retired) -> Result<(), ApiErro
         tracing::debug!("deleted the pod");
     }
     Ok(())
+}
+
+/// Gives a pod that Argo's controller made the bucket of its workflow, so that the replica which sees that end has it.
+pub(crate) async fn label(shared: &Shared, pod: &Retired) -> Result<(), ApiError> {
+    let (Identity { namespace, name, version, .. }, Some((owner, uid))) = (&pod.id, &pod.workflow) else {
+        return Ok(());
+    };
+    let workflow = shared.read(Call::get(WORKFLOWS, namespace, owner).metadata_only()).await?;
+    let Some(workflow) = workflow.filter(|workflow| workflow.header.uid == **uid) else { return Ok(()) };
+    let bucket = match Metadata::of(&workflow).labels.text(label::COMPLETED) {
+        Some("true") => UNLABELLED.home(&workflow.header),
+        // As the workflow-controller will label it.
+        _ => workflow.header.bucket.unwrap_or_else(|| names::bucket(uid)),
+    };
+    let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::BUCKET: bucket.to_string()}}});
+    shared.change(Call::merge_patch(Resource::PODS, namespace, name, &patch)).await.map(drop)
 }
 
 /// A pod that Argo's controller made does not carry its workflow's selector, so it was marked without regard to that.

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
-use argosy_core::{Dict, List, Phase, Time, artifact_gc};
+use argosy_core::{CronWorkflow, CustomResource, Dict, List, Phase, Time, artifact_gc};
+use argosy_engine::schedule::tick_of;
 use argosy_runtime::{Header, Object};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::watches::UNLABELLED;
 
 pub(crate) type Uid = Arc<str>;
 
@@ -21,6 +24,7 @@ pub(crate) struct Identity {
     pub name: Box<str>,
     pub uid: Uid,
     pub version: Box<str>,
+    pub bucket: u32,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +42,15 @@ pub(crate) struct Finished {
     /// The volume claims that should have gone when it ended.
     pub leftover_claims: Box<[String]>,
     pub offload_version: Box<str>,
+    pub tick: Option<Box<Tick>>,
+}
+
+/// The tick of a CronWorkflow that started a workflow.
+#[derive(Debug)]
+pub(crate) struct Tick {
+    pub cron: Box<str>,
+    pub cron_uid: Box<str>,
+    pub time: Timestamp,
 }
 
 /// A pod that the workflow-controller has marked for deletion.
@@ -47,6 +60,7 @@ pub(crate) struct Retired {
     /// Its name and UID.
     pub workflow: Option<(Box<str>, Uid)>,
     pub attempt: u32,
+    pub has_bucket: bool,
     pub awaits: Awaits,
     pub since: Timestamp,
     pub delay: SignedDuration,
@@ -67,8 +81,8 @@ pub(crate) const NO_ATTEMPT: u32 = 0;
 pub(crate) struct Metadata {
     pub creation_timestamp: Time,
     pub labels: Dict<String>,
-    deletion_timestamp: Time,
-    annotations: Dict<String>,
+    pub deletion_timestamp: Time,
+    pub annotations: Dict<String>,
     finalizers: List<String>,
 }
 
@@ -175,6 +189,7 @@ impl Identity {
             name: header.name.as_str().into(),
             uid: header.uid.as_str().into(),
             version: header.resource_version.as_str().into(),
+            bucket: UNLABELLED.home(header),
         }
     }
 }
@@ -200,7 +215,22 @@ impl Finished {
             has_artifacts: metadata.finalizers.iter().any(|name| name == artifact_gc::FINALIZER),
             leftover_claims: outline.leftover_claims(phase),
             offload_version: outline.offload_version().into(),
+            tick: Tick::of(&object.header).map(Box::new),
         }
+    }
+
+    /// What retention needs. As in Argo, that goes by the label of the phase.
+    pub(crate) fn of_metadata(object: &Object) -> Self {
+        let phase = Metadata::of(object).labels.text(label::PHASE).map(Value::from);
+        Self { phase: phase.and_then(|phase| Phase::deserialize(phase).ok()).unwrap_or_default(), ..Self::of(object) }
+    }
+}
+
+impl Tick {
+    fn of(workflow: &Header) -> Option<Self> {
+        let owner = workflow.owner_references.iter().find(|owner| owner.kind == CronWorkflow::KIND)?;
+        let time = tick_of(&workflow.name, &owner.name)?;
+        Some(Self { cron: owner.name.as_str().into(), cron_uid: owner.uid.as_str().into(), time })
     }
 }
 
@@ -219,6 +249,7 @@ impl Retired {
             id: Identity::of(&object.header),
             workflow: owner.map(|owner| (owner.name.as_str().into(), owner.uid.as_str().into())),
             attempt: metadata.attempt(),
+            has_bucket: object.header.bucket.is_some(),
             awaits,
             since: metadata.annotations.text(annotation::RETIRED_AT)?.parse().ok()?,
             delay: metadata.annotations.text(annotation::POD_GC_STRATEGY)?.split_once('/')?.1.parse().ok()?,

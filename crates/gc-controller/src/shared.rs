@@ -1,17 +1,16 @@
 //! What the watches, the jobs and the sweeps have in common.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use argosy_core::Workflow;
 use argosy_runtime::nodes::{NodeStore, Policy};
-use argosy_runtime::{ApiError, Call, Client, Databases, Environment, Lane, Object, Resource, lock};
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
+use argosy_runtime::{ApiError, Call, Client, Databases, Environment, Held, Lane, Object, Resource};
+use tokio::sync::watch;
 
 use crate::archive::Archiver;
+use crate::desk::{Desk, Duty};
 use crate::options::Options;
 use crate::pods::Selectors;
-use crate::schedule::Schedule;
 
 pub(crate) const WORKFLOWS: Resource = Resource::of::<Workflow>();
 
@@ -23,11 +22,9 @@ pub(crate) struct Shared {
     pub nodes: NodeStore,
     pub archiver: Archiver,
     pub selectors: Selectors,
-    pub schedule: Mutex<Schedule>,
-    /// Says that the schedule may have a job, or another deadline.
-    pub changed: Notify,
-    /// Cancelled once the first list of workflows has ended.
-    pub listed: CancellationToken,
+    pub desk: Arc<Desk>,
+    /// What was held when the workflows were last listed.
+    pub listed: watch::Sender<Held>,
 }
 
 impl Shared {
@@ -41,16 +38,9 @@ impl Shared {
             options,
             archiver: Archiver::default(),
             selectors: Selectors::default(),
-            schedule: Mutex::default(),
-            changed: Notify::new(),
-            listed: CancellationToken::new(),
+            desk: Arc::new(Desk::new(Duty::OwnBuckets)),
+            listed: watch::Sender::default(),
         })
-    }
-
-    pub(crate) fn tell<T>(&self, change: impl FnOnce(&mut Schedule) -> T) -> T {
-        let outcome = change(&mut lock(&self.schedule));
-        self.changed.notify_one();
-        outcome
     }
 
     /// Reads an object as it is now. `None` means that there is none.

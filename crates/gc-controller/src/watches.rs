@@ -3,62 +3,77 @@
 use std::sync::Arc;
 
 use argosy_core::keys::label;
-use argosy_runtime::{Resource, Sighting, Watch};
+use argosy_runtime::{Held, Resource, Sighting, Unlabelled, Watch, lock};
 
 use crate::artifacts::Collector;
 use crate::record::{Finished, Retired};
 use crate::schedule::Schedule;
 use crate::shared::{Shared, WORKFLOWS};
 
-pub(crate) async fn workflows(shared: Arc<Shared>, artifacts: Arc<Collector>) {
+/// Nothing labels a workflow that finished under Argo. It rarely changes again, so it costs its replica little.
+pub(crate) const UNLABELLED: Unlabelled = Unlabelled::InBucketZero;
+
+pub(crate) fn finished(shared: &Shared) -> Watch {
     let selector = format!("{}=true,{}", label::COMPLETED, shared.environment.instance_selector());
-    let watch = Watch::new(WORKFLOWS, &shared.environment.managed_namespace).labels(selector);
+    Watch::new(WORKFLOWS, &shared.environment.managed_namespace).labels(selector)
+}
+
+pub(crate) async fn workflows(shared: Arc<Shared>, artifacts: Arc<Collector>) {
+    let desk = &shared.desk;
     let forget = |uid: &str| {
         shared.archiver.forget(uid);
         artifacts.forget(uid);
     };
-    let take = |sighting| match sighting {
-        Sighting::Dropped(_) | Sighting::Extended => {}
-        Sighting::ListBegan => shared.tell(Schedule::workflow_list_began),
+    let listed = |held: &Held| {
+        shared.listed.send_replace(held.clone());
+        let workflows: usize = lock(&desk.schedule).counts().iter().sum();
+        tracing::info!(workflows, buckets = %held.buckets(), "listed the finished workflows");
+    };
+    let take = |held: &Held, sighting| match sighting {
+        Sighting::ListBegan => desk.tell(Schedule::workflow_list_began),
         Sighting::Present(object) => {
             let workflow = Finished::of(&object);
-            let id = &workflow.id;
             match workflow.has_artifacts {
-                true => artifacts.observe(&id.namespace, &id.name, &id.uid, workflow.is_being_deleted),
-                false => artifacts.forget(&id.uid),
+                true => artifacts.observe(&workflow),
+                false => artifacts.forget(&workflow.id.uid),
             }
-            shared.archiver.forget(&id.uid);
+            shared.archiver.forget(&workflow.id.uid);
             if workflow.awaits_archive {
                 shared.archiver.expect(&shared, &object);
             }
-            shared.tell(|schedule| schedule.workflow_seen(workflow));
+            desk.show(held, |schedule| schedule.workflow_seen(workflow));
         }
         Sighting::Gone(header) => {
             forget(&header.uid);
-            shared.tell(|schedule| schedule.workflow_left(&header.uid));
+            desk.show(held, |schedule| schedule.workflow_left(&header.uid));
         }
         Sighting::ListEnded => {
-            let (missing, counts) = shared.tell(|schedule| (schedule.workflow_list_ended(), schedule.counts()));
-            missing.iter().for_each(|uid| forget(uid));
-            shared.listed.cancel();
-            tracing::info!(workflows = counts.iter().sum::<usize>(), "listed the finished workflows");
+            desk.show(held, Schedule::workflow_list_ended).iter().for_each(|uid| forget(uid));
+            listed(held);
         }
+        Sighting::Dropped(lost) => {
+            artifacts.drop_buckets(lost);
+            desk.tell(|schedule| schedule.drop_workflows(lost)).iter().for_each(|uid| shared.archiver.forget(uid));
+        }
+        Sighting::Extended => listed(held),
     };
-    watch.run_bare(shared.client.clone(), take).await;
+    finished(&shared).sharded(&shared.environment.shard, UNLABELLED).run_bare(shared.client.clone(), take).await;
 }
 
 pub(crate) async fn pods(shared: Arc<Shared>) {
+    let desk = &shared.desk;
     let selector = format!("{},{}=true,{}", label::POD_GC, label::COMPLETED, shared.environment.instance_selector());
     let watch = Watch::new(Resource::PODS, &shared.environment.managed_namespace).labels(selector).metadata_only();
-    let take = |sighting| match sighting {
-        Sighting::Dropped(_) | Sighting::Extended => {}
-        Sighting::ListBegan => shared.tell(Schedule::pod_list_began),
+    let take = |held: &Held, sighting| match sighting {
+        Sighting::ListBegan => desk.tell(Schedule::pod_list_began),
         Sighting::Present(object) => match Retired::of(&object) {
-            Some(pod) => shared.tell(|schedule| schedule.pod_seen(pod)),
-            None => shared.tell(|schedule| schedule.pod_left(&object.header.uid)),
+            Some(pod) => desk.show(held, |schedule| schedule.pod_seen(pod)),
+            None => desk.show(held, |schedule| schedule.pod_left(&object.header.uid)),
         },
-        Sighting::Gone(header) => shared.tell(|schedule| schedule.pod_left(&header.uid)),
-        Sighting::ListEnded => shared.tell(Schedule::pod_list_ended),
+        Sighting::Gone(header) => desk.show(held, |schedule| schedule.pod_left(&header.uid)),
+        Sighting::ListEnded => desk.show(held, Schedule::pod_list_ended),
+        Sighting::Dropped(lost) => desk.tell(|schedule| schedule.drop_pods(lost)),
+        Sighting::Extended => {}
     };
-    watch.run_bare(shared.client.clone(), take).await;
+    watch.sharded(&shared.environment.shard, UNLABELLED).run_bare(shared.client.clone(), take).await;
 }

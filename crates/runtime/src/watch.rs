@@ -355,7 +355,9 @@ impl View {
         }
         match self.known.get_mut(&header.uid) {
             Some(known) if known.resource_version == header.resource_version => return false,
-            Some(known) if known.bucket == header.bucket => known.resource_version.clone_from(&header.resource_version),
+            Some(known) if known.bucket == header.bucket && known.owner_references == header.owner_references => {
+                known.resource_version.clone_from(&header.resource_version);
+            }
             _ => {
                 if let Some(moved) = self.known.insert(header.uid.clone(), header.clone()) {
                     count(&moved, -1);

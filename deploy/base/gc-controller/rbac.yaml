@@ -15,7 +15,11 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
     verbs: [list, deletecollection]
-  # A patch takes the mark off a pod that its workflow's selector spares.
+  # A workflow is kept until its CronWorkflow has recorded its tick.
+  - apiGroups: [argoproj.io]
+    resources: [cronworkflows]
+    verbs: [get]
+  # A patch gives a pod its bucket, or takes the mark off one that its workflow's selector spares.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch, delete]

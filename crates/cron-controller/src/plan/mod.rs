@@ -11,7 +11,7 @@ mod ticks;
 
 use std::collections::BTreeSet;
 
-use argosy_core::keys::label;
+use argosy_core::keys::annotation::SKIPPED_UNTIL;
 use argosy_core::{CronSpec, names};
 use argosy_engine::schedule::{self, Timetable};
 use argosy_expr::{Context, Expression, Tagged, Unresolved, evaluate_when};
@@ -28,7 +28,6 @@ use crate::cron::Cron;
 
 const LAST_USED_SCHEDULE: &str = "cronworkflows.argoproj.io/last-used-schedule";
 const COMPLETED: &str = "cronworkflows.argoproj.io/completed";
-const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
 
 /// The bounds of the wait before a spec that depends on templates is validated again, or a refused tick is tried again.
 const RECHECK: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(1), SignedDuration::from_mins(5));
@@ -240,7 +239,8 @@ impl<'a> Plan<'a> {
     /// A child whose tick is not settled was created by a turn that did not get to its write.
     fn adopt_unrecorded(&mut self) {
         let Facts { cron, children, now, .. } = self.facts;
-        let ticks = children.iter().filter_map(|child| Some((child.tick(&cron.object.metadata.name)?, child)));
+        let name = &cron.object.metadata.name;
+        let ticks = children.iter().filter_map(|child| Some((schedule::tick_of(&child.name, name)?, child)));
         let mut unrecorded: Vec<_> = ticks.filter(|(tick, _)| self.settled < *tick && *tick <= now).collect();
         unrecorded.sort_by_key(|(tick, _)| *tick);
         for (tick, child) in unrecorded {
@@ -381,15 +381,6 @@ impl<'a> Plan<'a> {
         }
         if self.reports.contains(&Report::Stopped) {
             labels[COMPLETED] = "true".into();
-        }
-        if metadata
-            .labels
-            .text(label::BUCKET)
-            .and_then(|text| text.parse().ok())
-            .is_none_or(|bucket: u32| bucket >= names::BUCKETS)
-        {
-            labels[label::BUCKET] =
-                names::bucket(&format!("{}/{}", metadata.namespace, metadata.name)).to_string().into();
         }
         is_needed.then(|| {
             json!({

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use argosy_core::config::Config;
-use argosy_core::keys::annotation;
+use argosy_core::keys::{annotation, label};
 use argosy_engine::library::Library;
 use argosy_engine::validate::validate_cron;
 
@@ -149,6 +149,7 @@ fn a_child_and_its_record_are_as_argo_makes_them() {
     let labels = json!({
         "a": "b", "workflows.argoproj.io/creator": "ann", label::CRON_WORKFLOW: "job", label::POOL: "gold",
         label::BUCKET: names::bucket("team/job-1717200060").to_string(),
+        label::CRON_BUCKET: names::bucket("team/job").to_string(),
     });
     assert_eq!(child["metadata"]["labels"], labels);
     assert_eq!(child["metadata"]["annotations"], json!({"c": "d", annotation::SCHEDULED_TIME: time}));

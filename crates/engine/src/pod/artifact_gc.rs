@@ -201,6 +201,8 @@ fn metadata(plan: &Plan, strategy: Strategy, access: &Access, tasks: &[WorkflowA
     for (key, value) in fixed.into_iter().chain(instance) {
         metadata["labels"][key] = value.into();
     }
+    metadata["labels"][label::BUCKET] = workflow.bucket.to_string().into();
+    metadata["labels"][label::POOL] = workflow.pool.as_str().into();
     metadata["annotations"][STRATEGY_ANNOTATION] = strategy.as_str().into();
     metadata["annotations"][annotation::DEFAULT_CONTAINER] = container::MAIN.into();
     metadata

@@ -21,6 +21,13 @@ const DEFAULT_CATCH_UP: usize = 100;
 const MAX_CATCH_UP: usize = 1000;
 const MAX_SCHEDULES: usize = 1000;
 
+/// The tick that a workflow of this CronWorkflow is named after, if any.
+pub fn tick_of(workflow: &str, cron: &str) -> Option<Timestamp> {
+    let digits = workflow.strip_prefix(cron)?.strip_prefix('-')?;
+    // A generated name ends in five characters, which may all be digits.
+    Timestamp::from_second(digits.parse().ok().filter(|_| digits.len() > 5)?).ok()
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ScheduleError {
     #[error("must have at least one schedule")]

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use argosy_core::artifact_gc::{POD_LABEL, Strategy};
 use argosy_core::keys::label;
 use argosy_core::location::Location;
+use argosy_core::names::DEFAULT_POOL;
 use argosy_core::{
     API_VERSION, Artifact, CustomResource, NodeArtifacts, NodeKind, NodeStatus, Object, Template, Workflow,
     WorkflowArtifactGCTask, WorkflowSpec, WorkflowStatus,
 };
 use argosy_engine::pod::artifact_gc::{self, Access};
 use argosy_engine::{Settings, WorkflowContext};
+use argosy_runtime::parse_bucket;
 use serde_json::{Value, json};
 
 /// A task takes no further artifact once it has this many bytes, or this many artifacts. Its results need room too.
@@ -42,6 +44,8 @@ pub(super) fn context(workflow: &Workflow, settings: Settings) -> Arc<WorkflowCo
         name: metadata.name.to_string(),
         namespace: metadata.namespace.to_string(),
         uid: metadata.uid.to_string(),
+        bucket: bucket(workflow),
+        pool: metadata.labels.text(label::POOL).unwrap_or(DEFAULT_POOL).to_owned(),
         attempt: metadata.labels.text(label::ATTEMPT).unwrap_or_default().to_owned(),
         spec: WorkflowSpec {
             arguments: spec.arguments.clone(),
@@ -55,6 +59,11 @@ pub(super) fn context(workflow: &Workflow, settings: Settings) -> Arc<WorkflowCo
         settings: settings.into(),
         ..WorkflowContext::default()
     })
+}
+
+/// As the watch of finished workflows has it.
+pub(super) fn bucket(workflow: &Workflow) -> u32 {
+    workflow.metadata.labels.text(label::BUCKET).and_then(parse_bucket).unwrap_or(0)
 }
 
 /// The strategies whose time has come.
@@ -122,6 +131,7 @@ impl Batch {
     pub(super) fn tasks(&self, pod: &str, workflow: &WorkflowContext, offer: Option<&str>) -> Vec<Value> {
         let mut labels = json!({POD_LABEL: artifact_gc::task_label(pod), label::WORKFLOW: workflow.name});
         labels[label::ATTEMPT] = workflow.attempt.as_str().into();
+        labels[label::BUCKET] = workflow.bucket.to_string().into();
         if let Some(account) = offer {
             labels[label::STANDING] = account.into();
         }

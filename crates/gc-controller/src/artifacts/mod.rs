@@ -21,7 +21,8 @@ use argosy_core::{CustomResource, WorkflowArtifactGCTask};
 use argosy_engine::Settings;
 use argosy_runtime::nodes::NodeStore;
 use argosy_runtime::{
-    Change, CommonFlags, Environment, Events, Header, Part, Resource, StandingWorkers, Watch, env_text, is_false, lock,
+    Buckets, Change, CommonFlags, Environment, Events, Header, Part, Resource, StandingWorkers, Watch, env_text,
+    is_false, lock,
 };
 use futures::FutureExt;
 use tokio::sync::Notify;
@@ -31,6 +32,8 @@ use tracing::Instrument;
 
 use self::outcome::Retries;
 use self::turn::{Next, Turn};
+use crate::record::Finished;
+use crate::watches::UNLABELLED;
 
 const TASKS: Resource = Resource::of::<WorkflowArtifactGCTask>();
 /// Each turn holds a whole workflow. None waits for a deletion.
@@ -70,13 +73,14 @@ struct Queue {
     due: BTreeSet<(Instant, Arc<str>)>,
     /// The service accounts of the standing workers that have a workflow's tasks.
     offers: HashMap<Arc<str>, Vec<String>>,
-    /// The workflow of each task, by the task's UID.
-    owners: HashMap<String, String>,
+    /// The workflow and bucket of each task, by the task's UID.
+    owners: HashMap<String, (String, Option<u32>)>,
 }
 
 struct Record {
     namespace: Box<str>,
     name: Box<str>,
+    bucket: u32,
     due: Option<Instant>,
     /// A turn under way has it.
     retries: Option<Retries>,
@@ -90,16 +94,21 @@ impl Collector {
     }
 
     /// Takes note of a change to a finished workflow that has the finalizer.
-    pub(crate) fn observe(&self, namespace: &str, name: &str, uid: &str, is_being_deleted: bool) {
+    pub(crate) fn observe(&self, workflow: &Finished) {
         if !self.options.is_enabled {
             return;
         }
-        let (namespace, name, retries) = (namespace.into(), name.into(), Some(Retries::default()));
-        let mut queue = lock(&self.queue);
-        queue.records.entry(uid.into()).or_insert(Record { namespace, name, due: None, retries, has_tasks: false });
+        let (id, mut queue) = (&workflow.id, lock(&self.queue));
+        let record = || Record::new(&id.namespace, &id.name);
+        queue.records.entry(id.uid.clone()).or_insert_with(record).bucket = id.bucket;
         // Someone may be waiting for a deletion, so it goes first.
-        queue.schedule(uid, if is_being_deleted { self.started } else { Instant::now() });
+        queue.schedule(&id.uid, if workflow.is_being_deleted { self.started } else { Instant::now() });
         self.changed.notify_one();
+    }
+
+    /// Leaves the workflows of these buckets to their next holder, who finds their tasks and pods.
+    pub(crate) fn drop_buckets(&self, lost: Buckets) {
+        lock(&self.queue).drop_buckets(lost);
     }
 
     /// Takes note that a workflow is gone, runs again, or has lost the finalizer.
@@ -116,7 +125,7 @@ impl Collector {
 
     /// Works until shutdown. A turn that is cut short is taken again after the next start.
     pub(crate) async fn run(self: Arc<Self>) {
-        let Environment { client, managed_namespace: namespace, shutdown, .. } = &self.environment;
+        let Environment { client, managed_namespace: namespace, shard, shutdown, .. } = &self.environment;
         if !self.options.is_enabled {
             tracing::warn!("{SWITCH} is false: artifacts are not deleted, and finalizers stay");
             return shutdown.cancelled().await;
@@ -124,10 +133,18 @@ impl Collector {
         let tasks = Watch::new(TASKS, namespace).metadata_only();
         let pods = Watch::new(Resource::PODS, namespace).labels(format!("{}={COMPONENT}", label::COMPONENT));
         let pods = pods.fields("status.phase!=Pending,status.phase!=Running").metadata_only();
+        // Those that Argo made have no bucket, and any replica may have their workflow.
+        let follow = |watch: Watch| {
+            watch.sharded_by(shard, label::BUCKET, |header| UNLABELLED.home(header)).run_with_drops(
+                client.clone(),
+                |_, change| self.note(change),
+                |lost| lock(&self.queue).owners.retain(|_, (_, bucket)| !bucket.is_some_and(|it| lost.contains(it))),
+            )
+        };
         let work = async {
             tokio::join!(
-                tasks.run(client.clone(), |change| self.note(change)),
-                pods.run(client.clone(), |change| self.note(change)),
+                follow(tasks),
+                follow(pods),
                 self.standing.follow(&self.environment, Job::ArtifactGc),
                 self.events.send_queued(client, Part::Gc),
                 self.mind_offers(),
@@ -139,7 +156,7 @@ impl Collector {
 
     /// Gives a turn to the workflow of a task or pod.
     fn note(&self, change: Change) {
-        let (Header { uid, owner_references, .. }, is_there) = match change {
+        let (Header { uid, owner_references, bucket, .. }, is_there) = match change {
             Change::Applied(object) => (object.header, true),
             Change::Left(header) => (header, false),
             Change::Listed => return,
@@ -147,10 +164,12 @@ impl Collector {
         let mut queue = lock(&self.queue);
         let workflow = match owner_references.into_iter().next() {
             Some(task) if task.kind == WorkflowArtifactGCTask::KIND => queue.owners.get(&task.uid).cloned(),
-            Some(workflow) if is_there => Some(queue.owners.entry(uid).or_insert(workflow.uid).clone()),
+            Some(workflow) if is_there => {
+                Some(queue.owners.entry(uid).insert_entry((workflow.uid, bucket)).get().clone())
+            }
             _ => queue.owners.remove(&uid),
         };
-        if let Some(workflow) = workflow {
+        if let Some((workflow, _)) = workflow {
             queue.schedule(&workflow, Instant::now());
             self.changed.notify_one();
         }
@@ -192,10 +211,15 @@ impl Collector {
         }
     }
 
-    async fn take_turn(self: Arc<Self>, Begun { uid, namespace, name, mut retries }: Begun) {
-        let turn = Turn { collector: &self, namespace: &namespace, name: &name, uid: &uid };
-        let outcome = AssertUnwindSafe(turn.take(&mut retries)).catch_unwind().await;
-        let next = outcome.unwrap_or_else(|_| Ok(Some(Next::after(Duration::from_secs(600)))));
+    async fn take_turn(self: Arc<Self>, Begun { uid, namespace, name, bucket, mut retries }: Begun) {
+        let turn = Turn { collector: &self, namespace: &namespace, name: &name, uid: &uid, bucket };
+        let tenure = self.environment.shard.held().tenure(bucket);
+        let outcome = match &tenure {
+            Some(tenure) => tenure.bound(AssertUnwindSafe(turn.take(&mut retries)).catch_unwind()).await,
+            None => None,
+        };
+        // Without an outcome, the watch is about to drop its bucket.
+        let next = outcome.unwrap_or(Ok(Ok(None))).unwrap_or_else(|_| Ok(Some(Next::after(Duration::from_secs(600)))));
         let next = next.unwrap_or_else(|error| {
             if error.is_conflict() {
                 return Some(Next::after(Duration::from_millis(100)));
@@ -223,7 +247,15 @@ struct Begun {
     uid: Arc<str>,
     namespace: Box<str>,
     name: Box<str>,
+    bucket: u32,
     retries: Retries,
+}
+
+impl Record {
+    fn new(namespace: &str, name: &str) -> Self {
+        let (namespace, name, retries) = (namespace.into(), name.into(), Some(Retries::default()));
+        Self { namespace, name, bucket: 0, due: None, retries, has_tasks: false }
+    }
 }
 
 impl Queue {
@@ -249,6 +281,7 @@ impl Queue {
             uid,
             namespace: record.namespace.clone(),
             name: record.name.clone(),
+            bucket: record.bucket,
             retries: record.retries.take()?,
         })
     }
@@ -268,6 +301,14 @@ impl Queue {
             true => self.offers.remove(uid),
             false => self.offers.insert(uid.clone(), offers),
         };
+    }
+
+    /// One whose turn is under way stays until that ends, so that it has no second if the bucket comes back.
+    fn drop_buckets(&mut self, lost: Buckets) {
+        let records = self.records.iter().filter(|(_, record)| lost.contains(record.bucket));
+        for (uid, is_idle) in Vec::from_iter(records.map(|(uid, record)| (uid.clone(), record.retries.is_some()))) {
+            if is_idle { self.remove(&uid) } else { self.schedule(&uid, Instant::now()) }
+        }
     }
 
     fn remove(&mut self, uid: &str) {

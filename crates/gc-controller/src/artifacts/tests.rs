@@ -173,14 +173,7 @@ fn retries_slow_down_to_one_an_hour_and_a_deletion_brings_one_at_once() {
 #[test]
 fn a_workflow_has_one_turn_at_a_time_and_a_change_during_it_brings_another() {
     let (mut queue, now, uid) = (Queue::default(), Instant::now(), Arc::<str>::from("uid"));
-    let record = Record {
-        namespace: "".into(),
-        name: "".into(),
-        due: None,
-        retries: Some(Retries::default()),
-        has_tasks: false,
-    };
-    queue.records.insert(uid.clone(), record);
+    queue.records.insert(uid.clone(), Record::new("", ""));
     queue.schedule(&uid, now + HEARTBEAT);
     assert!(queue.begin(now).is_none());
     queue.schedule(&uid, now);
@@ -191,4 +184,20 @@ fn a_workflow_has_one_turn_at_a_time_and_a_change_during_it_brings_another() {
     let second = queue.begin(now).unwrap();
     queue.end(&uid, second.retries, None);
     assert!(queue.records.is_empty() && queue.due.is_empty());
+}
+
+#[test]
+fn a_bucket_that_goes_and_comes_back_gives_no_workflow_two_turns_at_once() {
+    let (mut queue, [busy, idle]) = (Queue::default(), ["busy", "idle"].map(Arc::<str>::from));
+    for uid in [&busy, &idle] {
+        queue.records.insert(uid.clone(), Record::new("", ""));
+        queue.schedule(uid, Instant::now());
+    }
+    let first = queue.begin(Instant::now()).unwrap();
+    queue.drop_buckets(Buckets::ALL);
+    assert!(!queue.records.contains_key(&idle));
+    queue.schedule(&busy, Instant::now());
+    assert!(queue.begin(Instant::now()).is_none());
+    queue.end(&busy, first.retries, None);
+    assert_eq!(queue.begin(Instant::now()).unwrap().uid, busy);
 }

@@ -31,6 +31,7 @@ pub(super) struct Turn<'a> {
     pub(super) namespace: &'a str,
     pub(super) name: &'a str,
     pub(super) uid: &'a str,
+    pub(super) bucket: u32,
 }
 
 /// What a workflow waits for, besides a change to itself or its tasks.
@@ -68,7 +69,7 @@ impl Turn<'_> {
         if workflow.metadata.labels.text(label::COMPLETED) != Some("true") {
             self.discard(&self.tasks().await?).await?;
             return Ok(None);
-        } else if !has_finalizer(FINALIZER) {
+        } else if !has_finalizer(FINALIZER) || backlog::bucket(&workflow) != self.bucket {
             return Ok(None);
         } else if has_finalizer("foregroundDeletion") || has_finalizer("orphan") {
             // Until Kubernetes has taken these off, it deletes or disowns each new task.

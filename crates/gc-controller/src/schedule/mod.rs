@@ -12,12 +12,13 @@ use std::sync::Arc;
 
 use argosy_core::Phase;
 use argosy_core::config::RetentionPolicy;
+use argosy_runtime::Buckets;
 use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::agenda::Queue;
 use self::agenda::{Agenda, Slot};
 use self::retention::Retention;
-use crate::record::{Finished, Identity, Retired, Uid, after};
+use crate::record::{Awaits, Finished, Identity, Retired, Uid, after};
 
 /// The phases of a finished workflow.
 pub(crate) const PHASES: [Phase; 3] = [Phase::Succeeded, Phase::Failed, Phase::Error];
@@ -26,6 +27,8 @@ const LONGEST_RETRY_SECONDS: i64 = 300;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Rules {
     pub has_archive: bool,
+    /// Whether other replicas may have some of the buckets.
+    pub is_shared: bool,
     pub retention: Option<RetentionPolicy>,
 }
 
@@ -36,6 +39,7 @@ pub(crate) enum Job {
     DeleteVolumes(Arc<Finished>),
     DeleteWorkflow(Arc<Finished>),
     DeletePod(Arc<Retired>),
+    LabelPod(Arc<Retired>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +62,8 @@ pub(crate) struct Schedule {
     /// During a list, workflows that are gone still count, and could push others out of the retained ones.
     is_whole: bool,
     agenda: Agenda,
+    /// The buckets of the objects that came (1) or went (-1), until they are taken.
+    moves: Vec<(u32, i64)>,
 }
 
 struct Entry<T> {
@@ -85,27 +91,38 @@ impl<T> Entry<T> {
     }
 }
 
+impl Rules {
+    /// Whether the pod waits for a workflow that another replica may have.
+    fn needs_label(&self, pod: &Retired) -> bool {
+        self.is_shared && !pod.has_bucket && pod.awaits != Awaits::Nothing
+    }
+}
+
 impl Job {
     pub(crate) fn queue(&self) -> Queue {
         match self {
             Self::Archive(_) => Queue::Archive,
             Self::DeleteVolumes(_) => Queue::Volumes,
             Self::DeleteWorkflow(_) => Queue::Workflows,
-            Self::DeletePod(_) => Queue::Pods,
+            Self::DeletePod(_) | Self::LabelPod(_) => Queue::Pods,
         }
     }
 
     pub(crate) fn object(&self) -> &Identity {
         match self {
             Self::Archive(workflow) | Self::DeleteVolumes(workflow) | Self::DeleteWorkflow(workflow) => &workflow.id,
-            Self::DeletePod(pod) => &pod.id,
+            Self::DeletePod(pod) | Self::LabelPod(pod) => &pod.id,
         }
     }
 }
 
 impl Schedule {
     pub(crate) fn follow(&mut self, rules: Rules) {
-        if std::mem::replace(&mut self.rules, rules).has_archive != self.rules.has_archive {
+        let before = std::mem::replace(&mut self.rules, rules);
+        if before.is_shared != self.rules.is_shared {
+            Vec::from_iter(self.pods.keys().cloned()).iter().for_each(|uid| self.plan_pod(uid));
+        }
+        if before.has_archive != self.rules.has_archive {
             for uid in Vec::from_iter(self.workflows.keys().cloned()) {
                 self.plan_workflow(&uid);
             }
@@ -126,6 +143,7 @@ impl Schedule {
                 self.retention[phase].insert(&workflow);
             }
         }
+        self.moves.push((workflow.id.bucket, 1));
         self.workflows.insert(uid.clone(), Entry::new(Arc::new(workflow)));
         self.plan_around(&uid);
     }
@@ -140,12 +158,14 @@ impl Schedule {
         let uid = pod.id.uid.clone();
         self.pod_left(&uid);
         self.pods_by_workflow.extend(pod.workflow.iter().map(|(_, workflow)| (workflow.clone(), uid.clone())));
+        self.moves.push((pod.id.bucket, 1));
         self.pods.insert(uid.clone(), Entry::new(Arc::new(pod)));
         self.plan_pod(&uid);
     }
 
     pub(crate) fn pod_left(&mut self, uid: &str) {
         let Some((uid, mut entry)) = self.pods.remove_entry(uid) else { return };
+        self.moves.push((entry.record.id.bucket, -1));
         self.agenda.place(&uid, &mut entry.slot, None);
         if let Some((_, workflow)) = &entry.record.workflow {
             self.pods_by_workflow.remove(&(workflow.clone(), uid));
@@ -160,7 +180,7 @@ impl Schedule {
     /// Returns the workflows that left during the gap.
     pub(crate) fn workflow_list_ended(&mut self) -> Vec<Uid> {
         self.is_whole = true;
-        let missing = doubted(&self.workflows);
+        let missing = select(&self.workflows, |entry| entry.is_doubted);
         missing.iter().for_each(|uid| self.workflow_left(uid));
         missing
     }
@@ -170,7 +190,26 @@ impl Schedule {
     }
 
     pub(crate) fn pod_list_ended(&mut self) {
-        doubted(&self.pods).iter().for_each(|uid| self.pod_left(uid));
+        select(&self.pods, |entry| entry.is_doubted).iter().for_each(|uid| self.pod_left(uid));
+    }
+
+    /// Forgets the workflows of buckets that went, and says which they were.
+    pub(crate) fn drop_workflows(&mut self, lost: Buckets) -> Vec<Uid> {
+        let dropped = select(&self.workflows, |entry| lost.contains(entry.record.id.bucket));
+        dropped.iter().for_each(|uid| self.workflow_left(uid));
+        self.workflows.shrink_to_fit();
+        self.moves = Vec::new();
+        dropped
+    }
+
+    pub(crate) fn drop_pods(&mut self, lost: Buckets) {
+        select(&self.pods, |entry| lost.contains(entry.record.id.bucket)).iter().for_each(|uid| self.pod_left(uid));
+        self.pods.shrink_to_fit();
+        self.moves = Vec::new();
+    }
+
+    pub(crate) fn take_moves(&mut self) -> impl Iterator<Item = (u32, i64)> {
+        self.moves.drain(..)
     }
 
     /// A job that is due and has a free worker. Each must be reported to [`Schedule::done`].
@@ -181,7 +220,10 @@ impl Schedule {
             Queue::Archive => workflow().map(Job::Archive),
             Queue::Volumes => workflow().map(Job::DeleteVolumes),
             Queue::Workflows => workflow().map(Job::DeleteWorkflow),
-            Queue::Pods => self.pods.get(&uid).map(|entry| Job::DeletePod(entry.record.clone())),
+            Queue::Pods => {
+                let pod = self.pods.get(&uid)?.record.clone();
+                Some(if self.rules.needs_label(&pod) { Job::LabelPod(pod) } else { Job::DeletePod(pod) })
+            }
         }
     }
 
@@ -195,7 +237,7 @@ impl Schedule {
                 }
                 self.plan_workflow(uid);
             }
-            Job::DeletePod(pod) => {
+            Job::DeletePod(pod) | Job::LabelPod(pod) => {
                 if let Some(entry) = self.pods.get_mut(uid) {
                     entry.rest(pod, outcome, now);
                 }
@@ -225,6 +267,7 @@ impl Schedule {
 
     fn remove_workflow(&mut self, uid: &str) {
         let Some((uid, mut entry)) = self.workflows.remove_entry(uid) else { return };
+        self.moves.push((entry.record.id.bucket, -1));
         self.agenda.place(&uid, &mut entry.slot, None);
         if let Some(phase) = place_of(&entry.record) {
             self.counts[phase] -= 1;
@@ -270,7 +313,7 @@ impl Schedule {
     fn plan_pod(&mut self, uid: &Uid) {
         let Some(Entry { record: pod, slot, rests_until, .. }) = self.pods.get_mut(uid) else { return };
         let workflow = pod.workflow.as_ref().and_then(|(_, uid)| self.workflows.get(uid));
-        let due = pod.due(workflow.map(|entry| &*entry.record));
+        let due = if self.rules.needs_label(pod) { Some(pod.since) } else { pod.due(workflow.map(|it| &*it.record)) };
         self.agenda.place(uid, slot, due.map(|time| (time.max(*rests_until), Queue::Pods)));
     }
 }
@@ -284,6 +327,6 @@ fn place_of(workflow: &Finished) -> Option<usize> {
     PHASES.iter().position(|phase| *phase == workflow.phase)
 }
 
-fn doubted<T>(entries: &HashMap<Uid, Entry<T>>) -> Vec<Uid> {
-    entries.iter().filter(|(_, entry)| entry.is_doubted).map(|(uid, _)| uid.clone()).collect()
+fn select<T>(entries: &HashMap<Uid, Entry<T>>, is_wanted: impl Fn(&Entry<T>) -> bool) -> Vec<Uid> {
+    entries.iter().filter(|(_, entry)| is_wanted(entry)).map(|(uid, _)| uid.clone()).collect()
 }

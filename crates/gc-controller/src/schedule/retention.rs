@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
 use crate::record::{Finished, Uid};
 
-/// The seconds of creation and of the end, which settles most ties.
-type Rank = (i64, i64, Uid);
+/// The second of creation, and the version, by which the one that changed last wins a tie.
+type Rank = (i64, u64, Uid);
 
 /// Everything in `surplus` is older than everything in `kept`.
 #[derive(Default)]
@@ -48,5 +46,5 @@ impl Retention {
 }
 
 fn rank(workflow: &Finished) -> Rank {
-    (workflow.created.as_second(), workflow.ended.map_or(0, Timestamp::as_second), workflow.id.uid.clone())
+    (workflow.created.as_second(), workflow.id.version.parse().unwrap_or(0), workflow.id.uid.clone())
 }

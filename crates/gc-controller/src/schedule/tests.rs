@@ -57,13 +57,14 @@ struct Sim {
 impl Sim {
     fn new() -> Self {
         let mut schedule = Schedule::default();
-        schedule.follow(Rules { has_archive: true, retention: None });
+        schedule.follow(Rules { has_archive: true, ..Rules::default() });
         schedule.workflow_list_ended();
         Self { schedule, version: 0 }
     }
 
     fn retain(&mut self, policy: Value) {
-        self.schedule.follow(Rules { has_archive: true, retention: serde_json::from_value(policy).unwrap() });
+        let retention = serde_json::from_value(policy).unwrap();
+        self.schedule.follow(Rules { has_archive: true, retention, ..Rules::default() });
     }
 
     fn stored(&mut self, mut object: Value) -> Object {
@@ -179,7 +180,7 @@ fn a_pending_workflow_waits_for_an_archive_to_be_configured() {
     sim.schedule.follow(Rules::default());
     sim.see(pending(expiring("w", 0)));
     assert_eq!(sim.until(100), NOTHING);
-    sim.schedule.follow(Rules { has_archive: true, retention: None });
+    sim.schedule.follow(Rules { has_archive: true, ..Rules::default() });
     assert_eq!(sim.until(100), ["Archive w"]);
 }
 
@@ -306,6 +307,47 @@ fn leftover_claims_go_by_their_strategy_and_never_hold_up_the_workflow() {
     assert_eq!(sim.until(12), ["Workflows w"]);
 }
 
+#[test]
+fn what_is_in_a_bucket_that_went_is_neither_counted_nor_worked_on() {
+    let mut sim = Sim::new();
+    sim.see(labelled(expiring("kept", 0), label::BUCKET, "1"));
+    sim.see(labelled(expiring("lost", 0), label::BUCKET, "2"));
+    sim.see(expiring("unlabelled", 0));
+    sim.see_pod(labelled(pod("OnPodCompletion", "0s"), label::BUCKET, "2"));
+    assert_eq!(Vec::from_iter(sim.schedule.take_moves()), [(1, 1), (2, 1), (0, 1), (2, 1)]);
+    let lost = Buckets::from_iter([0, 2]);
+    assert_eq!(sim.schedule.drop_workflows(lost).len(), 2);
+    sim.schedule.drop_pods(lost);
+    assert_eq!((sim.schedule.counts(), sim.schedule.take_moves().count()), ([1, 0, 0], 0));
+    assert_eq!(sim.until(FOR_EVER), ["Workflows kept"]);
+}
+
+#[test]
+fn among_replicas_an_unlabelled_pod_that_awaits_its_workflow_is_labelled_first() {
+    let mut sim = Sim::new();
+    sim.see_pod(pod("OnWorkflowCompletion", "0s"));
+    sim.schedule.follow(Rules { is_shared: true, ..Rules::default() });
+    let job = sim.schedule.next(at(0)).unwrap();
+    assert!(matches!(job, Job::LabelPod(_)));
+    sim.schedule.done(&job, Outcome::Over, at(0));
+    sim.see_pod(labelled(pod("OnWorkflowCompletion", "0s"), label::BUCKET, "0"));
+    assert_eq!(sim.until(0), NOTHING);
+    sim.see(workflow("w", "Failed", json!({})));
+    assert!(matches!(sim.schedule.next(at(0)), Some(Job::DeletePod(_))));
+}
+
+#[test]
+fn of_those_created_in_one_second_retention_keeps_the_one_that_changed_last() {
+    let mut sim = Sim::new();
+    sim.retain(json!({"failed": 1}));
+    for name in ["b", "c", "a"] {
+        let mut workflow = labelled(created(name, "", 0), label::PHASE, "Failed");
+        let object = sim.stored(json!({"metadata": workflow["metadata"].take()}));
+        sim.schedule.workflow_seen(Finished::of_metadata(&object));
+    }
+    assert_eq!(sim.until(0), ["Workflows b", "Workflows c"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(64) })]
 
@@ -316,7 +358,7 @@ proptest! {
         let (mut sim, mut counted, mut limit) = (Sim::new(), BTreeSet::new(), 3);
         let follow = |sim: &mut Sim, limit: usize| {
             let retention = serde_json::from_value(json!({"failed": limit})).unwrap();
-            sim.schedule.follow(Rules { has_archive: false, retention });
+            sim.schedule.follow(Rules { retention, ..Rules::default() });
         };
         follow(&mut sim, limit);
         for (event, age) in events {

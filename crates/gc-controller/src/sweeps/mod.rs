@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::sql;
-use argosy_runtime::ApiError;
+use argosy_runtime::{ApiError, Tenure};
 use jiff::Timestamp;
 
 use crate::shared::Shared;
@@ -26,8 +26,18 @@ enum SweepError {
 
 /// Never returns.
 pub(crate) async fn run(shared: Arc<Shared>) {
-    let (shared, options) = (&*shared, &shared.options);
-    shared.listed.cancelled().await;
+    let shared = &*shared;
+    let work = |tenure: Tenure| async move {
+        tenure.ending().run_until_cancelled(sweep_all(shared, &tenure)).await;
+    };
+    shared.environment.shard.while_first(work).await;
+}
+
+/// Any sweep may be dropped halfway.
+async fn sweep_all(shared: &Shared, tenure: &Tenure) {
+    let (options, mut listed) = (&shared.options, shared.listed.subscribe());
+    // It fails only once the sender is gone, which `shared` holds.
+    let _ = listed.wait_for(|held| held.epoch(tenure.bucket()) == Some(tenure.epoch())).await.is_ok();
     tokio::join!(
         repeat("offloaded nodes", options.sweep_period, || offloads::sweep(shared)),
         repeat("task results", options.sweep_period, || results::sweep(shared)),

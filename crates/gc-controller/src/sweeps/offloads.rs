@@ -26,7 +26,9 @@ pub(super) async fn sweep(shared: &Shared) -> Result<u64, SweepError> {
     let age = shared.options.offload_age;
     let mut rows = store.list_old(&shared.environment.managed_namespace, age).await?;
     // What the watch shows is enough to keep a row, but never to delete one.
-    rows.retain(|row| lock(&shared.schedule).workflow(&row.uid).is_none_or(|it| *it.offload_version != row.version));
+    rows.retain(|row| {
+        lock(&shared.desk.schedule).workflow(&row.uid).is_none_or(|it| *it.offload_version != row.version)
+    });
     let mut suspects = Vec::new();
     for rows in rows.chunk_by(|one, next| one.namespace == next.namespace) {
         suspects.extend(find_workflows(shared, rows).await?);
@@ -46,7 +48,7 @@ pub(super) async fn sweep(shared: &Shared) -> Result<u64, SweepError> {
 /// A row has no name, so its namespace is listed. That includes other instances' workflows, which share the table.
 async fn find_workflows(shared: &Shared, rows: &[OffloadRow]) -> Result<Vec<Suspect>, ApiError> {
     let suspect = |rows: &[OffloadRow]| {
-        let name = lock(&shared.schedule).workflow(&rows[0].uid).map(|workflow| workflow.id.name.to_string());
+        let name = lock(&shared.desk.schedule).workflow(&rows[0].uid).map(|workflow| workflow.id.name.to_string());
         (rows[0].uid.clone(), Suspect { rows: rows.to_vec(), name })
     };
     let mut suspects: HashMap<_, _> = rows.chunk_by(|one, next| one.uid == next.uid).map(suspect).collect();

@@ -22,6 +22,14 @@ pub struct ShardedWatch {
     watch: Watch,
     shard: Shard,
     unlabelled: Unlabelled,
+    derived: Option<Derived>,
+}
+
+/// Of objects whose bucket follows from what they are. The label only spares other replicas their changes.
+#[derive(Clone, Copy)]
+struct Derived {
+    key: &'static str,
+    home: fn(&Header) -> u32,
 }
 
 impl Unlabelled {
@@ -34,19 +42,42 @@ impl Unlabelled {
 impl Watch {
     /// Narrows the watch, on the server, to this replica's pool and buckets.
     pub fn sharded(self, shard: &Shard, unlabelled: Unlabelled) -> ShardedWatch {
-        ShardedWatch { watch: self, shard: shard.clone(), unlabelled }
+        ShardedWatch { watch: self, shard: shard.clone(), unlabelled, derived: None }
+    }
+
+    /// Narrows it by the label `key`, but every replica sees the objects that have no valid one, so none waits to be
+    /// labelled. An object whose `home` is not held is handed over too. Each gain of buckets takes a whole list.
+    pub fn sharded_by(self, shard: &Shard, key: &'static str, home: fn(&Header) -> u32) -> ShardedWatch {
+        ShardedWatch { derived: Some(Derived { key, home }), ..self.sharded(shard, Unlabelled::WhenAlone) }
     }
 }
 
 impl ShardedWatch {
     /// As [`Watch::run`], with what was held when the watch was opened. [`Change::Listed`] says that all of that has
     /// been handed over, and comes after each change of it. Nothing is said of the objects of a bucket that went.
-    pub async fn run(self, client: Client, mut handle: impl FnMut(&Held, Change) + Send) {
-        let (mut view, unlabelled) = (View::default(), self.unlabelled);
+    pub async fn run(self, client: Client, handle: impl FnMut(&Held, Change) + Send) {
+        self.run_with_drops(client, handle, drop).await;
+    }
+
+    /// As [`ShardedWatch::run`], and tells of the buckets that went, before anything else of a change.
+    pub async fn run_with_drops(
+        self,
+        client: Client,
+        mut handle: impl FnMut(&Held, Change) + Send,
+        mut dropped: impl FnMut(Buckets) + Send,
+    ) {
+        let (mut view, home, is_derived) = (View::default(), self.home(), self.derived.is_some());
         self.run_bare(client, move |held, sighting| match sighting {
-            Sighting::Dropped(lost) => view.forget(|header| lost.contains(unlabelled.home(header))),
+            Sighting::Dropped(lost) => {
+                view.forget(|header| lost.contains(home(header)));
+                dropped(lost);
+            }
+            // It is not remembered, or it would be no news once its bucket is gained.
+            Sighting::Present(object) if is_derived && held.term(home(&object.header)).is_none() => {
+                handle(held, Change::Applied(object));
+            }
             sighting => {
-                let mut count = |header: &Header, change| held.count_objects(unlabelled.home(header), change);
+                let mut count = |header: &Header, change| held.count_objects(home(header), change);
                 view.take(sighting, &mut |change| handle(held, change), &mut count);
             }
         })
@@ -64,7 +95,7 @@ impl ShardedWatch {
             if !lost.is_empty() {
                 handle(&held, Sighting::Dropped(lost));
             }
-            if kept.is_empty() || !self.can_resume(&before, &held, lost | gained) {
+            if kept.is_empty() || !self.can_resume(&before, &held, lost, gained) {
                 cursor = Cursor::default();
             }
             if cursor.has_listed() {
@@ -99,6 +130,7 @@ impl ShardedWatch {
 
     fn sees_unlabelled(&self, held: &Held) -> bool {
         match self.unlabelled {
+            _ if self.derived.is_some() => true,
             Unlabelled::WhenAlone => self.shard.is_alone(),
             Unlabelled::WhenWhole => held.buckets() == Buckets::ALL,
             Unlabelled::InBucketZero => held.buckets().contains(0),
@@ -106,8 +138,10 @@ impl ShardedWatch {
     }
 
     /// Whether the selection differs only by the labelled objects of the buckets that moved.
-    fn can_resume(&self, before: &Held, held: &Held, moved: Buckets) -> bool {
+    fn can_resume(&self, before: &Held, held: &Held, lost: Buckets, gained: Buckets) -> bool {
+        let moved = lost | gained;
         let moves_unlabelled = match self.unlabelled {
+            _ if self.derived.is_some() => !gained.is_empty(),
             Unlabelled::InBucketZero => moved.contains(0),
             _ => !moved.is_empty() && (self.sees_unlabelled(before) || self.sees_unlabelled(held)),
         };
@@ -116,11 +150,17 @@ impl ShardedWatch {
 
     fn narrowed(&self, held: &Held, buckets: Buckets, with_unlabelled: bool) -> Watch {
         let select = if with_unlabelled { Buckets::selector_with_unlabelled } else { Buckets::selector };
-        self.watch.clone().and(&self.shard.pool_selector(held)).and(&select(buckets, label::BUCKET))
+        let key = self.derived.map_or(label::BUCKET, |derived| derived.key);
+        self.watch.clone().and(&self.shard.pool_selector(held)).and(&select(buckets, key))
+    }
+
+    fn home(&self) -> impl Fn(&Header) -> u32 + Send + use<> {
+        let (derived, unlabelled) = (self.derived, self.unlabelled);
+        move |header| derived.map_or_else(|| unlabelled.home(header), |derived| (derived.home)(header))
     }
 
     fn count(&self, held: &Held, header: &Header, bytes: usize) {
-        if let Some(term) = held.term(self.unlabelled.home(header)) {
+        if let Some(term) = held.term(self.home()(header)) {
             term.count_event(bytes);
         }
     }

@@ -1,0 +1,108 @@
+//! Keeps the table in step with the CronWorkflows of this replica's buckets, and with the metadata of their workflows.
+
+use std::sync::Mutex;
+
+use argosy_core::keys::label;
+use argosy_runtime::{Buckets, Change, Held, Tenure, Watch, lock, parse_bucket};
+use tokio_util::sync::CancellationToken;
+
+use crate::buckets::{self, Labeller};
+use crate::children::{self, Child};
+use crate::{CRONS, Controller, WORKFLOWS, metrics};
+
+/// What was held when each watch last had everything.
+#[derive(Default)]
+pub(crate) struct Listed {
+    crons: Held,
+    children: Held,
+}
+
+impl Listed {
+    /// A turn must know what the bucket's last holder has done, so both lists must be from the present grant.
+    pub(crate) fn tenure(&self, bucket: u32) -> Option<Tenure> {
+        self.crons.tenure(bucket).filter(|tenure| self.children.epoch(bucket) == Some(tenure.epoch()))
+    }
+}
+
+impl Controller {
+    /// Never returns.
+    pub(crate) async fn watch(&self) {
+        let pools_listed = CancellationToken::new();
+        let crons = async {
+            pools_listed.cancelled().await;
+            self.watch_crons().await;
+        };
+        tokio::join!(self.pools.follow(&self.environment, || pools_listed.cancel()), self.watch_children(), crons);
+    }
+
+    async fn watch_crons(&self) {
+        let environment = &self.environment;
+        let labeller = Mutex::new(Labeller::new(environment, CRONS, label::BUCKET));
+        let note = |held: &Held, change| match change {
+            Change::Applied(object) => {
+                let home = buckets::of_cron(&object.header);
+                let is_held = held.epoch(home).is_some();
+                lock(&labeller).seen(&object.header, object.header.bucket, home, is_held);
+                if is_held {
+                    self.change(|table, now| table.cron_applied(&object, now));
+                }
+            }
+            Change::Left(header) => {
+                lock(&labeller).left(&header.uid);
+                metrics::forget(&header.namespace, &header.name);
+                self.change(|table, _| table.cron_left(&header.uid));
+            }
+            Change::Listed => {
+                tracing::info!(buckets = %held.buckets(), "listed the CronWorkflows");
+                lock(&self.listed).crons = held.clone();
+                self.change(|table, _| table.unpark());
+            }
+        };
+        let dropped = |lost: Buckets| {
+            lock(&labeller).dropped(lost);
+            for id in lock(&self.table).drop_crons(lost) {
+                metrics::forget(&id.namespace, &id.name);
+            }
+        };
+        Watch::new(CRONS, &environment.managed_namespace)
+            .labels(environment.instance_selector())
+            .sharded_by(&environment.shard, label::BUCKET, buckets::of_cron)
+            .run_with_drops(environment.client.clone(), note, dropped)
+            .await;
+    }
+
+    async fn watch_children(&self) {
+        let environment = &self.environment;
+        let labeller = Mutex::new(Labeller::new(environment, WORKFLOWS, label::CRON_BUCKET));
+        let note = |held: &Held, change| match change {
+            Change::Applied(object) => {
+                let (home, metadata) = (buckets::of_child(&object.header), children::metadata(&object.json));
+                let is_held = held.epoch(home).is_some();
+                let given = metadata.as_ref().and_then(|it| parse_bucket(it.labels.text(label::CRON_BUCKET)?));
+                lock(&labeller).seen(&object.header, given, home, is_held);
+                match metadata.as_ref().filter(|_| is_held).and_then(Child::of) {
+                    Some((owner, child)) => self.change(|table, now| table.child_applied(&owner, home, child, now)),
+                    None => self.change(|table, now| table.child_left(&object.header.uid, now)),
+                }
+            }
+            Change::Left(header) => {
+                lock(&labeller).left(&header.uid);
+                self.change(|table, now| table.child_left(&header.uid, now));
+            }
+            Change::Listed => {
+                lock(&self.listed).children = held.clone();
+                self.change(|table, _| table.unpark());
+            }
+        };
+        let dropped = |lost: Buckets| {
+            lock(&labeller).dropped(lost);
+            self.change(|table, now| table.drop_children(lost, now));
+        };
+        Watch::new(WORKFLOWS, &environment.managed_namespace)
+            .labels(format!("{},{}", label::CRON_WORKFLOW, environment.instance_selector()))
+            .metadata_only()
+            .sharded_by(&environment.shard, label::CRON_BUCKET, buckets::of_child)
+            .run_with_drops(environment.client.clone(), note, dropped)
+            .await;
+    }
+}

@@ -1,0 +1,43 @@
+//! A schedule that watches write to and jobs are taken from.
+
+use std::sync::Mutex;
+
+use argosy_runtime::{Held, Tenure, lock};
+use tokio::sync::Notify;
+
+use crate::schedule::Schedule;
+
+pub(crate) struct Desk {
+    pub duty: Duty,
+    pub schedule: Mutex<Schedule>,
+    /// Says that the schedule may have a job, or another deadline.
+    pub changed: Notify,
+}
+
+pub(crate) enum Duty {
+    /// All but retention, for the objects of this replica's buckets.
+    OwnBuckets,
+    /// Retention alone, for the workflows of every bucket.
+    Retention(Tenure),
+}
+
+impl Desk {
+    pub(crate) fn new(duty: Duty) -> Self {
+        Self { duty, schedule: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub(crate) fn tell<T>(&self, change: impl FnOnce(&mut Schedule) -> T) -> T {
+        let outcome = change(&mut lock(&self.schedule));
+        self.changed.notify_one();
+        outcome
+    }
+
+    /// Tells what a watch has shown, and counts the objects that came or went toward the load of their buckets.
+    pub(crate) fn show<T>(&self, held: &Held, change: impl FnOnce(&mut Schedule) -> T) -> T {
+        self.tell(|schedule| {
+            let outcome = change(schedule);
+            schedule.take_moves().for_each(|(bucket, change)| held.count_objects(bucket, change));
+            outcome
+        })
+    }
+}

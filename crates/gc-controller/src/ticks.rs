@@ -1,0 +1,56 @@
+//! Keeps a CronWorkflow's workflow for as long as it is the only sign that its tick has fired.
+
+use argosy_core::CronWorkflow;
+use argosy_core::keys::annotation;
+use argosy_runtime::{ApiError, Call, Resource};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::record::{Finished, Metadata, Tick};
+use crate::shared::Shared;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cron {
+    metadata: Metadata,
+    status: Value,
+}
+
+/// It is so if the cron-controller died between creating the workflow and storing that, and until it is back.
+pub(crate) async fn is_unrecorded(shared: &Shared, workflow: &Finished) -> Result<bool, ApiError> {
+    let Some(Tick { cron, cron_uid, time }) = workflow.tick.as_deref() else { return Ok(false) };
+    let owner = match shared.read(Call::get(Resource::of::<CronWorkflow>(), &workflow.id.namespace, cron)).await {
+        Err(error) if error.is_forbidden() => None,
+        found => found?.filter(|owner| owner.header.uid == **cron_uid),
+    };
+    Ok(owner.is_some_and(|owner| may_fire(&owner.json, *time, Timestamp::now())))
+}
+
+fn may_fire(cron: &[u8], tick: Timestamp, now: Timestamp) -> bool {
+    let Ok(Cron { metadata, status }) = serde_json::from_slice(cron) else { return false };
+    let records = [status["lastScheduledTime"].as_str(), metadata.annotations.text(annotation::SKIPPED_UNTIL)];
+    let settled = records.into_iter().filter_map(|time| time?.parse().ok()).chain(metadata.creation_timestamp.get());
+    metadata.deletion_timestamp.get().is_none() && settled.max() < Some(tick) && tick <= now
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_tick_may_fire_only_until_it_is_recorded() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let may_fire_at_50 = |mut cron: Value| {
+            cron["metadata"]["creationTimestamp"] = json!(at(10));
+            [5, 50, 101].map(|tick| may_fire(cron.to_string().as_bytes(), at(tick), at(100))) == [false, true, false]
+        };
+        assert!(may_fire_at_50(json!({"spec": 7})));
+        assert!(may_fire_at_50(json!({"status": {"lastScheduledTime": at(49)}})));
+        assert!(!may_fire_at_50(json!({"status": {"lastScheduledTime": at(50)}})));
+        assert!(!may_fire_at_50(json!({"metadata": {"annotations": {annotation::SKIPPED_UNTIL: at(60)}}})));
+        assert!(!may_fire_at_50(json!({"metadata": {"deletionTimestamp": at(60)}})));
+    }
+}
