@@ -1,10 +1,12 @@
 //! The settings in `workflow-controller-configmap`.
 
+mod availability;
 mod database;
 mod own;
 
 use serde_json::Value;
 
+pub use self::availability::*;
 pub use self::database::*;
 pub use self::own::*;
 use crate::{Dict, List, Object, Text, Workflow};

@@ -23,6 +23,10 @@ pub mod label {
     pub const POOL: &str = "argosy.io/pool";
     /// On a CronWorkflow's workflow: the bucket of the CronWorkflow.
     pub const CRON_BUCKET: &str = "argosy.io/cron-bucket";
+    /// On a pod, under `availability` settings: its template's name.
+    pub const TEMPLATE: &str = "argosy.io/template";
+    /// Likewise: `true` or `false`.
+    pub const DAEMON: &str = "argosy.io/daemon";
     /// On a retired pod that is to be deleted: the strategy that says when.
     pub const POD_GC: &str = "argosy.io/pod-gc";
     /// Counts the runs of one workflow object: `argo retry` keeps the UID and reuses pod names.

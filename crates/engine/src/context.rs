@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use argosy_core::config::Config;
+use argosy_core::config::{Availability, Config};
 use argosy_core::names::PodNames;
 use argosy_core::{Object, OwnerReference, WorkflowSpec};
 use jiff::Timestamp;
@@ -11,6 +11,8 @@ use jiff::Timestamp;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub config: Config,
+    /// From `argosy-config`.
+    pub availability: Availability,
     /// The controller's own namespace.
     pub namespace: String,
     pub executor_image: String,

@@ -3,6 +3,7 @@
 //! A [`Run`] is restored from what the API server has, is told each [`Event`], and answers with [`Effect`]s for its
 //! shell to carry out.
 
+mod availability;
 mod context;
 pub mod ledger;
 pub mod library;

@@ -1,5 +1,6 @@
 //! Reads Argo's ConfigMap, and follows it as it changes.
 
+mod availability;
 pub(crate) mod own;
 
 use std::collections::BTreeMap;

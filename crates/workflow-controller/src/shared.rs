@@ -44,7 +44,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(environment: Environment, options: Options) -> Arc<Self> {
-        let settings = options.settings(&environment.config.borrow(), &environment.namespace);
+        let settings = current_settings(&environment, &options);
         let databases = Databases::new(&environment);
         Arc::new(Self {
             client: environment.client.clone(),
@@ -88,10 +88,19 @@ impl Shared {
     }
 
     pub(crate) async fn follow_config(self: Arc<Self>) {
-        let mut config = self.environment.config.clone();
-        while config.changed().await.is_ok() {
-            let settings = self.options.settings(&config.borrow_and_update(), &self.environment.namespace);
-            *lock(&self.settings) = Arc::new(settings);
+        let (mut config, mut own_config) = (self.environment.config.clone(), self.environment.own_config.clone());
+        loop {
+            tokio::select! {
+                Ok(()) = config.changed() => {}
+                Ok(()) = own_config.changed() => {}
+                else => return,
+            }
+            *lock(&self.settings) = Arc::new(current_settings(&self.environment, &self.options));
         }
     }
+}
+
+fn current_settings(environment: &Environment, options: &Options) -> Settings {
+    let availability = environment.own_config.borrow().availability.clone();
+    Settings { availability, ..options.settings(&environment.config.borrow(), &environment.namespace) }
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::Availability;
+
 /// Argosy's own settings. A key that is not known is an error.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct OwnConfig {
     pub autoscaler: AutoscalerConfig,
+    pub availability: Availability,
 }
 
 /// One layer of the autoscaler's settings. A pool's lies over its part's, and that over the one for all.

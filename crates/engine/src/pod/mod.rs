@@ -30,6 +30,7 @@ use self::layout::Layout;
 use self::spec::Spec;
 pub(crate) use self::spec::mistyped_field;
 use crate::WorkflowContext;
+use crate::availability::Coverage;
 
 /// The name of an init-less pod's image volume.
 pub const EXECUTOR_VOLUME: &str = volumes::EXECUTOR;
@@ -121,6 +122,9 @@ pub fn build(plan: &Plan, facts: &Facts) -> Result<Built, BuildError> {
     wrap::apply(plan, facts, layout, &mut spec)?;
     artifacts::default_to_root(&plan.template, &mut spec);
     let config_map = offload::apply(plan, &mut spec)?;
+    if let Some(coverage) = Coverage::of(&plan.workflow, &plan.template) {
+        coverage.apply(&mut metadata, &mut spec.rest);
+    }
     placement::avoid_failed_hosts(plan, &mut spec)?;
     placement::apply_timeout(plan, &mut spec)?;
 

@@ -9,6 +9,7 @@ mod artifact_gc;
 mod artifacts;
 mod asks;
 mod body;
+mod budgets;
 mod call;
 mod containers;
 mod dag;
@@ -107,13 +108,17 @@ pub struct Run {
     answers: HashMap<String, NodeResult>,
     locks: locks::Locks,
     asks: asks::Asks,
+    budgets: budgets::Budgets,
     effects: Vec<Effect>,
 }
 
 impl Run {
     pub fn observe(&mut self, event: Event) {
         let waiter = match event {
-            Event::Reply(id, reply) => self.asks.answer(id, reply),
+            Event::Reply(id, reply) => {
+                self.wake_budget_waiters();
+                self.asks.answer(id, reply)
+            }
             Event::Lock { holder, state } => self.locks.answer(&holder, state),
             Event::Pod(pod) => {
                 self.track_pod(pod);

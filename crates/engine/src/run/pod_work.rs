@@ -200,7 +200,7 @@ impl Run {
         if work.create_at.is_some_and(|moment| !self.has_come(job.frame, moment)) {
             return Poll::Pending;
         }
-        ready!(self.store.await_facts(job.frame, &mut work.ticket));
+        ready!(self.await_facts_and_budget(job, &mut work.ticket))?;
         // A pod needs whole seconds to its deadline.
         if self.deadline.is_some_and(|deadline| !job.place.on_exit && time::seconds_after(self.now, 1) > deadline) {
             return Poll::Pending;

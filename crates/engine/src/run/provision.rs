@@ -34,7 +34,7 @@ impl Run {
         Poll::Ready(Ok(()))
     }
 
-    fn owned(&self, mut object: Value, api_version: &str, kind: &str, name: &str) -> Value {
+    pub(super) fn owned(&self, mut object: Value, api_version: &str, kind: &str, name: &str) -> Value {
         (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
         let metadata = &mut object["metadata"];
         (metadata["name"], metadata["namespace"]) = (name.into(), self.context.namespace.as_str().into());
@@ -113,6 +113,7 @@ impl Run {
         requests.extend(
             spec.pod_disruption_budget.as_ref().map(|_| Request::DeleteBudget { name: self.context.name.clone() }),
         );
+        requests.extend(self.budgets.deletions());
         if has_claims {
             if ticket.is_none() {
                 self.store.note_fact();

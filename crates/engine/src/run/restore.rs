@@ -8,6 +8,7 @@ use argosy_core::{Condition, NodeKind, ObjectMeta, Phase, Time, Workflow, Workfl
 
 use super::Run;
 use super::body::FAIL_FAST;
+use super::budgets::Budgets;
 use super::frames::Frame;
 use super::limits::{LIMIT_EXCEEDED, SIZE_WARNING};
 use super::locks::Locks;
@@ -52,6 +53,7 @@ impl Run {
             context: Arc::new(context),
             is_new_attempt,
             is_replaying: true,
+            budgets: Budgets::of(&metadata),
             nodes: Nodes::restore(std::mem::take(&mut status.nodes).into_map()),
             store: Store::restore(status, stored_fields),
             ..Self::default()

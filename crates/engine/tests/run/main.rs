@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod artifact_gc;
+mod availability;
 mod clients;
 mod dags;
 mod hooks;

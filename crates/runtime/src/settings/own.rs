@@ -78,7 +78,9 @@ impl Follower {
 pub fn parse(data: &BTreeMap<String, String>) -> Result<OwnConfig, SettingsError> {
     let mut fields = fields(data)?;
     fields.retain(|_, value| !value.is_null());
-    typed(fields)
+    let config: OwnConfig = typed(fields)?;
+    super::availability::check(&config.availability)?;
+    Ok(config)
 }
 
 #[cfg(test)]
@@ -96,6 +98,8 @@ mod tests {
     fn a_bad_key_or_value_is_named() {
         for (key, text, place) in [
             ("autoscalr", "enabled: true", "autoscalr: "),
+            ("availability", "daemonPod: {}", "availability.daemonPod: "),
+            ("availability", "daemonPods: {affinity: []}", "availability.daemonPods.affinity: "),
             ("autoscaler", "{a: ", "autoscaler: "),
             ("autoscaler", "maxReplica: 3", "autoscaler.maxReplica: "),
             ("autoscaler", "metrics: {events: {weight: heavy}}", "autoscaler.metrics.events.weight: "),
