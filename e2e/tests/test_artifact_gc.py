@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from standing import Workers
-from support import HELD, PREFIX, shell, steps, workflow
+from support import HELD, PREFIX, Client, finished_workflow, shell, steps, workflow
 from test_artifacts import NODE, repository, saved  # noqa: F401
 
 from harness import kube
@@ -92,6 +92,18 @@ def test_a_namespace_that_is_deleted_is_not_held_by_the_finalizer(argo):
     argo.run(maker("doomed", {"strategy": "OnWorkflowDeletion"}, out=""))
     argo.namespace.delete("Namespace", argo.namespace.name)
     gone(argo, "doomed")
+
+
+def test_a_workflow_that_cannot_be_decoded_is_not_held_by_the_finalizer(argo: Client) -> None:
+    for manifest in (finished_workflow("spec", spec={"volumes": 7}), finished_workflow("nodes", nodes=7)):
+        manifest["metadata"]["finalizers"] = [FINALIZER]
+        argo.submit(manifest)
+    collected(argo, "spec")
+    stuck = once(argo, "nodes", "a condition", lambda run: run.status.get("conditions"))
+    assert "cannot decode status.nodes" in failure(stuck)
+    argo.namespace.patch("Workflow", "nodes", {"spec": {"artifactGC": {"forceFinalizerRemoval": True}}})
+    collected(argo, "nodes")
+    argo.namespace.delete("Workflow", "nodes")
 
 
 def test_a_failing_deletion_shows_blocks_no_other_and_is_tried_again(argo):

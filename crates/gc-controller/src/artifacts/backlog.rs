@@ -110,7 +110,7 @@ impl Backlog {
         backlog
     }
 
-    /// Of a workflow whose nodes cannot be read.
+    /// Of a workflow that cannot be read.
     pub(super) fn unknown(cause: &str) -> Self {
         Self { fault: Some((Strategy::OnWorkflowCompletion, cause.to_owned())), ..Self::default() }
     }
@@ -168,6 +168,12 @@ impl Batch {
         parts.push(part);
         parts
     }
+}
+
+/// Whether any artifact is still stored, whatever its strategy.
+pub(super) fn has_artifacts(workflow: &Workflow) -> bool {
+    let nodes = workflow.status.iter().flat_map(|status| status.nodes.values());
+    nodes.flat_map(|node| node.outputs.iter().flat_map(|outputs| &outputs.artifacts)).any(is_stored)
 }
 
 /// An optional artifact that was never made has no place.

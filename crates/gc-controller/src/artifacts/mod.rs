@@ -5,6 +5,7 @@
 
 mod backlog;
 mod outcome;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod turn;

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use super::backlog::{self, Backlog, Batch};
 use super::outcome::{self, Failure, Outcome, Retries};
+use super::salvage::{self, Losses};
 use super::{Collector, TASKS};
 
 const WORKFLOWS: Resource = Resource::of::<Workflow>();
@@ -63,8 +64,14 @@ enum Progress {
 impl Turn<'_> {
     /// `None` means that there is no more to do for this workflow.
     pub(super) async fn take(&self, retries: &mut Retries) -> Result<Option<Next>, ApiError> {
-        let workflow: Option<Workflow> = self.send(Call::get(WORKFLOWS, self.namespace, self.name)).await?;
-        let Some(mut workflow) = workflow.filter(|workflow| workflow.metadata.uid == self.uid) else { return Ok(None) };
+        let get = Call::get(WORKFLOWS, self.namespace, self.name);
+        let (mut workflow, losses) = match self.collector.environment.client.send(&get).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            reply => salvage::read(&reply?).map_err(ApiError::Invalid)?,
+        };
+        if workflow.metadata.uid != self.uid {
+            return Ok(None);
+        }
         let has_finalizer = |name: &str| workflow.metadata.finalizers.iter().any(|finalizer| finalizer == name);
         if workflow.metadata.labels.text(label::COMPLETED) != Some("true") {
             self.discard(&self.tasks().await?).await?;
@@ -75,7 +82,7 @@ impl Turn<'_> {
             // Until Kubernetes has taken these off, it deletes or disowns each new task.
             return Ok(Some(Next::default()));
         }
-        let next = match self.collect(&mut workflow, retries).await {
+        let next = match self.collect(&mut workflow, &losses, retries).await {
             // Its Secrets and rights are going too, and only the finalizer would be left to keep the namespace.
             Err(error) if is_terminating(&error) => {
                 tracing::warn!("the namespace is being deleted, so the workflow's artifacts stay");
@@ -87,10 +94,15 @@ impl Turn<'_> {
         Ok(next)
     }
 
-    async fn collect(&self, workflow: &mut Workflow, retries: &mut Retries) -> Result<Option<Next>, ApiError> {
+    async fn collect(
+        &self,
+        workflow: &mut Workflow,
+        losses: &Losses,
+        retries: &mut Retries,
+    ) -> Result<Option<Next>, ApiError> {
         let unreadable = match self.collector.nodes.load(workflow).await {
             Err(error) if error.is_transient() => return Err(ApiError::Invalid(error.to_string())),
-            loaded => loaded.err().map(|error| error.to_string()),
+            loaded => loaded.err().map(|error| error.to_string()).or_else(|| losses.obstacle(workflow)),
         };
         let context = backlog::context(workflow, self.collector.settings());
         let backlog = |workflow: &Workflow| match &unreadable {
@@ -287,7 +299,9 @@ impl Turn<'_> {
             return Ok(());
         }
         let mut patch = json!({"metadata": {"resourceVersion": workflow.metadata.resource_version}});
-        patch["status"] = status;
+        if status != json!({}) {
+            patch["status"] = status;
+        }
         if releases {
             patch["metadata"]["finalizers"] = outcome::other_finalizers(workflow);
         }
