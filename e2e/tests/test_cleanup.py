@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from urllib.request import urlopen
 
-from support import PREFIX, call, dag, finished_workflow, flaky_workflow, shell, workflow
+from support import PREFIX, Client, call, dag, finished_workflow, flaky_workflow, shell, workflow
 
 from harness import controller, kube
 from harness.kube import Namespace
@@ -71,6 +71,15 @@ def test_pods_go_by_their_strategy_and_selector_while_the_workflow_runs(argo):
     kube.until("the deletion of one pod", lambda: tasks_with_pods(argo, "pods") == {"bad", "spared"})
     assert not names(argo.namespace, "Pod", MARK)
     assert argo.get("pods").phases("good", "bad", "pause") == ["Succeeded", "Failed", "Running"]
+
+
+def test_a_delay_that_cannot_be_read_is_reported(argo: Client) -> None:
+    argo.run(workflow("late", PAUSE, podGC={"strategy": "OnPodCompletion", "deleteDelayDuration": "1d"}))
+
+    def warnings() -> list[str]:
+        return [item["message"] for item in argo.namespace.items("Event") if item["reason"] == "WorkflowSpecWarning"]
+
+    assert kube.until("a warning", warnings)[0].startswith('spec.podGC.deleteDelayDuration "1d" is not a duration')
 
 
 def test_pods_wait_for_the_workflow_to_succeed_also_across_a_retry(argo):

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use argosy_core::keys::{annotation, label};
-use argosy_core::{API_VERSION, CronStatus, CronWorkflow, CustomResource, Dict, Time, Workflow};
+use argosy_core::{API_VERSION, CronWorkflow, CustomResource, Time, Workflow};
 use argosy_runtime::decode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -88,25 +88,5 @@ impl Cron {
             },
             "spec": spec.map(|spec| &spec.workflow_spec),
         })
-    }
-
-    /// What `when` and `stopStrategy` can read.
-    pub(crate) fn variables(&self, status: &CronStatus) -> BTreeMap<String, argosy_expr::Value> {
-        let own = &self.object.metadata;
-        let mut variables = BTreeMap::new();
-        let mut set = |name: &str, value: argosy_expr::Value| variables.insert(format!("cronworkflow.{name}"), value);
-        set("name", own.name.as_str().into());
-        set("namespace", own.namespace.as_str().into());
-        set("succeeded", status.succeeded.unwrap_or(0).into());
-        set("failed", status.failed.unwrap_or(0).into());
-        set("lastScheduledTime", status.last_scheduled_time.and_then(Time::get).map(Into::into).unwrap_or_default());
-        let maps: [(&str, &Dict<String>); 2] = [("labels", &own.labels), ("annotations", &own.annotations)];
-        for (name, entries) in maps {
-            for (key, value) in entries.iter() {
-                set(&format!("{name}.{key}"), value.as_str().into());
-            }
-            set(&format!("{name}.json"), json!(entries).to_string().into());
-        }
-        variables
     }
 }

@@ -6,7 +6,7 @@ use argosy_core::config::Config;
 use argosy_core::{CronWorkflow, WorkflowSpec, WorkflowTemplate};
 use argosy_engine::library::{Library, LibraryKey};
 use argosy_engine::schedule::CATCH_UP;
-use argosy_engine::validate::{Problem, unsupported, validate_cron, validate_template, validate_workflow};
+use argosy_engine::validate::{self, Problem, unsupported, validate_cron, validate_template, validate_workflow};
 use argosy_runtime::decode;
 
 use crate::Mode;
@@ -64,6 +64,10 @@ impl Subject {
             refused.extend(problems.extract_if(.., |problem| is_certain(problem) && !inherited.contains(problem)));
         }
         problems.extend(self.spec().into_iter().flat_map(|spec| unsupported(spec, library)));
+        problems.extend(self.spec().into_iter().flat_map(validate::warnings));
+        if let Self::Cron(cron) = self {
+            problems.extend(validate::cron_warnings(cron));
+        }
         let absences = absent.iter().map(|key| format!("{key} does not exist yet"));
         Answer {
             refusal: (!refused.is_empty())
@@ -134,6 +138,15 @@ mod tests {
             assert_eq!(judge(kind, &wrap(BROKEN), None, Mode::Enforce), (Some(message), 0));
             assert_eq!(judge(kind, &wrap(BROKEN), None, Mode::Warn), (None, 1));
         }
+    }
+
+    #[test]
+    fn a_delay_or_a_condition_that_cannot_work_is_warned_of() {
+        let spec = SOUND.replacen('{', "{podGC: {deleteDelayDuration: 1d}, ", 1);
+        assert_eq!(judge(Kind::Workflow, &spec, None, Mode::Enforce), (None, 1));
+        let cron =
+            format!("{{schedule: '@daily', when: '1 <', stopStrategy: {{expression: failed}}, workflowSpec: {spec}}}");
+        assert_eq!(judge(Kind::CronWorkflow, &cron, None, Mode::Enforce), (None, 3));
     }
 
     #[test]

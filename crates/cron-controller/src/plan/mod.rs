@@ -271,7 +271,7 @@ impl<'a> Plan<'a> {
         let cron = self.facts.cron;
         let strategy = cron.object.spec.as_ref().and_then(|spec| spec.stop_strategy.as_ref());
         let Some(strategy) = strategy.filter(|_| !self.is_over()) else { return false };
-        let variables = cron.variables(self.status.get());
+        let variables = schedule::variables(&cron.object.metadata, self.status.get());
         let verdict = Expression::parse(&strategy.expression)
             .and_then(|expression| expression.evaluate_bool(&variables, &mut self.context));
         verdict.unwrap_or_else(|error| {
@@ -308,7 +308,7 @@ impl<'a> Plan<'a> {
 
     fn evaluate_when(&mut self) -> Result<bool, argosy_expr::Error> {
         let Some(when) = self.rules.as_ref().and_then(|rules| rules.spec.when.get()) else { return Ok(true) };
-        let variables = self.facts.cron.variables(self.status.get());
+        let variables = schedule::variables(&self.facts.cron.object.metadata, self.status.get());
         evaluate_when(&Tagged::parse(when)?.render(&variables, Unresolved::Fail, &mut self.context)?)
     }
 

@@ -70,12 +70,13 @@ fn identify(plan: &Plan, metadata: &mut Value) {
 fn pod_gc_strategy(plan: &Plan) -> Option<String> {
     let policy = plan.workflow.spec.pod_gc.as_ref()?;
     let text = |field| policy.get(field).and_then(Value::as_str).unwrap_or_default();
-    let duration = |text: &str| {
-        let delay = text.parse().map(SignedDuration::from_secs).ok().or_else(|| parse_duration(text).ok());
-        delay.filter(|delay| !delay.is_negative())
-    };
-    let delay = duration(text("deleteDelayDuration"))
-        .or_else(|| duration(&plan.workflow.settings.config.pod_gc_delete_delay_duration))
+    let delay = gc_delay(text("deleteDelayDuration"))
+        .or_else(|| gc_delay(&plan.workflow.settings.config.pod_gc_delete_delay_duration))
         .unwrap_or(DEFAULT_POD_GC_DELAY);
     Some(format!("{}/{}", text("strategy"), format_duration(delay)))
+}
+
+pub(crate) fn gc_delay(text: &str) -> Option<SignedDuration> {
+    let delay = text.parse().map(SignedDuration::from_secs).ok().or_else(|| parse_duration(text).ok());
+    delay.filter(|delay| !delay.is_negative())
 }

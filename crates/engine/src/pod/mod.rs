@@ -27,6 +27,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::layout::Layout;
+pub(crate) use self::metadata::gc_delay;
 use self::spec::Spec;
 pub(crate) use self::spec::mistyped_field;
 use crate::WorkflowContext;

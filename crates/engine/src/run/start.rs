@@ -72,6 +72,11 @@ impl Run {
         let lineage = [label::WORKFLOW_TEMPLATE, label::CLUSTER_WORKFLOW_TEMPLATE, label::CRON_WORKFLOW];
         self.lineage = lineage.into_iter().find_map(|key| Some((key, source.metadata.labels.text(key)?.to_owned())));
         let spec = self.start_evaluator().part(&source.spec).map_err(error)?;
+        if self.is_new_attempt {
+            for warning in validate::warnings(&spec) {
+                self.notify_of_workflow("WorkflowSpecWarning", &warning.to_string(), true);
+            }
+        }
         Arc::make_mut(&mut self.context).spec = spec;
         Poll::Ready(Ok(()))
     }

@@ -7,11 +7,12 @@ mod fields;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
-use argosy_core::{CronSpec, ObjectMeta};
+use argosy_core::{CronSpec, CronStatus, Dict, ObjectMeta, Time};
 use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
+use serde_json::json;
 
 use self::fields::{Direction, Fields};
 
@@ -26,6 +27,25 @@ pub fn tick_of(workflow: &str, cron: &str) -> Option<Timestamp> {
     let digits = workflow.strip_prefix(cron)?.strip_prefix('-')?;
     // A generated name ends in five characters, which may all be digits.
     Timestamp::from_second(digits.parse().ok().filter(|_| digits.len() > 5)?).ok()
+}
+
+/// What a CronWorkflow's `when` and `stopStrategy` can read.
+pub fn variables(own: &ObjectMeta, status: &CronStatus) -> BTreeMap<String, argosy_expr::Value> {
+    let mut variables = BTreeMap::new();
+    let mut set = |name: &str, value: argosy_expr::Value| variables.insert(format!("cronworkflow.{name}"), value);
+    set("name", own.name.as_str().into());
+    set("namespace", own.namespace.as_str().into());
+    set("succeeded", status.succeeded.unwrap_or(0).into());
+    set("failed", status.failed.unwrap_or(0).into());
+    set("lastScheduledTime", status.last_scheduled_time.and_then(Time::get).map(Into::into).unwrap_or_default());
+    let maps: [(&str, &Dict<String>); 2] = [("labels", &own.labels), ("annotations", &own.annotations)];
+    for (name, entries) in maps {
+        for (key, value) in entries.iter() {
+            set(&format!("{name}.{key}"), value.as_str().into());
+        }
+        set(&format!("{name}.json"), json!(entries).to_string().into());
+    }
+    variables
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -20,6 +20,7 @@ mod template;
 mod tests;
 mod unsupported;
 mod variables;
+mod warnings;
 mod workflow;
 
 use argosy_core::config::Config;
@@ -30,6 +31,7 @@ use crate::spec;
 use problems::Problems;
 pub use problems::{MAX_PROBLEMS, Problem};
 pub use unsupported::unsupported;
+pub use warnings::{cron_warnings, warnings};
 use workflow::{Purpose, Validator};
 
 /// A workflow's name is the value of a label.
