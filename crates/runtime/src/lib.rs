@@ -46,8 +46,8 @@ pub use role::{Part, Role};
 pub use settings::own::parse as parse_own_config;
 pub use settings::{SettingsError, parse_config};
 pub use shard::{
-    Buckets, GROUP_LABEL, Group, GroupLease, Held, Load, Member, Plan, Report, Roster, Shard, ShardedWatch, Slot,
-    Tenure, Unlabelled, parse_bucket,
+    Buckets, GROUP_LABEL, Group, GroupLease, Held, Load, Member, Placed, Plan, Report, Roster, Scaling, Shard,
+    ShardedWatch, Slot, Tenure, Unlabelled, parse_bucket,
 };
 pub use standing::StandingWorkers;
 pub use templates::Templates;

@@ -7,8 +7,9 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::shard::Membership;
+use crate::shard::{Membership, autoscaler};
 use crate::{Environment, Group, ProcessError, Shard};
 
 /// The controllers that Argosy is made of.
@@ -82,12 +83,17 @@ impl Role {
         let (part, done) = (self.group.part, CancellationToken::new());
         let (membership, shard) = joined.unzip();
         let own_deadline = membership.as_ref().map(Membership::deadline);
+        let planning = membership.as_ref().map(Membership::planning);
         let work = async {
             if let Some(Mandate { era, deadline }) = process.shutdown.run_until_cancelled(mandate).await {
                 let shard = shard.unwrap_or_else(|| process.shard.clone()).in_era(era);
                 let client = process.client.sibling(deadline.into_iter().chain(own_deadline).collect());
+                let environment = Environment { client, shard, ..process.clone() };
+                let _autoscaler = planning.map(|planning| {
+                    AbortOnDropHandle::new(tokio::spawn(autoscaler::run(environment.clone(), self.group, planning)))
+                });
                 // A task of its own, so that no long turn delays a renewal.
-                let ended = tokio::spawn((self.work)(Environment { client, shard, ..process.clone() })).await;
+                let ended = tokio::spawn((self.work)(environment)).await;
                 if ended.is_err() || !process.shutdown.is_cancelled() {
                     return Err(ProcessError::Ended(part));
                 }

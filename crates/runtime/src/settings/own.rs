@@ -8,6 +8,7 @@ use argosy_core::config::OwnConfig;
 use tokio::sync::watch;
 
 use super::{ConfigMap, SettingsError, changes, fields, typed};
+use crate::shard::autoscaler;
 use crate::{Call, Change, Client, Resource};
 
 /// How soon a right that was missing is tried again.
@@ -80,6 +81,7 @@ pub fn parse(data: &BTreeMap<String, String>) -> Result<OwnConfig, SettingsError
     fields.retain(|_, value| !value.is_null());
     let config: OwnConfig = typed(fields)?;
     super::availability::check(&config.availability)?;
+    autoscaler::check(&config.autoscaler)?;
     Ok(config)
 }
 
@@ -102,6 +104,7 @@ mod tests {
             ("availability", "daemonPods: {affinity: []}", "availability.daemonPods.affinity: "),
             ("autoscaler", "{a: ", "autoscaler: "),
             ("autoscaler", "maxReplica: 3", "autoscaler.maxReplica: "),
+            ("autoscaler", "period: often", "autoscaler.period: "),
             ("autoscaler", "metrics: {events: {weight: heavy}}", "autoscaler.metrics.events.weight: "),
         ] {
             let error = parse(&[(key.to_owned(), text.to_owned())].into()).unwrap_err().to_string();

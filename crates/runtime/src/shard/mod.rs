@@ -4,6 +4,7 @@
 //! member. Work on an object holds a [`Tenure`] of its bucket. To move a bucket, the planner recalls it; its holder
 //! ends the tenures, waits until they are dropped, and reports that; and only then is it granted again.
 
+pub(crate) mod autoscaler;
 mod buckets;
 mod follow;
 mod member;
@@ -20,6 +21,7 @@ use argosy_core::names::{BUCKETS, DEFAULT_POOL};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::autoscaler::{Placed, Scaling};
 pub use self::buckets::{Buckets, parse_bucket};
 pub use self::follow::{ShardedWatch, Unlabelled};
 pub(crate) use self::member::Membership;

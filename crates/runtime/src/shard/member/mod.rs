@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::holdings::Holdings;
 use self::peers::Peers;
+use super::autoscaler::{Planning, Wish};
 use super::roster::{PLAN, REPORT};
 use super::{GROUP_LABEL, Group, Plan, Report, Roster, Shard, metrics};
 use crate::lease::{Leases, Terms, now};
@@ -47,6 +48,8 @@ pub(crate) struct Membership {
     replaced: Option<String>,
     /// No eviction or plan is tried before this.
     rests_until: Instant,
+    planning: watch::Sender<Option<Roster>>,
+    wish: Wish,
 }
 
 /// The Lease is gone, so other replicas may have this one's buckets.
@@ -93,6 +96,8 @@ impl Membership {
             healthy_since: Some(started),
             replaced: None,
             rests_until: started,
+            planning: watch::Sender::default(),
+            wish: Wish::default(),
             leases,
             terms,
             group,
@@ -108,6 +113,10 @@ impl Membership {
 
     pub(crate) fn deadline(&self) -> watch::Receiver<Instant> {
         self.deadline.subscribe()
+    }
+
+    pub(crate) fn planning(&self) -> Planning {
+        self.planning.subscribe()
     }
 
     /// Serves until `done` is cancelled, which says that the role's work has returned, and then leaves the group.
@@ -158,6 +167,7 @@ impl Membership {
         self.has_news |= before != (self.report.seen, self.report.holds);
         let is_planner = roster.planner().is_some_and(|planner| planner.uid == self.uid);
         metrics::IS_PLANNER.with_label_values(&[self.group.to_string()]).set(is_planner.into());
+        self.planning.send_replace(is_planner.then(|| roster.clone()));
         Ok(())
     }
 
@@ -224,7 +234,12 @@ impl Membership {
             return Ok(());
         }
         self.replaced = None;
-        let Some(plan) = Plan::next(roster, &self.uid, None, self.peers.newest_version()) else { return Ok(()) };
+        if roster.planner().is_some_and(|planner| planner.uid != self.uid) {
+            self.wish = Wish::default();
+            return Ok(());
+        }
+        let wish = self.wish.renewed(roster);
+        let Some(plan) = Plan::next(roster, &self.uid, wish, self.peers.newest_version()) else { return Ok(()) };
         let instance_id = self.instance_id.as_deref();
         let name = self.group.lease_name(instance_id);
         let annotations = json!({PLAN: json!(plan).to_string()});

@@ -1,0 +1,211 @@
+//! Scales a group's Deployment to its load, and has its buckets placed by load. It runs in the planner.
+//!
+//! The stages are pure: [`poll`], [`index`], [`partition`] and [`settle`], which [`stages`] puts in a row. This file is
+//! their shell, a task of its own so that no slow query delays a Lease. It publishes each conclusion on the plan's
+//! Lease, where the planner's [`Wish`] finds it, and then [`scale`]s.
+
+mod index;
+mod metrics;
+mod partition;
+mod poll;
+mod prometheus;
+mod scale;
+mod settings;
+mod settle;
+mod stages;
+mod status;
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::metrics::Series;
+use self::poll::Reading;
+use self::prometheus::Prometheus;
+use self::scale::Scale;
+pub(crate) use self::settings::check;
+use self::settings::{Metric, Settings, Source};
+use self::stages::Stages;
+use self::status::SCALING;
+pub(super) use self::status::Wish;
+pub use self::status::{Placed, Scaling};
+use crate::{ApiError, Call, Environment, Group, Resource, Roster};
+
+const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The group as its planner sees it. `None` while this replica is not the planner.
+pub(crate) type Planning = watch::Receiver<Option<Roster>>;
+
+/// Serves whenever this replica is the planner and the settings say so. It ends with the membership.
+pub(crate) async fn run(environment: Environment, group: Group, mut planning: Planning) {
+    let mut config = environment.own_config.clone();
+    while planning.has_changed().is_ok() && config.has_changed().is_ok() {
+        // Settings are checked before they are adopted.
+        let settings = Settings::of(&config.borrow_and_update().autoscaler, &group).ok().filter(|it| it.enabled);
+        let roster = planning.borrow_and_update().clone();
+        match (settings, roster) {
+            (Some(settings), Some(_)) => {
+                Autoscaler::new(&environment, &group, planning.clone(), settings).serve().await;
+                continue;
+            }
+            (None, Some(roster)) => {
+                if let Err(error) = publish(&environment, &roster, None).await {
+                    tracing::debug!(%group, %error, "cannot withdraw the autoscaler's plan");
+                }
+            }
+            (_, None) => {}
+        }
+        tokio::select! {
+            _ = config.changed() => {}
+            _ = planning.changed() => {}
+        }
+    }
+}
+
+/// The autoscaler during one term as planner, under one set of settings.
+struct Autoscaler<'a> {
+    environment: &'a Environment,
+    group: &'a Group,
+    planning: Planning,
+    settings: Settings,
+    deployment: Option<String>,
+    stages: Stages,
+    series: Series,
+    /// The replicas that a dry run would have by now.
+    imagined: Option<u32>,
+    /// Why the last round failed.
+    problem: Option<String>,
+}
+
+/// A stage's name, and what went wrong in it.
+type Failure = (&'static str, String);
+
+impl<'a> Autoscaler<'a> {
+    fn new(environment: &'a Environment, group: &'a Group, planning: Planning, settings: Settings) -> Self {
+        let (deployment, series) = (scale::own_deployment(), Series::new(group.to_string()));
+        let (stages, imagined, problem) = Default::default();
+        Self { environment, group, planning, settings, deployment, stages, series, imagined, problem }
+    }
+
+    /// Returns when the settings change, or this replica is no longer the planner.
+    async fn serve(mut self) {
+        let (mut config, mut planning) = (self.environment.own_config.clone(), self.planning.clone());
+        let (group, settings) = (self.group, self.settings.clone());
+        tracing::info!(%group, deployment = self.deployment, dry_run = settings.dry_run, "autoscaling");
+        let rounds = async {
+            loop {
+                let period = sleep(settings.period);
+                let outcome = timeout(ROUND_TIMEOUT, self.round()).await;
+                self.note(outcome.unwrap_or_else(|_| Err(("scale", "the API server took too long".to_owned())))).await;
+                period.await;
+            }
+        };
+        tokio::select! {
+            _ = config.wait_for(|new| Settings::of(&new.autoscaler, group).ok().as_ref() != Some(&settings)) => {}
+            _ = planning.wait_for(Option::is_none) => {}
+            () = rounds => {}
+        }
+    }
+
+    async fn round(&mut self) -> Result<(), Failure> {
+        let poll = self.poll().await.map_err(|problem| {
+            // A time without polls must not count toward a wait.
+            self.stages = Stages::default();
+            ("poll", problem)
+        })?;
+        let scale = match self.settings.dry_run {
+            true => None,
+            false => Some(Scale::read(self.environment, self.deployment.as_deref()).await),
+        };
+        let Some(roster) = self.roster() else { return Ok(()) };
+        let current = match &scale {
+            Some(Ok(scale)) => scale.replicas,
+            _ => self.imagined.unwrap_or(roster.staying().count() as u32),
+        };
+        let mut round = self.stages.run(&self.settings, &roster, poll, current, Instant::now());
+        (round.scaling.deployment, round.scaling.problem) = (self.deployment.clone(), self.problem.clone());
+        self.series.show(&self.settings.metrics, &round);
+        let settled = round.scaling.settled;
+        self.imagined = self.settings.dry_run.then_some(settled);
+
+        // First, so that the other groups of the Deployment know what this one needs.
+        match publish(self.environment, &roster, Some(&round.scaling)).await {
+            Err(error) if error.is_conflict() || error.is_not_found() => return Ok(()),
+            outcome => outcome.map_err(|error| ("publish", format!("cannot write the plan's Lease: {error}")))?,
+        }
+        let Some(scale) = scale.transpose().map_err(|problem| ("scale", problem))? else { return Ok(()) };
+        let changed = scale.set(self.environment, self.group, settled).await.map_err(|problem| ("scale", problem))?;
+        if let Some(to) = changed {
+            let (group, demand) = (self.group.to_string(), round.scaling.peak_demand());
+            tracing::info!(group, deployment = self.deployment, from = current, to, demand, "scaled");
+            metrics::SCALINGS.with_label_values(&[group.as_str(), if to > current { "up" } else { "down" }]).inc();
+        }
+        Ok(())
+    }
+
+    async fn poll(&self) -> Result<Vec<Reading>, String> {
+        let is_queried = self.settings.metrics.iter().any(|metric| matches!(metric.source, Source::Query(_)));
+        let prometheus = match self.settings.prometheus.as_ref().filter(|_| is_queried) {
+            Some(server) => Some(Prometheus::open(server).await?),
+            None => None,
+        };
+        let roster = self.roster().unwrap_or_default();
+        let readings = self.settings.metrics.iter().map(|metric| self.read(metric, &roster, prometheus.as_ref()));
+        try_join_all(readings).await
+    }
+
+    async fn read(&self, metric: &Metric, roster: &Roster, prometheus: Option<&Prometheus>) -> Result<Reading, String> {
+        let reading = match &metric.source {
+            Source::Reported(reported) => Ok(poll::reported(roster, *reported)),
+            Source::Query(query) => prometheus.ok_or("prometheus.url is not set")?.query(query, self.group).await,
+        };
+        reading.map_err(|problem| format!("cannot poll {} from Prometheus: {problem}", metric.name))
+    }
+
+    /// Logs and publishes a problem when it comes, and when it goes.
+    async fn note(&mut self, outcome: Result<(), Failure>) {
+        let group = self.group.to_string();
+        let Err((stage, problem)) = outcome else {
+            if self.problem.take().is_some() {
+                tracing::info!(group, "the autoscaler's problem has gone");
+            }
+            return;
+        };
+        metrics::ERRORS.with_label_values(&[group.as_str(), stage]).inc();
+        if self.problem.replace(problem.clone()).as_ref() != Some(&problem) {
+            tracing::warn!(group, problem, "the autoscaler is changing no replicas");
+        }
+        // A failed poll has no conclusion of its own to carry the problem.
+        if let Some(roster) = self.roster().filter(|_| stage == "poll") {
+            let members = roster.staying().count() as u32;
+            let scaling = Scaling {
+                dry_run: self.settings.dry_run,
+                deployment: self.deployment.clone(),
+                current: members,
+                settled: members,
+                problem: Some(problem),
+                ..roster.scaling().unwrap_or_default()
+            };
+            // The next round tries again.
+            let _ = timeout(ROUND_TIMEOUT, publish(self.environment, &roster, Some(&scaling))).await;
+        }
+    }
+
+    fn roster(&self) -> Option<Roster> {
+        self.planning.borrow().clone()
+    }
+}
+
+/// Writes or removes the conclusion, unless the Lease has it already. It fails if the plan has changed since.
+async fn publish(environment: &Environment, roster: &Roster, scaling: Option<&Scaling>) -> Result<(), ApiError> {
+    let text = scaling.map(|scaling| json!(scaling).to_string());
+    let Some(lease) = roster.lease.as_ref().filter(|lease| lease.annotations.get(SCALING) != text.as_ref()) else {
+        return Ok(());
+    };
+    let patch = json!({"metadata": {"resourceVersion": lease.resource_version, "annotations": {SCALING: text}}});
+    let call = Call::merge_patch(Resource::LEASES, &environment.namespace, &lease.name, &patch);
+    scale::send(environment, call.metadata_only()).await.map(drop)
+}

@@ -1,0 +1,6 @@
+# Lets each controller scale its own Deployment to its load. docs/autoscaler.md has the settings.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - configmap.yaml
+  - rbac.yaml
