@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from pools import Pools
 from support import Client
 
 from harness import controller, databases, kube
@@ -88,6 +89,16 @@ def own_controller(argo, tmp_path):
         print(process.tail())
     for name in config_maps:
         home.delete("ConfigMap", name)
+
+
+@pytest.fixture
+def pools(argo, own_controller):
+    gold = Client(Namespace(f"{argo.namespace.name}-gold"), argo.namespace.name)
+    gold.namespace.establish()
+    gold.namespace.patch("Namespace", gold.namespace.name, {"metadata": {"labels": {"argosy.io/pool": "gold"}}})
+    yield Pools(argo, gold, own_controller)
+    print(gold.describe())
+    gold.namespace.delete("Namespace", gold.namespace.name)
 
 
 @pytest.fixture(params=["init-and-wait", "initless"])

@@ -1,79 +1,10 @@
 """Limits that span the replicas of two pools. A Suspend node holds a limit as well as a pod does, and costs nothing."""
 
-import urllib.request
-
-import pytest
+from pools import HOLD, stop
 from support import Client, Run, workflow
 from test_limits import holds, reasons
 
-from harness import controller
-from harness.controller import Controller
 from harness.kube import Namespace, Object, until
-
-HOLD = {"name": "hold", "suspend": {}}
-# Short, so that a dead replica is soon replaced, and yet long enough for a busy machine.
-ELECTION = {
-    "LEADER_ELECTION_DISABLE": "false",
-    "LEADER_ELECTION_LEASE_DURATION": "8s",
-    "LEADER_ELECTION_RENEW_DEADLINE": "6s",
-    "LEADER_ELECTION_RETRY_PERIOD": "1s",
-}
-
-
-def stop(process: Controller) -> None:
-    """Lets it hand over what it has."""
-    process.process.terminate()
-    process.process.wait()
-    process.process = None
-
-
-class Pools:
-    """One installation, with a namespace that the pool `default` serves and one that `gold` does."""
-
-    def __init__(self, default: Client, gold: Client, start_controller):
-        self.default, self.gold, self.start_controller = default, gold, start_controller
-        self.settings, self.ports = {}, []
-        home = default.namespace.name
-        self.mutex = {"synchronization": {"mutexes": [{"name": "printer", "namespace": home}]}}
-        seats = {"namespace": home, "configMapKeyRef": {"name": "limits", "key": "seats"}}
-        self.semaphore = {"synchronization": {"semaphores": [seats]}}
-
-    def start(self, pool: str, **options) -> Controller:
-        """Returns once the replica has joined its pool."""
-        port, before = controller.free_port(), self.members()
-        settings = {**self.settings, "metricsConfig": {"port": port, "secure": False}}
-        process = self.start_controller(settings, flags=["--pool", pool], environment=ELECTION, **options)
-        # Replicas come and go on purpose.
-        self.default.controller = None
-        until("a new member", lambda: process.check() or self.members() - before)
-        self.ports.append(port)
-        return process
-
-    def leases(self, selector: str) -> list[Object]:
-        instance = f"workflows.argoproj.io/controller-instanceid={self.default.namespace.name}"
-        return Namespace("argo").items("Lease", f"{instance},{selector}")
-
-    def members(self) -> set[str]:
-        leases = [lease["metadata"] for lease in self.leases("argosy.io/group")]
-        return {lease["uid"] for lease in leases if "argosy.io/report" in lease["annotations"]}
-
-    def ledgers(self) -> list[str]:
-        return sorted(lease["spec"]["holderIdentity"] for lease in self.leases("argosy.io/ledger"))
-
-    def total(self, metric: str) -> float:
-        pages = [urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode() for port in self.ports]
-        lines = [line for page in pages for line in page.splitlines() if line.startswith(f"argo_workflows_{metric}{{")]
-        return sum(float(line.split()[-1]) for line in lines)
-
-
-@pytest.fixture
-def pools(argo, own_controller):
-    gold = Client(Namespace(f"{argo.namespace.name}-gold"), argo.namespace.name)
-    gold.namespace.establish()
-    gold.namespace.patch("Namespace", gold.namespace.name, {"metadata": {"labels": {"argosy.io/pool": "gold"}}})
-    yield Pools(argo, gold, own_controller)
-    print(gold.describe())
-    gold.namespace.delete("Namespace", gold.namespace.name)
 
 
 def waits(client: Client, name: str, reason: str = "Place in queue") -> Run:

@@ -7,10 +7,11 @@ import os
 from pathlib import Path
 
 import pytest
+from pools import ELECTION, HOLD, stop
 from support import HELD, PREFIX, Client, Run, call, cron_workflow, dag, from_file, inputs, shell, starts, workflow
 from test_cron import INSTANT, children, tick_of
 from test_limits import MUTEX, holds, reasons
-from test_shared_limits import ELECTION, HOLD, most_at_once, stop
+from test_shared_limits import most_at_once
 
 from harness import controller
 from harness.controller import Controller
