@@ -178,7 +178,9 @@ impl Replica {
         let stale = mem::take(&mut account.stored);
         let asked: Vec<_> = account.asked.values().copied().collect();
         for (holder, locks) in &holdings.held {
-            let route = Route { locks: locks.iter().cloned().collect(), is_nested: false };
+            // A lock in the database has no ledger.
+            let locks = locks.iter().filter(|lock| lock.in_database().is_none());
+            let route = Route { locks: locks.clone().cloned().collect(), is_nested: false };
             let rank = self.next_rank(0, Timestamp::UNIX_EPOCH, uid);
             let id = self.open(holder.clone(), rank, bucket, route);
             self.accounts.entry(uid.into()).or_default().stored.insert(holder.clone(), id);

@@ -1,10 +1,12 @@
 //! What a stored status is taken to hold.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{mutex, semaphore};
 use crate::LockName;
-use crate::ledger::{Holdings, holdings};
+use crate::ledger::{Holdings, Key, Parallelism, Replica, holdings};
 
 fn read(spec: Value, status: Value) -> Holdings {
     let workflow = json!({"metadata": {"namespace": "ns", "name": "wf"}, "spec": spec, "status": status});
@@ -51,4 +53,13 @@ fn waiting_and_finished_workflows_hold_nothing() {
     let mut finished = holding("ns/wf", &[]);
     finished["phase"] = "Failed".into();
     assert_eq!(read(json!({}), finished), Holdings::default());
+}
+
+#[test]
+fn a_lock_in_the_database_reaches_no_ledger() {
+    let holding = ["ns/Database/a", "ns/Mutex/b"].map(|name| json!({"mutex": name, "holder": "ns/wf"}));
+    let found = read(json!({}), json!({"phase": "Running", "synchronization": {"mutex": {"holding": holding}}}));
+    let mut replica = Replica::stand_in("gold", 1, Parallelism::default(), &[], [("uid", 0, &found)]);
+    let written: Vec<_> = replica.advance(Duration::ZERO).swaps.into_iter().map(|swap| swap.key).collect();
+    assert_eq!(written, [Key::Limit(mutex("b"))]);
 }
