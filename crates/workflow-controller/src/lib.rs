@@ -50,6 +50,12 @@ pub async fn run(environment: Environment, options: Options) {
     background.spawn(task_sets::watch(shared.clone()));
     background.spawn(notices::send_queued(shared.clone()));
 
+    // Without any of these the controller would look healthy and do nothing, so a panic ends the process.
+    while let Some(Some(ended)) = shutdown.run_until_cancelled(background.join_next()).await {
+        if ended.is_err() {
+            return;
+        }
+    }
     shutdown.cancelled().await;
     shared.drivers.close();
     shared.drivers.wait().await;
