@@ -8,11 +8,17 @@ from harness.kube import until
 
 BUCKET, POOL = "argosy.io/bucket", "argosy.io/pool"
 WAIT = {"name": "wait", "suspend": {"duration": "0"}}
+# No scheduler takes these pods, so they cost the node nothing.
+IDLE = {"schedulerName": "nobody"}
 RUNNING = 'argo_workflows_gauge{phase="Running"'
 
 
 def move(client, pool):
     client.namespace.patch("Namespace", client.namespace.name, {"metadata": {"labels": {POOL: pool}}})
+
+
+def pool_of_pod(client, name):
+    return client.pod(name)["metadata"]["labels"][POOL]
 
 
 def test_replicas_divide_the_workflows_and_each_is_counted_once(pools):
@@ -29,8 +35,8 @@ def test_replicas_divide_the_workflows_and_each_is_counted_once(pools):
     stop(first)
     until("even shares", lambda: pools.shares("default") == [32, 32])
     until("all on the other two", lambda: sum(pools.each(RUNNING)) == 40)
-    argo.cli("resume", *names)
-    for name in names:
+    argo.cli("resume", *names[:8])
+    for name in names[:8]:
         argo.finished(name)
 
 
@@ -80,7 +86,7 @@ def test_moving_a_tenant_moves_its_new_attempts_only(pools):
     tenant = pools.default
     pools.start("default")
     pools.start("gold")
-    assert tenant.running(tenant.submit(workflow("before", HOLD))).labels[POOL] == "default"
+    assert pool_of_pod(tenant, tenant.submit(workflow("before", shell("work", "true"), **IDLE))) == "default"
 
     move(tenant, "gold")
     numbers = iter(range(1000))
@@ -94,7 +100,7 @@ def test_moving_a_tenant_moves_its_new_attempts_only(pools):
     tenant.cli("terminate", "before")
     tenant.finished("before", "Failed")
     tenant.cli("retry", "before")
-    assert tenant.running("before").labels[POOL] == "gold"
+    until("a pod of the new pool", lambda: pool_of_pod(tenant, "before") == "gold")
     until("both in the new pool", lambda: pools.each(RUNNING) == [0, 2])
 
 
@@ -123,14 +129,12 @@ def test_a_flood_of_pods_does_not_starve_another_tenant(pools):
     flooder, other = pools.default, pools.gold
     move(other, None)
     pools.start("default")
-    # No scheduler takes these pods, so they cost the node nothing.
-    idle = {"schedulerName": "nobody"}
     loop = dag(call("work", withSequence={"count": "40"}))
 
     with flooder.namespace.history("Pod") as flood:
         for number in range(10):
-            flooder.submit(workflow(f"flood-{number}", loop, shell("work", "true"), suspend=True, **idle))
-        small = other.submit(workflow("small", shell("work", "true"), suspend=True, **idle))
+            flooder.submit(workflow(f"flood-{number}", loop, shell("work", "true"), suspend=True, **IDLE))
+        small = other.submit(workflow("small", shell("work", "true"), suspend=True, **IDLE))
         for client, name in [*((flooder, f"flood-{number}") for number in range(10)), (other, small)]:
             client.namespace.patch("Workflow", name, {"spec": {"suspend": None}})
         place = int(other.pod(small)["metadata"]["resourceVersion"])

@@ -77,10 +77,11 @@ def test_a_pool_without_replicas_keeps_its_locks_and_holds_up_nobody(pools):
 
     gold.namespace.delete("Workflow", "holder")
     default.running("patient")
+    assert not holds(default.get("third"))
+    default.namespace.delete("Workflow", "third")
     pools.start("gold")
     default.cli("resume", "patient")
     gold.running("stranded")
-    assert not holds(default.get("third"))
 
 
 def test_replicas_share_database_locks_under_one_name(pools, database):
