@@ -88,7 +88,7 @@ impl Driver {
             let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
             if pod.has_ended() {
                 self.children.retire(name, uid);
-                pods::retire(&self.shared, &self.id, name, uid, Some(&pod));
+                pods::retire(&self.shared, &self.id, &pod);
                 continue;
             }
             running = true;

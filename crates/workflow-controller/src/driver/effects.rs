@@ -69,7 +69,10 @@ impl Driver {
             Effect::DeletePod { name, uid } => pods::delete(shared, id, name, uid),
             Effect::RetirePod { name, uid, node_id } => {
                 self.children.forget_result(&node_id);
-                pods::retire(shared, id, &name, &uid, self.children.retire(&name, &uid).as_deref());
+                match self.children.retire(&name, &uid) {
+                    Some(pod) => pods::retire(shared, id, &pod),
+                    None => pods::read_and_retire(shared, id, name, uid),
+                }
             }
             Effect::Request(request_id, request) => {
                 let (shared, asker) = (shared.clone(), run.clone());

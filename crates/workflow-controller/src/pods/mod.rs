@@ -70,22 +70,33 @@ async fn delete_now(shared: &Shared, namespace: &str, name: &str, uid: &str) {
     report(outcome.await, "delete", name);
 }
 
-/// Labels the pod completed, which takes it out of the watch. `last_seen` is the pod if we still have it.
-pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, name: &str, uid: &str, last_seen: Option<&Pod>) {
+/// Retires a pod that we no longer have, as after a gap in the watch. Only the pod says whether `podGC` applies to it.
+pub(crate) fn read_and_retire(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, name: String, uid: String) {
+    let (owned, workflow) = (shared.clone(), workflow.clone());
+    shared.chore(async move {
+        let call = Call::get(Resource::PODS, &workflow.namespace, &name).lane(Lane::Background);
+        match owned.client.read::<Pod>(&call).await {
+            Ok(Some(pod)) if pod.metadata.uid == *uid => retire(&owned, &workflow, &pod),
+            outcome => report(outcome.map(drop), "read", &name),
+        }
+    });
+}
+
+/// Labels the pod completed, which takes it out of the watch.
+pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, pod: &Pod) {
+    let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
     // With the UID, the patch fails on a later pod of the same name.
     let mut patch = json!({"metadata": {"uid": uid, "labels": {label::COMPLETED: "true"}}});
     // This clears the record of who set each field. It is half of a pod, and updating it half of a patch's cost.
     patch["metadata"]["managedFields"] = json!([{}]);
-    if let Some(pod) = last_seen {
-        collection::mark(pod, Timestamp::now(), &mut patch["metadata"]);
-    }
-    let call = if last_seen.is_some_and(has_status_finalizer) {
+    collection::mark(pod, Timestamp::now(), &mut patch["metadata"]);
+    let call = if has_status_finalizer(pod) {
         patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
         Call::strategic_patch(Resource::PODS, &workflow.namespace, name, &patch)
     } else {
         Call::merge_patch(Resource::PODS, &workflow.namespace, name, &patch)
     };
-    let failed = last_seen.is_some_and(|pod| pod.status.phase == PodPhase::Failed);
+    let failed = pod.status.phase == PodPhase::Failed;
     let logs_spec = shared
         .settings()
         .config
