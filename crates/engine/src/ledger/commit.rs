@@ -7,9 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::replica::Stage;
-use super::share::{Others, Share};
+use super::share::{Others, Outline, Share};
 use super::{Entry, Key, Ledger, Limit, Outcome, Rank, Replica, Snapshot, StaleEpoch, Swap};
 use crate::{LockName, LockState};
+
+/// How far back in a queue the last mark may be.
+const MARKED_PLACES: usize = 64;
 
 /// The newest known state of a stored ledger, and the write that is under way.
 #[derive(Debug, Default)]
@@ -231,9 +234,9 @@ impl Replica {
         let Some(share) = self.shares.get(&lock).filter(|share| share.mirror.is_idle()) else { return };
         let (due, later): (Vec<_>, Vec<_>) =
             share.promised.iter().partition(|rank| self.reserving_at(rank.ticket, &lock).is_some());
-        let waiter = share.best_waiter().into_iter().chain(later.first().copied()).min();
+        let outline = self.outline(share, due.len(), &later);
         // `review` has dropped each bucket with a newer epoch, so the ledger refuses none.
-        let Ok(ledger) = self.amended(&lock, share, &due, waiter) else { return };
+        let Ok(ledger) = self.amended(&lock, share, &due, outline) else { return };
         let reserved = due.iter().map(|rank| rank.ticket).collect();
         let Some(share) = self.shares.get_mut(&lock) else { return };
         match share.mirror.write(Key::Limit(lock.clone()), ledger, reserved) {
@@ -243,13 +246,35 @@ impl Replica {
         }
     }
 
+    /// Our queue at a lock. `later` are promised a slot here, and are still reserving an earlier lock.
+    fn outline(&self, share: &Share, reserved: usize, later: &[&Rank]) -> Option<Outline> {
+        let best = share.best_waiter().into_iter().chain(later.first().copied()).min()?;
+        let mut outline = Outline { best: best.clone(), demand: share.demand(reserved), marks: Vec::new() };
+        // Detail costs writes, and only another replica's waiters gain by it.
+        if share.others.queues.is_empty() {
+            return Some(outline);
+        }
+        let depth = outline.demand.min(MARKED_PLACES);
+        let mut waiters = self.parked_waiters(share, depth);
+        waiters.extend(later.iter().take(depth));
+        waiters.sort();
+        waiters.truncate(depth);
+        if waiters.len() < depth {
+            // The lock's other users wait elsewhere.
+            outline.demand = outline.demand.min(waiters.len().next_power_of_two());
+        }
+        let places = (1u32..).zip(waiters.into_iter().skip_while(|rank| *rank < best)).skip(1);
+        outline.marks = places.filter(|(place, _)| place.is_power_of_two()).map(|(_, rank)| rank.clone()).collect();
+        Some(outline)
+    }
+
     /// A lock's ledger with the entries of our buckets as they should be.
     fn amended(
         &self,
         lock: &LockName,
         share: &Share,
         reserved: &[&Rank],
-        waiter: Option<&Rank>,
+        outline: Option<Outline>,
     ) -> Result<Ledger, StaleEpoch> {
         let bucket_of = |rank: &Rank| self.tickets.get(&rank.ticket).map(|ticket| ticket.bucket);
         let mut entries = BTreeMap::<u32, Entry>::new();
@@ -262,9 +287,11 @@ impl Replica {
             entries.entry(bucket).or_default().holders += 1;
         }
         if share.limit != Limit::Unlimited {
-            if let Some(bucket) = waiter.and_then(bucket_of) {
+            if let Some(Outline { best, demand, marks }) = outline
+                && let Some(bucket) = bucket_of(&best)
+            {
                 let entry = entries.entry(bucket).or_default();
-                (entry.waiter, entry.demand) = (waiter.cloned(), share.demand(reserved.len()));
+                (entry.waiter, entry.demand, entry.marks) = (Some(best), demand, marks);
             }
             if let Some(bucket) = share.keepers.first().and_then(bucket_of) {
                 entries.entry(bucket).or_default().keeper = share.keepers.first().cloned();

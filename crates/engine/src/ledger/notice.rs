@@ -212,7 +212,7 @@ impl Replica {
             held: share.others.holders.saturating_add(share.holders.len() + share.promised.len()),
             named: named.map(|ticket| ticket.holder.clone()).collect(),
             uncounted: share.uncounted.clone(),
-            is_shared: !share.others.waiters.is_empty(),
+            is_shared: !share.others.queues.is_empty(),
         }
     }
 

@@ -8,10 +8,12 @@
 //! them in name order, and has a slot kept at each lock before the one where it waits.
 
 use std::collections::BTreeSet;
-use std::mem;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::replica::Stage;
+use super::share::Share;
 use super::{Rank, Replica};
 use crate::LockName;
 
@@ -98,6 +100,18 @@ impl Replica {
             let Some(rank) = self.candidates.pop_first() else { return };
             self.consider(rank);
         }
+    }
+
+    /// The first waiters, in order, of the lanes that are parked at a lock.
+    pub(super) fn parked_waiters<'a>(&'a self, share: &'a Share, count: usize) -> Vec<&'a Rank> {
+        let mut fronts: BTreeSet<_> = share.parked.iter().flat_map(|heads| heads.iter().take(count)).collect();
+        let next = || {
+            let rank = fronts.pop_first()?;
+            let lane = self.tickets.get(&rank.ticket).and_then(|ticket| self.lanes.get(&ticket.route));
+            fronts.extend(lane.and_then(|lane| lane.waiters.range((Excluded(rank), Unbounded)).next()));
+            Some(rank)
+        };
+        iter::from_fn(next).take(count).collect()
     }
 
     fn consider(&mut self, rank: Rank) {

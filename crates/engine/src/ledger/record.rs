@@ -34,6 +34,10 @@ pub struct Entry {
     /// With a waiter, how many slots that replica may want. It is rounded up, so that it seldom changes.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub demand: usize,
+    /// With a waiter, that replica's second, fourth, eighth and so on. They let replicas whose waiters are interleaved
+    /// fill many free slots at once, and not by turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Rank>,
     /// Who has missed so many turns that one slot is kept for it while it waits for another limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keeper: Option<Rank>,

@@ -1,9 +1,10 @@
 //! One limit as one replica sees it, and the rule for who may take a slot.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 
 use super::commit::Mirror;
-use super::{Ledger, Rank};
+use super::{Entry, Ledger, Rank};
 use crate::LockName;
 
 /// How many may hold a lock.
@@ -46,9 +47,25 @@ impl Parallelism {
 #[derive(Debug, Default)]
 pub(super) struct Others {
     pub holders: usize,
-    /// Each replica's best waiter, and how many slots that replica may want.
-    pub waiters: Vec<(Rank, usize)>,
+    /// One for each replica that has a waiter.
+    pub queues: Vec<Outline>,
     keeper: Option<Rank>,
+}
+
+/// What an [`Entry`] says of a replica's queue.
+#[derive(Debug)]
+pub(super) struct Outline {
+    pub best: Rank,
+    pub demand: usize,
+    pub marks: Vec<Rank>,
+}
+
+impl Outline {
+    /// At most this many of its waiters rank before this one.
+    fn ahead_of(&self, rank: &Rank) -> usize {
+        let mut places = iter::once(&self.best).chain(&self.marks).zip((0..usize::BITS).map(|power| 1usize << power));
+        places.find(|(mark, _)| *mark >= rank).map_or(self.demand, |(_, place)| (place - 1).min(self.demand))
+    }
 }
 
 impl Others {
@@ -56,16 +73,19 @@ impl Others {
         let entries = ledger.into_iter().flat_map(Ledger::entries);
         let entries = entries.filter(|(pool, bucket, _)| *pool != own_pool || !owned.contains_key(bucket));
         let entries = entries.map(|(_, _, entry)| entry);
+        let outline = |entry: &Entry| {
+            Some(Outline { best: entry.waiter.clone()?, demand: entry.demand.max(1), marks: entry.marks.clone() })
+        };
         Self {
             holders: entries.clone().fold(0, |sum, entry| entry.holders.saturating_add(sum)),
-            waiters: entries.clone().filter_map(|entry| Some((entry.waiter.clone()?, entry.demand.max(1)))).collect(),
+            queues: entries.clone().filter_map(outline).collect(),
             keeper: entries.filter_map(|entry| entry.keeper.as_ref()).min().cloned(),
         }
     }
 
     /// How many slots to leave for those who may rank before this waiter.
     fn ahead_of(&self, rank: &Rank) -> usize {
-        self.waiters.iter().filter(|(best, _)| best < rank).fold(0, |sum, (_, demand)| demand.saturating_add(sum))
+        self.queues.iter().fold(0, |sum, queue| queue.ahead_of(rank).saturating_add(sum))
     }
 }
 
