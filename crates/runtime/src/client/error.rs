@@ -84,6 +84,11 @@ impl ApiError {
         self.code() == Some(403)
     }
 
+    /// Whether it was the authorizer that refused, and not an admission check.
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self, Self::Status { code: 403, message, .. } if message.contains("is forbidden: User \""))
+    }
+
     pub fn is_already_exists(&self) -> bool {
         matches!(self, Self::Status { reason, .. } if reason == "AlreadyExists")
     }
@@ -102,7 +107,7 @@ impl ApiError {
         };
         match code {
             401 | 429 | 502..=504 => true,
-            403 if message.contains("exceeded quota") => true,
+            403 if message.contains("exceeded quota") || message.ends_with("not yet ready to handle request") => true,
             409 => message.contains("Operation cannot be fulfilled on resourcequota"),
             404 => false,
             500 if reason == "ServerTimeout" || TRANSIENT_MESSAGES.iter().any(|text| message.contains(text)) => true,
@@ -123,6 +128,7 @@ mod tests {
     fn quotas_and_outages_are_transient() {
         assert!(status(403, "pods \"a\" is forbidden: exceeded quota: q").is_transient());
         assert!(status(409, "Operation cannot be fulfilled on resourcequotas \"q\"").is_transient());
+        assert!(status(403, "pods \"a\" is forbidden: not yet ready to handle request").is_transient());
         assert!(status(500, "etcdserver: leader changed").is_transient());
         assert!(ApiError::from_reply(502, b"<html>bad gateway</html>").is_transient());
     }

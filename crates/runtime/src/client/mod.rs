@@ -3,6 +3,7 @@
 mod call;
 mod error;
 mod latency;
+mod readiness;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 pub use self::call::{Call, Resource};
 pub use self::error::ApiError;
 use self::latency::Latency;
+use self::readiness::Readiness;
 use crate::metrics::{self, Counted};
 use crate::turns::Slots;
 use crate::{Backoff, CommonFlags, Rate, RateLimiter, lock};
@@ -65,6 +67,7 @@ struct Inner {
     limiter: RateLimiter,
     paused_until: Mutex<Instant>,
     latency: Mutex<Latency>,
+    readiness: Readiness,
     /// When this replica must stop changing things, unless it renews each of its Leases.
     deadlines: Vec<watch::Receiver<Instant>>,
 }
@@ -118,6 +121,7 @@ impl Client {
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
             latency: Mutex::default(),
+            readiness: Readiness::default(),
             deadlines,
         }))
     }
@@ -245,7 +249,28 @@ impl Client {
         outcome
     }
 
+    /// A lack of rights ends workflows and turns features off for good, so only a server that is ready may report one.
     async fn open(&self, call: &Call) -> Result<Body, ApiError> {
+        match self.open_once(call).await {
+            // Boxed, so that every other request stays small.
+            Err(error) if error.is_denial() => Box::pin(self.confirm(call, error)).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn confirm(&self, call: &Call, denial: ApiError) -> Result<Body, ApiError> {
+        if !self.0.readiness.check(&self.0.kube).await? {
+            let message = format!("the API server is not ready, and says: {denial}");
+            return Err(ApiError::Status { code: 503, reason: "ServiceUnavailable".to_owned(), message });
+        }
+        if call.method != Method::GET {
+            self.check_lease()?;
+        }
+        // It may have become ready only since the denial.
+        self.open_once(call).await
+    }
+
+    async fn open_once(&self, call: &Call) -> Result<Body, ApiError> {
         let started = Instant::now();
         let response = self.0.kube.send(call.request()?).await;
         let (status, took) = (response.as_ref().map(Response::status).ok(), started.elapsed());
