@@ -44,6 +44,8 @@ class Change:
     # A workflow's or pod's phase, or a Lease's holder.
     state: str = ""
     is_deletion: bool = False
+    # Whether it is a pod with a deletion timestamp.
+    is_terminating: bool = False
     # The JSON of a custom resource.
     content: bytes = b"{}"
 
@@ -170,7 +172,10 @@ def decoded(blank: Change, value: bytes) -> Change:
 
     # The first field of a pod's status, or of a Lease's spec.
     state = dict(fields(parts[3 if blank.kind == "Pod" else 2])).get(1, b"").decode()
-    return replace(blank, uid=dict(header)[5].decode(), labels=mapping(11), annotations=mapping(12), state=state)
+    uid, is_terminating = dict(header)[5].decode(), 9 in dict(header)
+    return replace(
+        blank, uid=uid, labels=mapping(11), annotations=mapping(12), state=state, is_terminating=is_terminating
+    )
 
 
 def fields(message: bytes) -> Iterator[tuple[int, bytes]]:

@@ -13,7 +13,7 @@ import yaml
 
 from . import controller, files, kube
 from .controller import Controller
-from .history import Change, History
+from .history import Change, History, erase
 from .kube import Namespace, Object
 from .link import Link
 
@@ -85,7 +85,7 @@ class Fleet:
                 controller.our_controller().with_name("argosy"),
                 ["controllers", f"--roles={roles}", "--health-port=0"],
                 self.folder / f"{name}.log",
-                self.environment | own | {"ARGOSY_POOL": pool},
+                self.environment | own | {"ARGOSY_POOL": pool, "RUST_LIB_BACKTRACE": "0"},
             )
             replica = Replica(name, pool, process, link)
             replica.start()
@@ -182,6 +182,12 @@ def install_rights() -> str:
     pods = (item["spec"]["template"]["spec"] for item in install if item["kind"] == "Deployment")
     path = HOME.path("ServiceAccount", f"{next(pods)['serviceAccountName']}/token")
     return str(kube.request("POST", path, {"spec": {"expirationSeconds": 86400}})["status"]["token"])
+
+
+def erase_work() -> None:
+    """Empties the cluster of all that replicas make or serve."""
+    for folder in ("argoproj.io", "pods", "events", f"leases/{HOME.name}"):
+        erase(f"/registry/{folder}/")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -118,6 +119,25 @@ def persist(request: Callable[[], object], after_failure: Callable[[], None] = l
         return True
 
     kube.until("the API server", succeeds, interval=RETRY_SECONDS)
+
+
+def create_all(items: list[tuple[str, Object]], workers: int = 4) -> None:
+    """Creates each object in its namespace, through any outage."""
+
+    def create_each(share: list[tuple[str, Object]]) -> None:
+        with closing(kube.connect()) as connection:
+
+            def create(namespace: str, item: Object) -> None:
+                path = kube.Namespace(namespace).path(item["kind"])
+                # A server that has just started may not know the kind yet.
+                if send(connection, "POST", path, item, "application/json") == 404:
+                    raise ApiError(503, f"there is no {path}")
+
+            for namespace, item in share:
+                persist(partial(create, namespace, item), connection.close)
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(create_each, [items[first::workers] for first in range(workers)]))
 
 
 class Agenda:
