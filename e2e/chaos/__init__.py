@@ -1,0 +1,1 @@
+"""Runs workflows on replicas that keep failing, and checks from outside that nothing went wrong."""

@@ -1,0 +1,24 @@
+"""Starts a lab, and the runs on its network."""
+
+import subprocess
+import sys
+
+from harness.files import E2E
+from harness.lab import own_lab
+
+from .options import parse
+
+
+def main() -> None:
+    options = parse()
+    if options.plan:
+        print("dev" if options.dev else "release")
+        return
+    with own_lab("chaos", "--api-only") as environment:
+        inside = [sys.executable, "-m", "chaos.run", *sys.argv[1:]]
+        code = subprocess.run([E2E / "cluster", "exec", *inside], env=environment).returncode
+    raise SystemExit(code)
+
+
+if __name__ == "__main__":
+    main()
