@@ -30,6 +30,22 @@ fn served(busy_for: Duration) -> (Client, Arrivals) {
     (Client::over(kube::Client::new(service, "default"), None, Vec::new()), arrivals)
 }
 
+/// A server that denies each request, `/readyz` too, for which `denies` holds, given its path and time of arrival.
+fn guarded(denies: fn(&str, Duration) -> bool) -> Client {
+    let start = Instant::now();
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let code = if denies(request.uri().path(), start.elapsed()) { 403 } else { 200 };
+        let status = json!({"code": code, "message": "pods is forbidden: User \"us\" cannot patch resource \"pods\""});
+        async move {
+            sleep(SERVICE_TIME).await;
+            Ok::<_, Infallible>(
+                Response::builder().status(code).body(Body::from(status.to_string().into_bytes())).unwrap(),
+            )
+        }
+    });
+    Client::over(kube::Client::new(service, "default"), None, Vec::new())
+}
+
 fn write(lane: Lane, namespace: &str, number: usize) -> Call {
     Call::merge_patch(Resource::PODS, namespace, &format!("pod-{number}"), &json!({})).lane(lane)
 }
@@ -94,4 +110,29 @@ async fn a_slow_server_shows_in_the_latency() {
     flood(&client, Lane::Normal, "team", 100).await;
     time_for(&client, write(Lane::Normal, "team", 100)).await;
     assert!((SERVICE_TIME * 9 / 10..=SERVICE_TIME).contains(&client.latency()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_denials_of_a_server_that_is_starting_are_an_outage_each_time() {
+    let (client, call) = (guarded(|_, time| time.as_secs() % 3600 < 20), write(Lane::Normal, "team", 0));
+    for _ in 0..2 {
+        let restart = Instant::now() + Duration::from_secs(3600);
+        let error = client.send(&call).await.unwrap_err();
+        assert!(error.is_transient() && !error.is_forbidden(), "{error}");
+        client.persist(&call).await.unwrap();
+        sleep_until(restart).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_from_just_before_the_server_was_ready_is_not_believed() {
+    time_for(&guarded(|_, time| time < SERVICE_TIME), write(Lane::Normal, "team", 0)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lack_of_rights_shows_at_once_or_in_a_minute_if_readiness_is_hidden() {
+    let (call, start) = (write(Lane::Normal, "team", 0), Instant::now());
+    assert!(guarded(|path, _| path != "/readyz").send(&call).await.unwrap_err().is_forbidden());
+    assert!(guarded(|_, _| true).persist(&call).await.unwrap_err().is_forbidden());
+    assert!((readiness::LONGEST_START..readiness::LONGEST_START * 2).contains(&start.elapsed()));
 }

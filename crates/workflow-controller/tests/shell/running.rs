@@ -28,6 +28,19 @@ async fn a_workflow_runs_and_is_cleaned_up_without_one_read() {
 }
 
 #[tokio::test]
+async fn pod_gc_applies_to_a_pod_whose_end_the_watch_did_not_show() {
+    let mut collected = workflow("wf", &[work()]);
+    collected["spec"]["podGC"] = json!({"strategy": "OnPodCompletion"});
+    let (api, _controller) = submitted(collected).await;
+    api.pod("wf").await;
+    api.merge("pods", "wf", &json!({"status": {"phase": "Running"}}));
+    api.object("workflows", "wf", |workflow| workflow["status"]["nodes"]["wf"]["phase"] == "Running").await;
+    let ended = json!({"metadata": {"labels": {label::COMPLETED: "true"}}, "status": {"phase": "Failed"}});
+    api.merge("pods", "wf", &ended);
+    api.object("pods", "wf", |pod| pod["metadata"]["labels"][label::POD_GC] == "OnPodCompletion").await;
+}
+
+#[tokio::test]
 async fn a_namespaces_pool_reaches_its_pods() {
     let api = Api::start().await;
     api.merge("namespaces", "argo", &json!({"metadata": {"labels": {label::POOL: "gold"}}}));

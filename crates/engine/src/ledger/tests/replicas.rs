@@ -420,6 +420,44 @@ fn a_waiter_of_a_dead_replica_holds_up_only_the_slots_that_it_could_use() {
     assert!(world.jobs[&next].is_granted && !world.jobs[&last].is_granted);
 }
 
+#[test]
+fn interleaved_waiters_of_several_replicas_fill_a_wide_limit_in_order_and_in_few_writes() {
+    const WIDE: usize = 64;
+    let (mut store, key) = (MemoryStore::default(), Key::Limit(semaphore()));
+    let mut replicas: Vec<_> = (0..BUCKETS).map(|_| Replica::new("default", BUCKETS)).collect();
+    for (bucket, replica) in (0..).zip(&mut replicas) {
+        replica.adopt([(bucket, 1)]);
+    }
+    for number in 0..5 * WIDE {
+        let (uid, bucket) = (format!("w{number:03}"), if number < WIDE { 0 } else { number as u32 % BUCKETS });
+        let claim = Claim { bucket, locks: vec![semaphore()], ..admission("one", &uid, number as i64, &[]) };
+        replicas[bucket as usize].acquire(claim);
+    }
+    // Who was granted, and how many writes to the limit that took.
+    let mut settle = |finished: &[String]| {
+        let (mut granted, mut writes) = (Vec::new(), 0);
+        finished.iter().for_each(|uid| replicas[0].forget(uid));
+        replicas.iter_mut().for_each(|replica| replica.set_limit(&semaphore(), Limit::AtMost(WIDE)));
+        for turn in 0..1000 {
+            let progress = replicas[turn % BUCKETS as usize].advance(Duration::ZERO);
+            let grants = progress.answers.into_iter().filter(|answer| answer.state == LockState::Granted);
+            granted.extend(grants.map(|answer| answer.uid.to_string()));
+            for swap in progress.swaps {
+                let written = swap.key.clone();
+                writes += usize::from(written == key);
+                replicas[turn % BUCKETS as usize].swapped(&written, store.swap(swap));
+                replicas.iter_mut().for_each(|replica| replica.observe(&written, store.read(&written)));
+            }
+        }
+        granted.sort();
+        (granted, writes)
+    };
+    let (first, _) = settle(&[]);
+    let (second, writes) = settle(&first);
+    assert_eq!([first, second].concat(), (0..2 * WIDE).map(|number| format!("w{number:03}")).collect::<Vec<_>>());
+    assert!(writes <= WIDE / 2, "{writes} writes");
+}
+
 proptest! {
     #![proptest_config(config(64))]
 
