@@ -2,6 +2,7 @@
 
 mod bench;
 mod binaries;
+mod chaos;
 mod cluster;
 mod demo;
 mod git;
@@ -47,6 +48,12 @@ enum Task {
         #[arg(long)]
         dev: bool,
         /// Scenarios and options, or the name of a script in e2e/benchmarks and its options
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run workflows on replicas that keep failing, and check that nothing goes wrong
+    #[command(disable_help_flag = true)]
+    Chaos {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
@@ -107,6 +114,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo { file, setup } => demo::run(project, file, setup),
         Task::Test { only } => suite::run(project, only),
         Task::Bench { dev, arguments } => bench::run(project, &arguments, Profile::new(!dev)),
+        Task::Chaos { arguments } => chaos::run(project, &arguments),
         Task::Images => images::build(project, Profile::Release),
         Task::Manifests { check: true } => manifests::check(project),
         Task::Manifests { check: false } => manifests::write(project),

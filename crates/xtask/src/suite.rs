@@ -11,7 +11,7 @@ use crate::binaries::{self, Profile};
 use crate::cluster::{self, Cluster, Setup};
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
-use crate::{bench, images, manifests};
+use crate::{bench, chaos, images, manifests};
 
 const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
 
@@ -29,6 +29,8 @@ pub(crate) enum Group {
     },
     /// Each scenario of the side-by-side benchmark, at a small size
     Bench,
+    /// One small run of `cargo xtask chaos`
+    Chaos,
     /// Argo's examples, from the folder that ARGOSY_SHARED names [default: ../shared]
     Examples {
         #[command(flatten)]
@@ -46,6 +48,7 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
             suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
         }
         Some(Group::Bench) => suite.images().and_then(|()| suite.bench()),
+        Some(Group::Chaos) => suite.images().and_then(|()| suite.chaos()),
         Some(Group::Examples { setup }) => {
             let runner = examples_runner(project)?;
             ensure!(runner.exists(), "there is no {}; set ARGOSY_SHARED", runner.display());
@@ -79,6 +82,7 @@ impl<'a> Suite<'a> {
             self.examples(&cluster)?;
         }
         drop(cluster);
+        self.chaos()?;
         self.bench()
     }
 
@@ -151,12 +155,25 @@ impl<'a> Suite<'a> {
 
     /// It checks the workflows' results, and at this size no time.
     fn bench(&mut self) -> Result<()> {
-        if cluster::script(self.project, "engine").read()?.trim() != "lab" {
+        if !self.has_lab()? {
             println!("Leaving out the benchmark, which needs the lab");
             return Ok(());
         }
         let mut small = bench::side_by_side(self.project, Profile::Dev)?;
         self.step("benchmark", || small.args(["--runs=1", "--scale=0.02"]).run())
+    }
+
+    fn chaos(&mut self) -> Result<()> {
+        if !self.has_lab()? {
+            println!("Leaving out the chaos run, which needs the lab");
+            return Ok(());
+        }
+        let mut small = chaos::command(self.project, Profile::Dev)?;
+        self.step("chaos", || small.args(["--seed=1", "--workflows=200", "--lease=5"]).run())
+    }
+
+    fn has_lab(&self) -> Result<bool> {
+        Ok(cluster::script(self.project, "engine").read()?.trim() == "lab")
     }
 
     fn step<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
