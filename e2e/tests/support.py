@@ -232,3 +232,11 @@ class Client:
             lines.append(f"pod {pod['metadata']['name']}: {pod['status'].get('phase')}")
             lines += [f"  {status['name']}: {json.dumps(status['state'])[:300]}" for status in statuses]
         return "\n".join(lines)
+
+
+def assert_crons_and_cleanup_work(client: Client) -> None:
+    client.submit(finished_workflow("expired", spec={"ttlStrategy": {"secondsAfterCompletion": 1}}))
+    client.submit(cron_workflow("ticking", "@every 1s", {"name": "main", "suspend": {"duration": "0"}}))
+    kube.until("a tick", lambda: client.namespace.get("CronWorkflow", "ticking").get("status", {}).get("succeeded"))
+    client.namespace.delete("CronWorkflow", "ticking")
+    kube.until("the TTL", lambda: not client.namespace.find("Workflow", "expired"))

@@ -1,7 +1,17 @@
 """The controllers run split or all in one, and never beside Argo's."""
 
 import pytest
-from support import HELD, cron_workflow, finished_workflow, shell, starts, steps, workflow
+from support import (
+    HELD,
+    PREFIX,
+    assert_crons_and_cleanup_work,
+    cron_workflow,
+    finished_workflow,
+    shell,
+    starts,
+    steps,
+    workflow,
+)
 
 from harness import files, kube
 from harness.kube import Namespace
@@ -21,9 +31,14 @@ def move_to(install):
     return kube.until("the old pods' end", lambda: len(pods := HOME.items("Pod", OURS)) == count and pods)
 
 
-def holder(lease):
-    leases = kube.request("GET", HOME.path("Lease", api_version=LEASES))["items"]
-    return next((item["spec"]["holderIdentity"] for item in leases if item["metadata"]["name"] == lease), None)
+def holder(name):
+    return (lease := HOME.find("Lease", name)) and lease["spec"]["holderIdentity"]
+
+
+def members(part):
+    """The identities of the installed replicas that have joined this part's group."""
+    leases = HOME.items("Lease", f"argosy.io/group={part},!{PREFIX}controller-instanceid")
+    return [item["spec"]["holderIdentity"] for item in leases if "argosy.io/report" in item["metadata"]["annotations"]]
 
 
 @pytest.mark.alone
@@ -34,18 +49,13 @@ def test_moving_between_the_installs_disturbs_no_workflow_and_one_process_plays_
         argo.running("moved", "first")
         try:
             [pod] = move_to("all-in-one")
-            for lease in ("workflow-controller", "argosy-cron-controller", "argosy-gc-controller"):
-                kube.until(f"the Lease {lease}", lambda lease=lease: holder(lease) == pod["metadata"]["name"])
+            for part in ("workflow-controller", "cron-controller", "gc-controller"):
+                kube.until(f"its being the only {part}", lambda part=part: members(part) == [pod["metadata"]["name"]])
+            assert holder("workflow-controller") == "argosy"
             argo.release("moved", "first")
             argo.running("moved", "second")
 
-            argo.submit(finished_workflow("expired", spec={"ttlStrategy": {"secondsAfterCompletion": 1}}))
-            kube.until("the TTL", lambda: not argo.namespace.find("Workflow", "expired"))
-            argo.submit(cron_workflow("ticking", "@every 1s", {"name": "main", "suspend": {"duration": "0"}}))
-            kube.until(
-                "a tick", lambda: argo.namespace.get("CronWorkflow", "ticking").get("status", {}).get("succeeded")
-            )
-            argo.namespace.delete("CronWorkflow", "ticking")
+            assert_crons_and_cleanup_work(argo)
             path = argo.namespace.path("Workflow") + "?dryRun=All"
             probe = workflow("stamped", shell("main", "true"))
             kube.until(
@@ -60,24 +70,31 @@ def test_moving_between_the_installs_disturbs_no_workflow_and_one_process_plays_
 
 @pytest.mark.parametrize("program", ["cron-controller", "gc-controller"])
 def test_a_part_acts_only_while_argo_does_not_hold_its_lease(argo, own_controller, program):
-    argos, ours = (f"{name}-{argo.namespace.name}" for name in ("workflow-controller", f"argosy-{program}"))
+    lease = f"workflow-controller-{argo.namespace.name}"
 
     def hold(identity):
-        # As Argo does, which knows nothing of the mark that one of our controllers left.
-        metadata = {"name": argos, "annotations": {"argosy.io/holder": "workflow-controller-of-ours"}}
         spec = {"holderIdentity": identity, "leaseDurationSeconds": 3600}
-        HOME.apply({"apiVersion": LEASES, "kind": "Lease", "metadata": metadata, "spec": spec})
+        HOME.apply({"apiVersion": LEASES, "kind": "Lease", "metadata": {"name": lease}, "spec": spec})
 
+    def has_acted():
+        if program == "cron-controller":
+            return argo.namespace.items("Workflow", PREFIX + "cron-workflow")
+        return not argo.namespace.find("Workflow", "expired")
+
+    argo.instance = argo.namespace.name
+    argo.submit(cron_workflow("ticking", "@every 1s", {"name": "main", "suspend": {}}))
+    argo.submit(finished_workflow("expired", spec={"ttlStrategy": {"secondsAfterCompletion": 1}}))
     hold("argo")
     election = {"LEADER_ELECTION_DISABLE": "", "LEADER_ELECTION_IDENTITY": "me", "LEADER_ELECTION_RETRY_PERIOD": "1s"}
     part = own_controller(program=program, environment=election)
-    kube.until("its standing by", lambda: "standing by" in part.tail())
-    assert holder(ours) is None
-    hold("workflow-controller-of-ours")
-    kube.until("its own Lease", lambda: holder(ours) == "me")
+    kube.until("its standing by", lambda: part.has_logged("standing by", 1))
+    assert holder(lease) == "argo" and not has_acted()
+    hold("")
+    kube.until("its work", has_acted)
+    assert holder(lease) == "argosy"
     hold("argo")
     assert part.process.wait(kube.TIMEOUT) != 0
-    assert f"the {program} lost the Lease" in part.tail()
+    assert "lost the Lease" in part.tail()
 
 
 def test_a_namespaced_controller_leaves_other_namespaces_alone(argo, own_controller):
