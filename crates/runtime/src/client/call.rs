@@ -119,10 +119,12 @@ impl Call {
     }
 
     /// Adds a parameter, unless its value is empty.
-    pub fn query(mut self, key: &'static str, value: &str) -> Self {
-        if let Ok(target) = &mut self.target
-            && !value.is_empty()
-        {
+    pub fn query(self, key: &'static str, value: &str) -> Self {
+        if value.is_empty() { self } else { self.parameter(key, value) }
+    }
+
+    pub(super) fn parameter(mut self, key: &'static str, value: &str) -> Self {
+        if let Ok(target) = &mut self.target {
             target.push(if target.contains('?') { '&' } else { '?' });
             target.push_str(key);
             target.push('=');

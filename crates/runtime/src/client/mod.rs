@@ -2,6 +2,7 @@
 
 mod call;
 mod error;
+mod exec;
 mod latency;
 mod readiness;
 #[cfg(test)]
@@ -13,8 +14,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::AttachParams;
 use kube::client::Body;
 use prometheus::IntGauge;
 use serde::de::DeserializeOwned;
@@ -201,28 +200,8 @@ impl Client {
     /// Runs a command in a container, and waits for it to end.
     pub async fn exec(&self, namespace: &str, pod: &str, container: &str, command: &[String]) -> Result<(), ApiError> {
         self.check_lease()?;
-        let pods = kube::Api::<Pod>::namespaced(self.0.kube.clone(), namespace);
-        let options = AttachParams::default().container(container).stdout(false);
-        let run = async {
-            let mut process = pods.exec(pod, command, &options).await.map_err(|error| match error {
-                kube::Error::Api(status) => {
-                    ApiError::Status { code: status.code, reason: status.reason, message: status.message }
-                }
-                error => ApiError::unreachable(&error),
-            })?;
-            let status = process.take_status();
-            if let Some(mut output) = process.stderr() {
-                // Unread output would hold up the status, which alone says how it went.
-                let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
-            }
-            match futures::future::OptionFuture::from(status).await.flatten() {
-                Some(status) if status.status.as_deref() != Some("Success") => {
-                    Err(ApiError::Invalid(status.message.unwrap_or_default()))
-                }
-                _ => Ok(()),
-            }
-        };
-        timeout(EXEC_TIMEOUT, run).await.unwrap_or_else(|_| Err(timed_out()))
+        let exec = exec::Exec { namespace, pod, container, command };
+        timeout(EXEC_TIMEOUT, exec.run(&self.0.kube)).await.unwrap_or_else(|_| Err(timed_out()))
     }
 
     /// Sends a request whose reply has no end.
