@@ -1,6 +1,39 @@
 //! `argosy controllers`: any set of the controllers in one process.
 
-use argosy_runtime::{CommonFlags, Part, Process};
+#[cfg(test)]
+mod manual;
+
+use std::path::Path;
+
+use argosy_runtime::{CommonFlags, Part, Process, Query};
+use clap::Parser;
+
+/// The command of Argo's image, which its manifests and its Helm chart name.
+const ARGOS_NAME: &str = "workflow-controller";
+
+/// Runs Argo workflows, with every controller in one process.
+#[derive(Parser)]
+#[command(name = ARGOS_NAME, version)]
+pub(crate) struct AsArgos {
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(subcommand)]
+    query: Option<Query>,
+}
+
+impl AsArgos {
+    /// The arguments, if the program was called by the name of Argo's controller.
+    pub(crate) fn if_called() -> Option<Self> {
+        let program = std::env::args_os().next()?;
+        Path::new(&program).ends_with(ARGOS_NAME).then(Self::parse)
+    }
+
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let Some(query) = self.query else { return run(self.arguments) };
+        println!("{}", query.answer());
+        Ok(())
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {

@@ -53,6 +53,9 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(arguments) = controllers::AsArgos::if_called() {
+        return arguments.run().inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     match Command::parse().run().inspect_err(report) {
         Ok(Outcome::Clean) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::FAILURE,

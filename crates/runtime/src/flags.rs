@@ -1,15 +1,45 @@
 //! The flags that every controller takes, under Argo's names.
 
+use std::env::consts::{ARCH, OS};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use argosy_core::config::Config;
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args, Subcommand, ValueEnum};
 
 use crate::Rate;
 
 const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
+
+/// They tune parts of Argo's controller that have no counterpart here.
+pub const IGNORED_VARIABLES: &[&str] = &[
+    "ALL_POD_CHANGES_SIGNIFICANT",
+    "ARGO_AGENT_PATCH_RATE",
+    "ARGO_POD_STATUS_CAPTURE_FINALIZER",
+    "ARGO_PPROF",
+    "ARGO_TRACE",
+    "BUBBLE_ENTRY_TEMPLATE_ERR",
+    "CRON_SYNC_PERIOD",
+    "DEFAULT_REQUEUE_TIME",
+    "EVENT_AGGREGATION_WITH_ANNOTATIONS",
+    "EXPRESSION_TEMPLATES",
+    "GZIP_IMPLEMENTATION",
+    "HEALTHZ_AGE",
+    "INDEX_WORKFLOW_SEMAPHORE_KEYS",
+    "MAX_OPERATION_TIME",
+    "OPERATION_DURATION_METRIC_BUCKET_COUNT",
+    "PROMETHEUS_LEGACY_NAME_VALIDATION_SCHEME",
+    "RECENTLY_DELETED_POD_DURATION",
+    "RECENTLY_STARTED_POD_DURATION",
+    "RETRY_BACKOFF_DURATION",
+    "RETRY_BACKOFF_FACTOR",
+    "RETRY_BACKOFF_STEPS",
+    "SEMAPHORE_NOTIFY_DELAY",
+    "TASK_RESULT_TIMEOUT_DURATION",
+    "WATCH_CONTROLLER_SEMAPHORE_CONFIGMAPS",
+    "WORKFLOW_ESTIMATION_DB_QUERY_TIMEOUT_SECONDS",
+];
 
 #[derive(Clone, Debug, Args)]
 pub struct CommonFlags {
@@ -88,6 +118,28 @@ pub enum LogFormat {
     Json,
 }
 
+/// What a program that is called as `workflow-controller` does in place of running.
+#[derive(Subcommand)]
+pub enum Query {
+    /// Print the version
+    Version {
+        /// Leave out the platform
+        #[arg(long)]
+        short: bool,
+    },
+}
+
+impl Query {
+    /// In the form of Argo's, which scripts parse.
+    pub fn answer(&self) -> String {
+        let version = concat!("workflow-controller: v", env!("CARGO_PKG_VERSION"));
+        match self {
+            Self::Version { short: true } => version.to_owned(),
+            Self::Version { short: false } => format!("{version}\n  Platform: {OS}/{ARCH}"),
+        }
+    }
+}
+
 /// A setting in the environment that makes no sense.
 #[derive(Debug, thiserror::Error)]
 #[error("{name} is not valid: {problem}")]
@@ -128,7 +180,7 @@ impl CommonFlags {
         self.qps.filter(|qps| *qps > 0.0).map(|per_second| Rate { per_second, burst: self.burst })
     }
 
-    /// The flags of Argo's that were given and mean nothing here.
+    /// The flags and variables of Argo's that were given and mean nothing here.
     pub(crate) fn ignored(&self) -> Vec<&'static str> {
         [
             ("--gloglevel", self.gloglevel.is_some()),
@@ -139,10 +191,10 @@ impl CommonFlags {
             ("--workflow-archive-workers", self.workflow_archive_workers.is_some()),
             ("--request-timeout", self.request_timeout.is_some()),
             ("--managed-namespace (without --namespaced)", self.managed_namespace.is_some() && !self.namespaced),
-            ("DEFAULT_REQUEUE_TIME", env_text("DEFAULT_REQUEUE_TIME").is_some()),
         ]
         .into_iter()
         .filter_map(|(flag, given)| given.then_some(flag))
+        .chain(IGNORED_VARIABLES.iter().copied().filter(|name| env_text(name).is_some()))
         .collect()
     }
 }

@@ -36,7 +36,9 @@ pub use client::{ApiError, Call, Client, Lane, Resource};
 pub use database::Databases;
 pub use decode::decode;
 pub use events::{Event, Events, Subject};
-pub use flags::{CommonFlags, FlagError, LogFormat, LogLevel, env_text, is_false, parse_duration};
+pub use flags::{
+    CommonFlags, FlagError, IGNORED_VARIABLES, LogFormat, LogLevel, Query, env_text, is_false, parse_duration,
+};
 pub use memo::Memo;
 pub use namespaces::NamespaceLabel;
 pub use owned::is_owned;

@@ -1,8 +1,8 @@
 //! The `workflow-controller` program.
 
-use argosy_runtime::{CommonFlags, Process};
+use argosy_runtime::{CommonFlags, Process, Query};
 use argosy_workflow_controller::Flags;
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 /// Runs Argo workflows.
 #[derive(Parser)]
@@ -13,19 +13,13 @@ struct Arguments {
     #[command(flatten)]
     flags: Flags,
     #[command(subcommand)]
-    command: Option<Command>,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Print the version
-    Version,
+    query: Option<Query>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { common, flags, command } = Arguments::parse();
-    if let Some(Command::Version) = command {
-        println!("workflow-controller {}", env!("CARGO_PKG_VERSION"));
+    let Arguments { common, flags, query } = Arguments::parse();
+    if let Some(query) = query {
+        println!("{}", query.answer());
         return Ok(());
     }
     let process = Process::new(common.clone());
