@@ -34,6 +34,7 @@ class Workers:
             return is_current and len(pods) == replicas and self.roster() == names
 
         kube.until(f"{replicas} standing replicas", are_ready)
+        self.namespace.kubectl("rollout", "status", f"deployment/argosy-{self.program}", f"--timeout={kube.TIMEOUT}s")
         return self
 
     def scale(self, replicas: int) -> None:

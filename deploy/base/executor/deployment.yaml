@@ -38,6 +38,24 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.serviceAccountName
+            - name: ARGO_HEALTH_PORT
+              value: "6060"
+          ports:
+            - name: health
+              containerPort: 6060
+          startupProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {port: health, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 10
           # Memory follows the work under way, so no limit would suit every namespace.
           resources:
             requests:

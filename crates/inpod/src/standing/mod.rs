@@ -2,6 +2,7 @@
 //! account a task, which [`claim`]s it and does the work.
 
 mod claim;
+mod health;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,12 +35,17 @@ pub struct Identity {
     /// The service account that it runs as, and whose work it takes
     #[arg(long, env = "ARGOSY_SERVICE_ACCOUNT", value_parser = parse_name)]
     service_account: String,
+    /// The port on which it answers probes, once it has the rights to work [default: none]
+    #[arg(long, env = "ARGO_HEALTH_PORT", value_name = "PORT")]
+    health_port: Option<u16>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StandingError {
     #[error("cannot handle signals: {0}")]
     Signals(#[from] std::io::Error),
+    #[error("cannot answer probes on port {0}: {1}")]
+    Health(u16, std::io::Error),
     #[error("cannot patch the Lease {0}: {1}")]
     Lease(&'static str, RestError),
     #[error("cannot watch {0}: {1}")]
@@ -89,7 +95,7 @@ pub async fn serve(
     let present = async {
         replica.check_rights().await?;
         tracing::info!(name = replica.identity.name, service_account = replica.identity.service_account, "standing by");
-        tokio::try_join!(replica.keep_entry(), Offers::new(replica.clone()).follow()).map(drop)
+        tokio::try_join!(replica.keep_entry(), replica.answer_probes(), Offers::new(replica.clone()).follow()).map(drop)
     };
     let drained = async {
         terminate.recv().await;
@@ -122,6 +128,11 @@ impl Replica {
             Err(error) if !error.is_not_found() => Err(StandingError::Claim(plural, error)),
             _ => Ok(()),
         }
+    }
+
+    async fn answer_probes(&self) -> Result<(), StandingError> {
+        let Some(port) = self.identity.health_port else { return Ok(()) };
+        health::serve(port).await.map_err(|error| StandingError::Health(port, error))
     }
 
     /// Also removes the entries of the dead. One that is removed by mistake is back with its next heartbeat.
