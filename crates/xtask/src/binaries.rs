@@ -31,8 +31,15 @@ pub(crate) fn build(profile: Profile) -> Result<()> {
     match profile {
         // Asking for examples turns on the features of dev-dependencies, as `cargo test` does.
         Profile::Dev => workspace("build")?.args(["--bins", "--examples"]).run(),
-        Profile::Release => with_flags("build", FIXED_ADDRESS)?.args(["--release", "--exclude=argosy-xtask"]).run(),
+        Profile::Release => build_optimized([]),
     }
+}
+
+/// Builds these binaries, or all if none is named.
+pub(crate) fn build_optimized<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    require_linux()?;
+    let chosen = names.into_iter().map(|name| format!("--bin={name}"));
+    with_flags("build", FIXED_ADDRESS)?.args(["--release", "--exclude=argosy-xtask"]).args(chosen).run()
 }
 
 /// A cargo command over the whole workspace. All of them pass the same flags, so that each crate is compiled once.

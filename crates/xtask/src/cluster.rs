@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::process::{self, Run};
 use crate::project::Project;
@@ -21,6 +21,7 @@ pub(crate) struct Setup {
     all_in_one: bool,
 }
 
+const OURS: &str = "--selector=app.kubernetes.io/part-of=argosy";
 const APPLY: [&str; 3] = ["apply", "--server-side", "--force-conflicts"];
 /// The Deployments of the split install. The all-in-one install has the first alone.
 const DEPLOYMENTS: [&str; 4] = ["workflow-controller", "cron-controller", "gc-controller", "webhook"];
@@ -60,6 +61,14 @@ impl<'a> Cluster<'a> {
         Ok(Self { project, temporary: false })
     }
 
+    /// The cluster that is up, or else a new one that outlives this run.
+    pub(crate) fn kept(project: &'a Project) -> Result<Self> {
+        if !is_kept_running(project)? {
+            script(project, "up").run()?;
+        }
+        Self::running(project)
+    }
+
     /// The cluster that `cargo xtask cluster up` started, or else a new one that lasts as long as this value.
     pub(crate) fn start(project: &'a Project) -> Result<Self> {
         Self::start_with(project, &[])
@@ -89,10 +98,28 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn import_images(&self) -> Result<()> {
-        for binary in images::BINARIES {
-            script(self.project, "import").arg(images::archive(self.project, binary)).run()?;
+        images::BINARIES.into_iter().try_for_each(|binary| self.import(binary))
+    }
+
+    /// Loads one image again, and restarts our Deployments that run it. New workflow pods need no restart to get it.
+    pub(crate) fn reload(&self, binary: &str) -> Result<()> {
+        self.import(binary)?;
+        let list = ["get", "deployments", "--all-namespaces", OURS, "--output=json"];
+        let found: Value = serde_json::from_str(&self.exec("kubectl").args(list).read()?)?;
+        for deployment in found["items"].as_array().into_iter().flatten() {
+            if deployment["spec"]["template"]["spec"]["containers"][0]["image"] == images::name(binary) {
+                let [namespace, name] =
+                    ["namespace", "name"].map(|key| deployment["metadata"][key].as_str().unwrap_or_default());
+                self.exec("kubectl")
+                    .args(["--namespace", namespace, "rollout", "restart", "deployment", name])
+                    .run()?;
+            }
         }
         Ok(())
+    }
+
+    fn import(&self, binary: &str) -> Result<()> {
+        script(self.project, "import").arg(images::archive(self.project, binary)).run()
     }
 
     /// Installs the images that were last built, and waits until the controllers run them.
@@ -110,13 +137,21 @@ impl<'a> Cluster<'a> {
         // The tag stays `dev`, so only a new pod picks up a new build.
         let delete = ["delete", "deployment", "--ignore-not-found", "--cascade=foreground"];
         self.kubectl().args(delete).args(DEPLOYMENTS).run()?;
-        let overlay = if setup.all_in_one { "deploy/overlays/all-in-one" } else { "deploy/overlays/split" };
-        self.kubectl().args(APPLY).arg("-k").arg(self.project.path(overlay)).run()?;
-        let wait = ["rollout", "status", "deployment", "--selector=app.kubernetes.io/part-of=argosy", "--timeout=3m"];
-        self.kubectl().args(wait).run().inspect_err(|_| self.show_logs())?;
+        self.apply(setup)?;
+        self.wait_for_rollouts()?;
         self.allow_workflows("default")?;
         println!("Argosy is running in the namespace argo");
         Ok(())
+    }
+
+    pub(crate) fn apply(&self, setup: Setup) -> Result<()> {
+        let overlay = if setup.all_in_one { "deploy/overlays/all-in-one" } else { "deploy/overlays/split" };
+        self.kubectl().args(APPLY).arg("-k").arg(self.project.path(overlay)).run()
+    }
+
+    pub(crate) fn wait_for_rollouts(&self) -> Result<()> {
+        let wait = ["rollout", "status", "deployment", OURS, "--timeout=3m"];
+        self.kubectl().args(wait).run().inspect_err(|_| self.show_logs())
     }
 
     /// Gives the namespace's default service account the Role that workflow pods need.
@@ -128,7 +163,7 @@ impl<'a> Cluster<'a> {
     /// Prints the end of the controllers' logs, to explain a failure that is already being reported.
     pub(crate) fn show_logs(&self) {
         let _ = self.exec("kubectl").args(["--namespace=argo", "get", "pods"]).run();
-        let logs = ["--namespace=argo", "logs", "--selector=app.kubernetes.io/part-of=argosy", "--prefix", "--tail=40"];
+        let logs = ["--namespace=argo", "logs", OURS, "--prefix", "--tail=40"];
         let _ = self.exec("kubectl").args(logs).run();
     }
 

@@ -6,7 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::binaries::{self, Profile};
 use crate::git;
@@ -19,30 +19,81 @@ pub(crate) const BINARIES: [&str; 7] =
 /// The user that Argo's images run as, which installs and policies may name.
 const USER: u32 = 8737;
 
+pub(crate) const REGISTRY: &str = "localhost/argosy";
+pub(crate) const TAG: &str = "dev";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The images to build [default: all]
+    #[arg(value_name = "IMAGE", value_parser = BINARIES)]
+    images: Vec<String>,
+    /// Write each image's files to FOLDER/IMAGE in place of an archive, as the Dockerfiles do
+    #[arg(long, value_name = "FOLDER")]
+    unpack: Option<PathBuf>,
+}
+
+pub(crate) fn release(project: &Project, options: &Options) -> Result<()> {
+    let is_wanted = |image: &&str| options.images.is_empty() || options.images.iter().any(|name| name == image);
+    let images: Vec<_> = BINARIES.into_iter().filter(is_wanted).collect();
+    binaries::build_optimized(images.iter().flat_map(|image| programs(image)))?;
+    images.into_iter().try_for_each(|image| match &options.unpack {
+        Some(folder) => {
+            let files = files(image, &binaries::folder(project, Profile::Release)?, &tools(image)?)?;
+            files.unpack(&folder.join(image))
+        }
+        None => write(project, Profile::Release, image),
+    })
+}
+
 pub(crate) fn build(project: &Project, profile: Profile) -> Result<()> {
     binaries::build(profile)?;
-    let binaries = binaries::folder(project, profile)?;
+    BINARIES.into_iter().try_for_each(|binary| write(project, profile, binary))
+}
+
+/// Makes one archive from the binaries that were last built.
+pub(crate) fn write(project: &Project, profile: Profile, binary: &str) -> Result<()> {
+    let (path, image) =
+        (archive(project, binary), image(binary, &binaries::folder(project, profile)?, &tools(binary)?)?);
     fs::create_dir_all(project.target.join("images"))?;
-    for binary in BINARIES {
-        let tools = if binary == "supervisor" { git::files()? } else { Vec::new() };
-        let (path, image) = (archive(project, binary), image(binary, &binaries, &tools)?);
-        fs::write(&path, &image).with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("localhost/argosy/{binary}:dev  {:.1} MB  {}", image.len() as f64 / 1e6, path.display());
-    }
+    fs::write(&path, &image).with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("{}  {:.1} MB  {}", name(binary), image.len() as f64 / 1e6, path.display());
     Ok(())
+}
+
+pub(crate) fn name(binary: &str) -> String {
+    format!("{REGISTRY}/{binary}:{TAG}")
+}
+
+/// Our binaries in this image.
+pub(crate) fn programs(image: &str) -> Vec<&str> {
+    if image == "supervisor" { vec![image, "executor"] } else { vec![image] }
 }
 
 pub(crate) fn archive(project: &Project, binary: &str) -> PathBuf {
     project.target.join(format!("images/{binary}.tar"))
 }
 
-/// `tools` are more programs, each with its path in the image.
+/// More programs, each with its path in the image.
+fn tools(image: &str) -> Result<Vec<(String, Vec<u8>)>> {
+    if image == "supervisor" { git::files() } else { Ok(Vec::new()) }
+}
+
 fn image(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<Vec<u8>> {
     let architecture = match env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => bail!("images can be built on x86_64 and aarch64, not on {other}"),
     };
+    let (run, files) = (run(binary), files(binary, binaries, tools)?);
+    Image { repository: &format!("{REGISTRY}/{binary}"), tag: TAG, architecture, run, files }.into_archive()
+}
+
+fn run(binary: &str) -> Value {
+    let variables = ["PATH=/bin", "GIT_SSL_CAINFO=/etc/ssl/certs/ca-certificates.crt"];
+    json!({"User": USER.to_string(), "Env": variables, "Entrypoint": [format!("/bin/{binary}")]})
+}
+
+fn files(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<Archive> {
     let mut files = Archive::new();
     for folder in ["bin", "etc", "etc/ssl", "etc/ssl/certs"] {
         files.folder(folder, 0o755)?;
@@ -60,20 +111,18 @@ fn image(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<V
     files.file("etc/passwd", 0o644, users.as_bytes())?;
     files.file("etc/group", 0o644, b"root:x:0:\n")?;
     files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().as_bytes())?;
-    let mut add_program = |name: &str| {
+    for name in programs(binary) {
         let path = binaries.join(name);
         let program = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        files.file(&format!("bin/{name}"), 0o755, &program)
-    };
-    add_program(binary)?;
-    if binary == "supervisor" {
-        add_program("executor")?;
-        // Relative, because the init-less layout mounts this image below another's root.
-        files.link("bin/argoexec", "executor")?;
+        files.file(&format!("bin/{name}"), 0o755, &program)?;
     }
-    let variables = ["PATH=/bin", "GIT_SSL_CAINFO=/etc/ssl/certs/ca-certificates.crt"];
-    let run = json!({"User": USER.to_string(), "Env": variables, "Entrypoint": [format!("/bin/{binary}")]});
-    Image { repository: &format!("localhost/argosy/{binary}"), tag: "dev", architecture, run, files }.into_archive()
+    // The names of Argo's programs. Relative, because the init-less layout mounts an image below another's root.
+    match binary {
+        "supervisor" => files.link("bin/argoexec", "executor")?,
+        "argosy" => files.link("bin/workflow-controller", "argosy")?,
+        _ => {}
+    }
+    Ok(files)
 }
 
 /// Mozilla's roots as PEM. The build machine's own bundle would differ from one machine to the next.
@@ -89,8 +138,9 @@ fn certificates() -> String {
 mod tests {
     use std::collections::BTreeMap;
     use std::io::Read;
+    use std::os::unix::fs::PermissionsExt;
 
-    use serde_json::Value;
+    use clap::Parser;
 
     use super::*;
 
@@ -104,12 +154,50 @@ mod tests {
         found
     }
 
-    fn supervisor_image() -> Vec<u8> {
+    fn binaries() -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();
         for binary in BINARIES {
             fs::write(folder.path().join(binary), binary).unwrap();
         }
-        image("supervisor", folder.path(), &[]).unwrap()
+        folder
+    }
+
+    fn supervisor_image() -> Vec<u8> {
+        image("supervisor", binaries().path(), &[]).unwrap()
+    }
+
+    fn read(path: &str) -> String {
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap()
+    }
+
+    #[test]
+    fn each_dockerfile_makes_the_image_that_xtask_does() {
+        for binary in BINARIES {
+            let text = read(&format!("images/{binary}.Dockerfile"));
+            let lines = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '));
+            let (verbs, arguments): (Vec<_>, Vec<_>) = lines.unzip();
+            assert_eq!(verbs.join(" "), "FROM WORKDIR COPY RUN FROM COPY USER ENV ENTRYPOINT");
+            let [builder, _, _, build, base, copy, user, variables, entrypoint] = arguments.try_into().unwrap();
+
+            assert!(builder.starts_with(concat!("rust:", env!("CARGO_PKG_RUST_VERSION"), "-")), "{builder}");
+            let task = crate::Task::try_parse_from(build.strip_prefix("cargo ").unwrap().split(' ')).unwrap();
+            let crate::Task::Images(Options { images, unpack: Some(folder) }) = task else { unreachable!("{build}") };
+            assert_eq!((images, base), (vec![binary.to_owned()], "scratch"));
+            assert_eq!(copy, format!("--from=build {}/ /", folder.join(binary).display()));
+            let entrypoint: Value = serde_json::from_str(entrypoint).unwrap();
+            let variables = Vec::from_iter(variables.split(' '));
+            assert_eq!(json!({"User": user, "Env": variables, "Entrypoint": entrypoint}), run(binary));
+        }
+        assert!(read(".github/workflows/images.yaml").contains(&format!("image: [{}]", BINARIES.join(", "))));
+    }
+
+    #[test]
+    fn unpacking_keeps_modes_and_links() {
+        let (binaries, root) = (binaries(), tempfile::tempdir().unwrap());
+        files("argosy", binaries.path(), &[]).unwrap().unpack(root.path()).unwrap();
+        let mode = |path| fs::metadata(root.path().join(path)).unwrap().permissions().mode() & 0o7777;
+        assert_eq!((mode("tmp"), mode("bin/argosy"), mode("etc/passwd")), (0o1777, 0o755, 0o644));
+        assert_eq!(fs::read(root.path().join("bin/workflow-controller")).unwrap(), b"argosy");
     }
 
     #[test]

@@ -2,9 +2,11 @@
 
 mod bench;
 mod binaries;
+mod bundle;
 mod chaos;
 mod cluster;
 mod demo;
+mod dev;
 mod git;
 mod images;
 mod manifests;
@@ -36,6 +38,11 @@ enum Task {
         #[command(flatten)]
         setup: Setup,
     },
+    /// Keep a cluster up, and after each edit rebuild and reload what changed
+    Dev {
+        #[command(flatten)]
+        setup: Setup,
+    },
     /// Run every check, or one group of them
     Test {
         #[command(subcommand)]
@@ -58,7 +65,9 @@ enum Task {
         arguments: Vec<OsString>,
     },
     /// Build target/images/<binary>.tar, without Docker
-    Images,
+    Images(images::Options),
+    /// Write each install as one file. Needs kubectl
+    Bundle(bundle::Options),
     /// Generate deploy/base/crds from the types in argosy-core
     Manifests {
         /// Change nothing, and fail if the files are out of date
@@ -112,10 +121,12 @@ fn run(task: Task) -> Result<()> {
     let project = &Project::locate()?;
     match task {
         Task::Demo { file, setup } => demo::run(project, file, setup),
+        Task::Dev { setup } => dev::run(project, setup),
         Task::Test { only } => suite::run(project, only),
         Task::Bench { dev, arguments } => bench::run(project, &arguments, Profile::new(!dev)),
         Task::Chaos { arguments } => chaos::run(project, &arguments),
-        Task::Images => images::build(project, Profile::Release),
+        Task::Images(options) => images::release(project, &options),
+        Task::Bundle(options) => bundle::write(project, options),
         Task::Manifests { check: true } => manifests::check(project),
         Task::Manifests { check: false } => manifests::write(project),
         Task::Cluster(ClusterTask::Up) => cluster::up(project),

@@ -1,6 +1,8 @@
 //! Writes a one-layer image as an archive. The same input always gives the same bytes.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
@@ -23,6 +25,13 @@ impl Archive {
 
     pub(crate) fn link(&mut self, path: &str, target: &str) -> Result<()> {
         Ok(self.0.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    pub(crate) fn unpack(self, folder: &Path) -> Result<()> {
+        let bytes = self.finish()?;
+        let mut archive = tar::Archive::new(bytes.as_slice());
+        archive.set_preserve_permissions(true);
+        archive.unpack(folder).with_context(|| format!("cannot unpack into {}", folder.display()))
     }
 
     fn finish(self) -> Result<Vec<u8>> {

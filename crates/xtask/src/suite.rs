@@ -1,9 +1,9 @@
 //! The steps of `cargo xtask test`, and how long each took.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
@@ -17,7 +17,7 @@ const SHELL_SCRIPTS: [&str; 4] = [".ci/run", "e2e/cluster", "e2e/install", "e2e/
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Group {
-    /// Format, clippy, shellcheck, ruff, mypy, generated manifests and banned crates
+    /// Format, clippy, shellcheck, ruff, mypy, generated manifests, actionlint, and crates' licences and bans
     Lint,
     /// Unit and property tests
     Unit,
@@ -99,14 +99,13 @@ impl<'a> Suite<'a> {
         })?;
         self.step("mypy", || tool("mypy", &["--config-file=e2e/pyproject.toml"]))?;
         self.step("manifests", || manifests::check(project))?;
-        self.step("banned crates", || {
-            let crates = cargo().args(["tree", "--workspace", "--all-features", "--prefix=none"]).read()?;
-            ensure!(
-                !crates.lines().any(|line| line.starts_with("aws-lc-sys ")),
-                "aws-lc-sys is in the build, where TLS should use ring alone; see `cargo tree --invert aws-lc-sys`"
-            );
-            Ok(())
+        self.step("actionlint", || {
+            let shellcheck = format!("-shellcheck={}", project.python_tool("shellcheck").display());
+            let workflows = fs::read_dir(project.path(".github/workflows"))?.map(|entry| Ok(entry?.path()));
+            let workflows = workflows.collect::<Result<Vec<_>>>()?;
+            process::command(project.python_tool("actionlint")).arg(shellcheck).args(workflows).run()
         })?;
+        self.step("cargo deny", || tool("cargo-deny", &["--locked", "check", "licenses", "bans", "sources"]))?;
         self.step("clippy", || binaries::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run())
     }
 
@@ -143,6 +142,10 @@ impl<'a> Suite<'a> {
         pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
         if let Some(source) = env::var_os("ARGO_SOURCE") {
             pytest.env("ARGO_SOURCE", path::absolute(source)?);
+        }
+        if let Some(chart) = env::var_os("ARGO_CHART") {
+            self.project.install("helm")?;
+            pytest.env("ARGO_CHART", path::absolute(chart)?);
         }
         self.step("end-to-end tests", || pytest.run().inspect_err(|_| cluster.show_logs()))
     }

@@ -1,0 +1,11 @@
+# docker build --file images/webhook.Dockerfile --tag localhost/argosy/webhook:dev .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo xtask images --unpack /images webhook
+
+FROM scratch
+COPY --from=build /images/webhook/ /
+USER 8737
+ENV PATH=/bin GIT_SSL_CAINFO=/etc/ssl/certs/ca-certificates.crt
+ENTRYPOINT ["/bin/webhook"]

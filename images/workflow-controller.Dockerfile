@@ -1,0 +1,11 @@
+# docker build --file images/workflow-controller.Dockerfile --tag localhost/argosy/workflow-controller:dev .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo xtask images --unpack /images workflow-controller
+
+FROM scratch
+COPY --from=build /images/workflow-controller/ /
+USER 8737
+ENV PATH=/bin GIT_SSL_CAINFO=/etc/ssl/certs/ca-certificates.crt
+ENTRYPOINT ["/bin/workflow-controller"]
