@@ -3,7 +3,7 @@
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +24,19 @@ class ArgoServer:
         return done.stdout
 
 
-@contextmanager
-def started(config_map: str, log: Path, environment: dict[str, str] | None = None) -> Iterator[ArgoServer]:
+def started(
+    config_map: str, log: Path, environment: dict[str, str] | None = None
+) -> AbstractContextManager[ArgoServer]:
     """It reads the ConfigMap in the namespace `argo`, and acts with the rights of the cluster's kubeconfig."""
+    arguments = ["server", "--auth-mode=server", "--secure=false", "-n", "argo", f"--configmap={config_map}"]
+    return started_with(arguments, log, environment or {})
+
+
+@contextmanager
+def started_with(arguments: list[str], log: Path, environment: dict[str, str]) -> Iterator[ArgoServer]:
     kube.server()
     port = free_port()
-    flags = ["--auth-mode=server", "--secure=false", f"--port={port}", "-n", "argo", f"--configmap={config_map}"]
-    process = Controller(Path("argo"), ["server", *flags], log, environment or {})
+    process = Controller(Path("argo"), [*arguments, f"--port={port}"], log, environment)
 
     def listens() -> bool:
         process.check()

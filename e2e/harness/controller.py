@@ -12,6 +12,7 @@ from pathlib import Path
 
 import yaml
 
+from . import kube
 from .files import E2E
 from .images import Image
 from .kube import Namespace, Object
@@ -53,6 +54,25 @@ def config_map(name: str, settings: Object) -> Object:
     data = yaml.safe_load((E2E / "stand-ins.yaml").read_text())["data"] if is_lab() else {}
     data |= {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def token(home: Namespace, account: str) -> str:
+    return str(kube.request("POST", home.path("ServiceAccount", f"{account}/token"), {"spec": {}})["status"]["token"])
+
+
+def write_kubeconfig(path: Path, home: Namespace, account: str, server: str | None = None) -> Path:
+    """For a process that acts as this service account. `server` is another way to the API server."""
+    cluster = {"server": server or kube.server().url, "certificate-authority-data": kube.server().authority}
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token(home, account)}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": home.name}}],
+    }
+    path.write_text(json.dumps(kubeconfig))
+    return path
 
 
 @contextmanager

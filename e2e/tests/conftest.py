@@ -1,7 +1,6 @@
 """Gives each test a namespace of its own and, where it asks, a controller of its own."""
 
 import fcntl
-import json
 import os
 import uuid
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 from pools import Pools
 from support import Client
 
-from harness import controller, databases, kube
+from harness import controller, databases
 from harness.controller import Controller
 from harness.kube import Namespace
 from harness.link import Link
@@ -57,23 +56,13 @@ def own_controller(argo, tmp_path):
         config_maps.add(name)
         settings = {"instanceID": instance, "metricsConfig": {"port": controller.free_port()}, **(settings or {})}
         home.apply(controller.config_map(name, settings))
-        token = kube.request("POST", home.path("ServiceAccount", f"{program}/token"), {"spec": {}})
-        cluster = {"server": server or kube.server().url, "certificate-authority-data": kube.server().authority}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": {"token": token["status"]["token"]}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": home.name}}],
-        }
-        (tmp_path / f"{program}.kubeconfig").write_text(json.dumps(kubeconfig))
+        kubeconfig = controller.write_kubeconfig(tmp_path / f"{program}.kubeconfig", home, program, server)
         process = Controller(
             controller.our_controller().with_name(program),
             ["--configmap", name, "--executor-image", controller.SUPERVISOR_IMAGE, *flags],
             tmp_path / f"{program}.log",
             {
-                "KUBECONFIG": str(tmp_path / f"{program}.kubeconfig"),
+                "KUBECONFIG": str(kubeconfig),
                 **controller.any_health_port(),
                 **(environment or {}),
             },
