@@ -14,6 +14,7 @@ pub mod pod;
 mod protocol;
 mod run;
 pub mod schedule;
+pub mod simulated;
 mod spec;
 pub mod validate;
 

@@ -47,8 +47,8 @@ mod workflow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use argosy_core::NodeResult;
 use argosy_core::names::{self, PodNames};
+use argosy_core::{NodeResult, NodeStatus};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -180,6 +180,15 @@ impl Run {
     /// All the nodes as a JSON object. Called right after an advance, it agrees with the write which that gave.
     pub fn nodes_json(&self) -> String {
         self.nodes.to_json()
+    }
+
+    /// The nodes as they are now, stored or not.
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeStatus> {
+        self.nodes.keys().map(|key| &self.nodes[key])
+    }
+
+    pub fn node(&self, id: &str) -> Option<&NodeStatus> {
+        self.nodes.with_id(id).map(|key| &self.nodes[key])
     }
 
     fn set_time(&mut self, now: Timestamp) {

@@ -32,10 +32,9 @@ fn only_a_workflow_with_something_to_delete_gets_the_finalizer() {
 #[test]
 fn a_queued_workflow_has_the_finalizer_once_it_starts() {
     let mut sim = Sim::new(&format!("templates: [{}]", maker("OnWorkflowDeletion"))).configured("parallelism: 1");
-    sim.is_full = true;
+    sim.set_parallelism(0);
     assert_eq!(sim.run_for(5).phase(), "Pending");
-    sim.is_full = false;
-    sim.grant();
+    sim.set_parallelism(1);
     assert_eq!(sim.run_for(0).workflow["metadata"]["finalizers"], json!([FINALIZER]));
     assert_eq!(sim.finish().phase(), "Succeeded");
 }

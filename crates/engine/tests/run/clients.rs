@@ -51,7 +51,7 @@ fn a_suspend_node_waits_for_its_user_and_passes_on_what_was_supplied() {
         (node["phase"], node["outputs"]) =
             ("Succeeded".into(), json!({"parameters": [{"name": "x", "value": "secs=9", "globalName": "g"}]}));
     });
-    assert_eq!(sim.run_for(3).holders.keys().collect::<Vec<_>>(), ["ns/wf"]);
+    assert_eq!(sim.run_for(3).locks.holders().collect::<Vec<_>>(), ["ns/wf"]);
     assert_eq!(sim.finish().input("wf[1].b"), "secs=9");
     assert_eq!(
         (&sim.status()["progress"], &sim.status()["outputs"]["parameters"][0]["name"]),

@@ -34,10 +34,9 @@ fn a_waiting_node_names_its_lock_and_a_stop_ends_the_wait() {
 fn a_workflow_is_pending_until_it_is_admitted_and_stores_its_holding_first() {
     let mut sim =
         Sim::new("{entrypoint: ok, activeDeadlineSeconds: 10, synchronization: {mutexes: [{name: m}]}, templates: []}");
-    sim.is_full = true;
+    sim.set_parallelism(0);
     assert_eq!((sim.run_for(100).phase().to_owned(), sim.message()), ("Pending".to_owned(), "Waiting for parallelism"));
-    sim.is_full = false;
-    sim.grant();
+    sim.set_parallelism(1);
     assert_eq!(
         sim.run_for(0).status()["synchronization"],
         json!({"mutex": {"holding": [{"mutex": "ns/Mutex/m", "holder": "ns/wf"}]}})

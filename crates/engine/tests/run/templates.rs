@@ -65,7 +65,8 @@ fn under_secure_referencing_the_template_may_not_change() {
     sim.run_for(1)
         .edit(|workflow| workflow["status"]["storedWorkflowTemplateSpec"]["templates"][0]["inputs"] = json!({}));
     assert_eq!(sim.run_for(1).phase(), "Running");
-    sim.objects.get_mut("WorkflowTemplate/lib").unwrap()["spec"]["serviceAccountName"] = "admin".into();
+    std::sync::Arc::make_mut(sim.objects.get_mut("WorkflowTemplate/lib").unwrap())["spec"]["serviceAccountName"] =
+        "admin".into();
     sim.crash();
     assert!(sim.finish().message().starts_with("WorkflowSpec may not change during execution"));
 }

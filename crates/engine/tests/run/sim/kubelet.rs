@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use argosy_core::keys::{annotation, label};
-use argosy_engine::Event;
 use argosy_engine::observed::Pod;
 use argosy_engine::pod::Plan;
+use argosy_engine::{Event, simulated};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -123,24 +122,15 @@ impl Sim {
             output["value"] =
                 pod.setting(&format!("out.{}", output["name"].as_str().unwrap())).unwrap_or_default().into();
         }
-        let metadata = &pod.json["metadata"];
-        let id = metadata["annotations"][annotation::NODE_ID].as_str().unwrap().to_owned();
-        let result = json!({
-            "metadata": {
-                "name": id,
-                "ownerReferences": metadata["ownerReferences"],
-                "labels": {label::REPORT_OUTPUTS_COMPLETED: "true", label::ATTEMPT: metadata["labels"][label::ATTEMPT]},
-                "annotations": {annotation::EXIT_CODE: code.to_string(), annotation::FINISHED_AT: now},
-            },
-            "outputs": {
-                "parameters": (!parameters.is_empty()).then_some(parameters),
-                "result": pod.captures_result.then(|| pod.setting("result").unwrap_or_default()),
-            },
+        let outputs = json!({
+            "parameters": (!parameters.is_empty()).then_some(parameters),
+            "result": pod.captures_result.then(|| pod.setting("result").unwrap_or_default()),
         });
         if !pod.script.contains(&"silent".to_owned()) {
-            let result = Arc::new(serde_json::from_value(result).unwrap());
+            let outputs = serde_json::from_value(outputs).unwrap();
+            let result = Arc::new(simulated::task_result(&pod.observed(), Some(outputs), code, now));
             self.watches[1].push_back(Event::TaskResult(Arc::clone(&result)));
-            self.results.insert(id, result);
+            self.results.insert(result.metadata.name.to_string(), result);
         }
         // A pod that has ended may be collected before anyone has seen it end.
         if self.chance(8) && code < 128 && self.pods[name].json["spec"]["containers"].as_array().unwrap().len() == 2 {

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use argosy_core::{Template, Workflow, WorkflowTaskResult};
 use argosy_engine::pod::Plan;
-use argosy_engine::{Claim, Effect, Event, Notice, Run, Sample, Settings, Stored};
+use argosy_engine::simulated::{Locks, Objects};
+use argosy_engine::{Effect, Event, Notice, Run, Sample, Settings, Stored};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -24,8 +25,7 @@ pub(crate) struct Sim {
     pub settings: Settings,
     /// The workflow as the API server has it.
     pub workflow: Value,
-    /// ConfigMaps and templates, by `<kind>/<name>`.
-    pub objects: BTreeMap<String, Value>,
+    pub objects: Objects,
     pub pods: BTreeMap<String, SimPod>,
     results: BTreeMap<String, Arc<WorkflowTaskResult>>,
     version: u64,
@@ -44,11 +44,7 @@ pub(crate) struct Sim {
     pub samples: Vec<Sample>,
     pub tasks: BTreeMap<String, Template>,
     pub task_starts: BTreeSet<String>,
-    /// Holders of the simulated locks, each of which has room for one.
-    pub holders: BTreeMap<String, Claim>,
-    waiters: Vec<Claim>,
-    /// Whether every workflow's own claim has to wait.
-    pub is_full: bool,
+    pub locks: Locks,
     /// What the run is told that a write takes.
     pub latency: std::time::Duration,
     /// Why pods cannot be created just now.
@@ -74,7 +70,7 @@ impl Sim {
             now,
             settings: Settings { executor_image: "executor".into(), ..Settings::default() },
             workflow: json!({"metadata": metadata, "spec": spec}),
-            objects: BTreeMap::new(),
+            objects: Objects::new(),
             pods: BTreeMap::new(),
             results: BTreeMap::new(),
             version: 0,
@@ -90,9 +86,7 @@ impl Sim {
             samples: Vec::new(),
             tasks: BTreeMap::new(),
             task_starts: BTreeSet::new(),
-            holders: BTreeMap::new(),
-            waiters: Vec::new(),
-            is_full: false,
+            locks: Locks::default(),
             latency: std::time::Duration::ZERO,
             quota: None,
         }
@@ -105,7 +99,7 @@ impl Sim {
     }
 
     pub(crate) fn with(mut self, key: &str, yaml: &str) -> Self {
-        self.objects.insert(key.to_owned(), argosy_core::yaml::parse(yaml).unwrap());
+        self.objects.insert(key.to_owned(), Arc::new(argosy_core::yaml::parse(yaml).unwrap()));
         self
     }
 
@@ -217,8 +211,7 @@ impl Sim {
     fn restore(&mut self) -> Run {
         let workflow: Workflow = serde_json::from_value(self.workflow.clone()).unwrap();
         let held = argosy_engine::ledger::holdings(&workflow).held;
-        self.holders.retain(|holder, claim| claim.uid != "uid-1" || held.contains_key(holder));
-        self.waiters.clear();
+        self.locks.start_over(|claim| claim.uid != "uid-1" || held.contains_key(&claim.holder));
         self.tasks.clear();
         // A client deletes a pod at once here, so events of one that is gone cannot be in flight for long.
         self.watches[0]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use argosy_core::keys::label;
 use argosy_engine::pod::Facts;
-use argosy_engine::{Claim, Creation, Effect, Event, LockName, LockState, PodRequest, Request, Write};
+use argosy_engine::{Claim, Creation, Effect, Event, LockName, PodRequest, Request, Write, simulated};
 use serde_json::{Value, json};
 
 use super::Sim;
@@ -37,13 +37,10 @@ impl Sim {
             }
             Effect::ForgetTask { node_id } => drop(self.tasks.remove(&node_id)),
             Effect::Request(id, request) => {
-                let found = self.serve(request).map(Arc::new);
+                let found = self.serve(request);
                 self.reply(Event::Reply(id, Ok(found)));
             }
-            Effect::Acquire(claim) => {
-                self.waiters.push(claim);
-                self.grant();
-            }
+            Effect::Acquire(claim) => self.replies.push_back(self.locks.acquire(claim)),
             Effect::Release { holder } => self.release(&holder),
             Effect::Notify(notice) => self.notices.push(*notice),
             Effect::Metric(sample) => self.samples.push(*sample),
@@ -56,7 +53,7 @@ impl Sim {
     }
 
     fn conclude(&mut self) {
-        self.holders.retain(|_, claim| claim.uid != "uid-1");
+        self.locks.start_over(|claim| claim.uid != "uid-1");
         self.results.clear();
         self.is_finished = true;
         self.crash();
@@ -138,25 +135,11 @@ impl Sim {
         self.watches[0].push_back(Event::PodLeft { name });
     }
 
-    fn serve(&mut self, request: Request) -> Option<Value> {
-        let named = |kind: &str, object: &Value| format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap());
+    fn serve(&mut self, request: Request) -> Option<Arc<Value>> {
         match request {
-            Request::ArtifactRepository(_) => Some(json!({"default": true, "artifactRepository": {}})),
-            Request::ConfigMap { name } => self.objects.get(&format!("ConfigMap/{name}")).cloned(),
-            Request::WorkflowTemplate { name } => self.objects.get(&format!("WorkflowTemplate/{name}")).cloned(),
-            Request::ClusterWorkflowTemplate { name } => {
-                self.objects.get(&format!("ClusterWorkflowTemplate/{name}")).cloned()
-            }
-            Request::ReadCache { name, key } => self.objects.get(&format!("Cache/{name}/{key}")).cloned(),
-            Request::WriteCache { name, key, outputs, .. } => self
-                .objects
-                .insert(format!("Cache/{name}/{key}"), json!({"outputs": outputs, "creationTimestamp": self.now})),
-            Request::CreateVolumeClaim(claim) => self.objects.insert(named("Claim", &claim), claim),
-            Request::DeleteVolumeClaim { name } => self.objects.remove(&format!("Claim/{name}")),
-            Request::CreateBudget(budget) => self.objects.insert(named("Budget", &budget), budget),
-            Request::DeleteBudget { name } => self.objects.remove(&format!("Budget/{name}")),
-            Request::Baseline { value, .. } => self.objects.get(&format!("Baseline/{value}")).cloned(),
-            Request::TaskResult { node_id } => self.results.get(&node_id).map(|result| json!(result)),
+            Request::ArtifactRepository(_) => Some(json!({"default": true, "artifactRepository": {}}).into()),
+            Request::TaskResult { node_id } => self.results.get(&node_id).map(|result| json!(result).into()),
+            request => simulated::serve(&mut self.objects, request, self.now),
         }
     }
 
@@ -165,37 +148,15 @@ impl Sim {
         let locks = vec![LockName::Mutex { namespace: "ns".into(), name: name.into() }];
         let claim =
             Claim { holder: "ns/other".into(), locks, priority: 0, created: self.now, uid: "other".into(), bucket: 0 };
-        self.holders.insert(claim.holder.clone(), claim);
+        self.locks.acquire(claim);
     }
 
     pub(crate) fn release(&mut self, holder: &str) {
-        self.holders.remove(holder);
-        self.waiters.retain(|claim| claim.holder != holder);
-        self.grant();
+        self.replies.extend(self.locks.release(holder));
     }
 
-    pub(crate) fn grant(&mut self) {
-        for claim in std::mem::take(&mut self.waiters) {
-            let is_taken = |lock: &&LockName| match lock {
-                LockName::Parallelism | LockName::NamespaceParallelism { .. } => self.is_full,
-                _ => self.holders.values().any(|held| held.locks.contains(lock)),
-            };
-            let holder = claim.holder.clone();
-            let state = match claim.locks.iter().find(is_taken).cloned() {
-                Some(lock) => {
-                    self.waiters.push(claim);
-                    LockState::Waiting {
-                        message: format!("Waiting for {lock}"),
-                        lock,
-                        holders: self.holders.keys().cloned().collect(),
-                    }
-                }
-                None => {
-                    self.holders.insert(holder.clone(), claim);
-                    LockState::Granted
-                }
-            };
-            self.reply(Event::Lock { holder, state });
-        }
+    /// Sets how many workflows the controller runs at once.
+    pub(crate) fn set_parallelism(&mut self, limit: usize) {
+        self.replies.extend(self.locks.set_limit(LockName::Parallelism, limit));
     }
 }
