@@ -1,11 +1,12 @@
 //! The `argosy` program: a module for each command.
 
-#[allow(dead_code, reason = "the commands that use it are being added")]
 mod cluster;
 mod completion;
 mod controllers;
+mod doctor;
 #[allow(dead_code, reason = "the commands that use it are being added")]
 mod output;
+mod why;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,10 @@ const MISUSE: u8 = 2;
 #[command(name = "argosy", version)]
 #[command(after_help = "Exit status: 0 if all is well, 1 for findings, 2 if the command could not do its job.")]
 enum Command {
+    /// Say what a workflow waits for, why it failed, or where its time went
+    Why(why::Arguments),
+    /// Check an install, or what would change on a cluster that runs Argo
+    Doctor(doctor::Arguments),
     /// Run controllers in one process, with one health check
     Controllers(Box<controllers::Arguments>),
     /// Print the script that completes this program's commands in a shell
@@ -43,6 +48,8 @@ impl Outcome {
 impl Command {
     fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Why(arguments) => why::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
             // A controller that stops has failed, whichever program it runs in.
             Self::Controllers(arguments) => {
                 Ok(Outcome::findings_if(controllers::run(*arguments).inspect_err(report).is_err()))

@@ -1,0 +1,192 @@
+//! Which controllers are deployed, which of them act, and whether every part and pool has one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use argosy_core::keys::label;
+use argosy_runtime::{Call, Part, Resource};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Install;
+use super::report::{Check, Status};
+use crate::cluster::Cluster;
+use crate::cluster::install::{Component, Leases, Maker};
+use crate::output;
+
+const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
+    let mut checks = Vec::from_iter(install.refusal.iter().map(|error| Check::unknown("the Deployments", error)));
+    for component in &install.components {
+        let troubles = if component.ready < component.wanted { cluster.troubles(component).await } else { Vec::new() };
+        checks.push(deployment(component).details(troubles));
+    }
+    checks.extend(rivalry(install));
+    let now = Timestamp::now();
+    match cluster.leases(&install.namespace, install.instance()).await {
+        Ok(leases) => {
+            checks.extend(replicas(&leases, now));
+            checks.extend(coverage(install, &leases, now));
+            checks.extend(vacant_pools(cluster, install, &leases.pools(now)).await);
+        }
+        Err(error) => checks.push(Check::unknown("the Leases", error)),
+    }
+    checks
+}
+
+fn deployment(component: &Component) -> Check {
+    let Component { name, image, ready, wanted, .. } = component;
+    let parts = match component.maker {
+        Maker::Argo => "Argo's controller".to_owned(),
+        Maker::Argosy => component.parts.iter().map(Part::to_string).collect::<Vec<_>>().join(", "),
+    };
+    let parts = if parts == *name { String::new() } else { format!(" ({parts})") };
+    let status = match (*ready, *wanted) {
+        (_, 0) => Status::Note,
+        (0, _) => Status::Problem,
+        _ if ready < wanted => Status::Warning,
+        _ => Status::Ok,
+    };
+    status.says(format!("{name}{parts}: {ready} of {wanted} ready, image {image}"))
+}
+
+/// Controllers that would act on the same workflows, since no Lease keeps them apart.
+fn rivalry(install: &Install) -> Option<Check> {
+    let running: Vec<_> = install.components.iter().filter(|one| one.plays(Part::Workflow) && one.wanted > 0).collect();
+    let lawless = running.iter().find(|component| !component.elects());
+    let has_both = [Maker::Argo, Maker::Argosy].iter().all(|maker| running.iter().any(|one| one.maker == *maker));
+    match lawless {
+        Some(lawless) if running.iter().map(|component| component.wanted).sum::<u64>() > 1 => {
+            let summary =
+                format!("{} acts without a Lease beside other replicas, so steps may run twice", lawless.name);
+            Some(Status::Problem.says(summary).advice("Remove LEADER_ELECTION_DISABLE, or stop the others"))
+        }
+        _ if has_both => Some(Status::Warning.says("Argo and Argosy both run. Whichever has Argo's Lease acts")),
+        _ => None,
+    }
+}
+
+/// What Argosy's replicas say of themselves.
+fn replicas(leases: &Leases, now: Timestamp) -> Vec<Check> {
+    let (mut groups, mut versions) = (BTreeMap::<_, (usize, usize)>::new(), BTreeSet::new());
+    for (group, member) in leases.alive(now) {
+        let (count, held) = groups.entry(group).or_default();
+        (*count, *held) = (*count + 1, *held + member.report.holds.len());
+        versions.extend(Some(member.report.version.as_str()).filter(|version| !version.is_empty()));
+    }
+    let mut checks = Vec::new();
+    for (group, (count, held)) in groups {
+        let (all, count) = (argosy_core::names::BUCKETS as usize, output::count(count, "replica"));
+        checks.push(match held >= all {
+            true => Status::Ok.says(format!("{group}: {count} with all {all} buckets")),
+            false => Status::Warning
+                .says(format!("{group}: {count} with {held} of {all} buckets"))
+                .advice("A handover takes seconds. If this lasts, see argosy shards"),
+        });
+    }
+    match Vec::from_iter(versions)[..] {
+        [] => {}
+        [OWN_VERSION] => checks.push(Status::Ok.says(format!("Every replica is Argosy {OWN_VERSION}"))),
+        [other] => {
+            checks.push(Status::Note.says(format!("Every replica is Argosy {other}. This command is {OWN_VERSION}")))
+        }
+        ref several => {
+            checks.push(Status::Warning.says(format!("The replicas' versions differ: {}", several.join(", "))))
+        }
+    }
+    checks
+}
+
+/// The parts that nothing plays.
+fn coverage(install: &Install, leases: &Leases, now: Timestamp) -> Vec<Check> {
+    let is_sharded = leases.alive(now).next().is_some();
+    let is_played = |part| {
+        leases.alive(now).any(|(group, _)| group.part == part)
+            || install.components.iter().any(|component| component.plays(part) && component.wanted > 0)
+    };
+    let alone = leases.holder(now).filter(|_| !is_sharded);
+    let mut checks = Vec::from_iter(alone.map(|holder| Status::Ok.says(format!("{holder} holds Argo's Lease"))));
+    if alone.is_none() && !is_played(Part::Workflow) {
+        let missing =
+            Status::Problem.says(format!("No workflow-controller runs in the namespace {}", install.namespace));
+        checks.extend(install.refusal.is_none().then(|| missing.advice("If it is in another, give that with -n")));
+        return checks;
+    }
+    let electors = install.components.iter().filter(|one| one.plays(Part::Workflow) && one.ready > 0);
+    if !is_sharded && alone.is_none() && electors.clone().next().is_some() && electors.clone().all(Component::elects) {
+        let idle = Status::Problem.says("A workflow-controller is ready, but none holds a Lease, so none acts");
+        checks.push(idle.advice("See its log. If it has only just started, try again"));
+    }
+    // Of a controller that is no Deployment and has only Argo's Lease, the parts are not known.
+    if install.refusal.is_none() && (is_sharded || !install.components.is_empty()) {
+        for (part, effect) in [(Part::Cron, "no CronWorkflow fires"), (Part::Gc, "nothing is archived or cleaned up")] {
+            checks.extend((!is_played(part)).then(|| Status::Warning.says(format!("No {part} runs, so {effect}"))));
+        }
+    }
+    checks
+}
+
+/// A replica that is alone, and so in no pool, serves them all.
+async fn vacant_pools(cluster: &Cluster, install: &Install, served: &BTreeSet<&str>) -> Vec<Check> {
+    if served.is_empty() || install.managed_namespace().is_some() {
+        return Vec::new();
+    }
+    let call = Call::list(Resource::NAMESPACES, "").query("labelSelector", label::POOL).metadata_only();
+    let namespaces: Vec<Value> = match cluster.items(&call).await {
+        Ok(namespaces) => namespaces,
+        Err(error) => return vec![Check::unknown("the pools of namespaces", error)],
+    };
+    let mut vacant = BTreeMap::<&str, Vec<String>>::new();
+    for metadata in namespaces.iter().map(|namespace| &namespace["metadata"]) {
+        if let Some(pool) =
+            metadata["labels"][label::POOL].as_str().filter(|pool| !pool.is_empty() && !served.contains(pool))
+        {
+            vacant
+                .entry(pool)
+                .or_default()
+                .push(format!("Namespace {}", metadata["name"].as_str().unwrap_or_default()));
+        }
+    }
+    let report = |(pool, namespaces)| {
+        let check = Status::Problem.says(format!("The pool {pool} has no replica, so its workflows wait"));
+        check.details(namespaces).advice(format!("Start a workflow-controller with --pool {pool}, or change the label"))
+    };
+    vacant.into_iter().map(report).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::install::tests::component;
+
+    const NO_ELECTION: &str = "env: [{name: LEADER_ELECTION_DISABLE, value: 'true'}]";
+
+    fn install(containers: &[&str]) -> Install {
+        Install { components: containers.iter().map(|text| component(text).unwrap()).collect(), ..Install::default() }
+    }
+
+    #[test]
+    fn argo_beside_argosy_is_a_problem_only_without_an_election() {
+        let (ours, lawless) = ("image: r/argosy", format!("{{image: r/workflow-controller, {NO_ELECTION}}}"));
+        let status = |containers: &[&str]| rivalry(&install(containers)).map(|check| check.status);
+        assert_eq!(status(&[&lawless]), None);
+        assert_eq!(status(&[ours, "image: r/workflow-controller"]), Some(Status::Warning));
+        assert_eq!(status(&[ours, &lawless]), Some(Status::Problem));
+    }
+
+    #[test]
+    fn each_part_that_nothing_plays_is_named() {
+        let summaries = |containers: &[&str]| {
+            let checks = coverage(&install(containers), &Leases::default(), Timestamp::UNIX_EPOCH);
+            checks.into_iter().map(|check| check.summary).collect::<Vec<_>>().join("\n")
+        };
+        assert_eq!(summaries(&[&format!("{{image: r/argosy, {NO_ELECTION}}}")]), "");
+        assert!(summaries(&["image: r/argosy"]).contains("none holds a Lease"));
+        assert!(summaries(&["image: r/argosy/gc-controller"]).starts_with("No workflow-controller"));
+        let split = format!("{{image: r/argosy/workflow-controller, {NO_ELECTION}}}");
+        assert_eq!(
+            summaries(&[&split, "image: r/argosy/gc-controller"]),
+            "No cron-controller runs, so no CronWorkflow fires"
+        );
+    }
+}

@@ -1,0 +1,141 @@
+//! `argosy doctor`: one report on an install, Argosy's or Argo's. It stores nothing: its only requests that are not
+//! reads are access reviews and dry runs.
+
+mod components;
+mod crds;
+mod database;
+mod differences;
+mod image_volumes;
+mod report;
+mod rights;
+mod settings;
+mod survey;
+mod webhook;
+
+use std::collections::BTreeMap;
+
+use argosy_core::config::Config;
+use argosy_runtime::{ApiError, Part};
+
+use self::report::{Check, Report, Section};
+use crate::cluster::install::{Component, Maker, USUAL_CONFIG_MAP};
+use crate::cluster::{self, Cluster};
+use crate::{Outcome, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  argosy doctor                          the cluster's only install, be it Argosy or Argo
+  argosy doctor -n argosy-canary         the one whose controllers are in this namespace
+  argosy doctor --workflows-in a,b       look at the workflows and templates of two namespaces only
+  argosy doctor -o json | jq '.sections[].checks[] | select(.status == \"problem\")'
+
+Exit status: 0 if all is well, 1 for problems or warnings, 2 if the cluster cannot be reached.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    /// The namespaces whose workflows and templates to look at [default: all that the controller serves]
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
+    workflows_in: Vec<String>,
+    /// The controller's ConfigMap, which picks one of several instanceIDs [default: as its Deployment says]
+    #[arg(long, value_name = "NAME")]
+    configmap: Option<String>,
+    #[command(flatten)]
+    output: output::Flags,
+    #[command(flatten)]
+    cluster: cluster::Flags,
+    #[command(flatten)]
+    database: cluster::database::Flags,
+}
+
+/// The controllers of one namespace and `instanceID`.
+#[derive(Default)]
+struct Install {
+    namespace: String,
+    components: Vec<Component>,
+    /// Why the Deployments could not be listed.
+    refusal: Option<ApiError>,
+    config_map: String,
+    /// `None` if the ConfigMap is forbidden or not valid.
+    config: Option<Config>,
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let report = arguments.cluster.run(async |cluster| examine(cluster, &arguments).await)?;
+    arguments.output.print(&report, || report.text())?;
+    Ok(Outcome::findings_if(report.has_findings()))
+}
+
+async fn examine(cluster: &Cluster, arguments: &Arguments) -> anyhow::Result<Report> {
+    let progress = output::progress("Looking at the install");
+    let install = Install::find(cluster, arguments.configmap.as_deref()).await?;
+    let (components, crds, mut rights, webhook, database, image_volumes, settings, survey) = tokio::join!(
+        components::check(cluster, &install),
+        crds::check(cluster),
+        rights::check(cluster, &install),
+        webhook::check(cluster, &install),
+        database::check(cluster, &install, arguments.database.database.as_deref()),
+        image_volumes::check(cluster, &install),
+        settings::check(cluster, &install),
+        survey::take(cluster, &install, &arguments.workflows_in, &progress),
+    );
+    rights.extend(rights::check_workflow_accounts(cluster, &survey.accounts).await);
+    let sections: [(_, Vec<Check>); 8] = [
+        ("Components", components),
+        ("CRDs", crds),
+        ("RBAC", rights),
+        ("Webhook", webhook),
+        ("Database", database),
+        ("Image volumes", image_volumes),
+        ("Settings", settings),
+        ("Differences from Argo", survey.into_checks()),
+    ];
+    Ok(Report {
+        cluster: cluster.address.clone(),
+        kubernetes: cluster.version.clone(),
+        namespace: install.namespace,
+        sections: sections.map(|(name, checks)| Section { name, checks }).into(),
+    })
+}
+
+impl Install {
+    async fn find(cluster: &Cluster, config_map: Option<&str>) -> anyhow::Result<Self> {
+        let namespace = cluster.install_namespace().await?;
+        let listed = cluster.components(&namespace).await;
+        let (refusal, mut components) = (listed.as_ref().err().cloned(), listed.unwrap_or_default());
+        let leader = components
+            .iter()
+            .min_by_key(|one| (!one.plays(Part::Workflow), one.wanted == 0, one.maker != Maker::Argosy));
+        let config_map = config_map.or(leader.map(Component::config_map)).unwrap_or(USUAL_CONFIG_MAP).to_owned();
+        let mut configs = BTreeMap::new();
+        for name in components.iter().map(Component::config_map).chain([config_map.as_str()]) {
+            if !configs.contains_key(name) {
+                configs.insert(name.to_owned(), cluster.config(&namespace, name).await.ok().flatten());
+            }
+        }
+        let instance = |name: &str| configs.get(name)?.as_ref()?.instance_id.get();
+        components.retain(|component| instance(component.config_map()) == instance(&config_map));
+        let config = configs.remove(&config_map).flatten();
+        Ok(Self { namespace, components, refusal, config_map, config })
+    }
+
+    fn instance(&self) -> Option<&str> {
+        self.config.as_ref()?.instance_id.get()
+    }
+
+    fn made_by(&self, maker: Maker) -> impl Iterator<Item = &Component> {
+        self.components.iter().filter(move |component| component.maker == maker)
+    }
+
+    /// Whether the switch is yet to come.
+    fn is_argo(&self) -> bool {
+        self.made_by(Maker::Argo).next().is_some() && self.made_by(Maker::Argosy).all(|component| component.wanted == 0)
+    }
+
+    /// `None` means all.
+    fn managed_namespace(&self) -> Option<&str> {
+        let config = self.config.as_ref()?;
+        let leader = self.components.iter().find(|component| component.plays(Part::Workflow));
+        leader.map_or(config.namespace.get(), |leader| leader.managed_namespace(config))
+    }
+}

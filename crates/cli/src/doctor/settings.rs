@@ -1,0 +1,135 @@
+//! What Argosy makes of the two ConfigMaps, and of the Deployments' flags and variables.
+
+use std::collections::BTreeMap;
+
+use argosy_core::config::Config;
+use argosy_runtime::{Part, parse_config, parse_own_config};
+
+use super::Install;
+use super::report::{Check, Status};
+use crate::cluster::Cluster;
+use crate::cluster::install::{Component, Maker};
+
+const IGNORED_VARIABLES: &[&str] = &["DEFAULT_REQUEUE_TIME"];
+
+pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
+    let (namespace, name) = (&install.namespace, &install.config_map);
+    let mut checks = match cluster.config_map(namespace, name).await {
+        Ok(Some(data)) => argos(name, &data),
+        Ok(None) => vec![Status::Note.says(format!("There is no ConfigMap {name}, so every setting has its default"))],
+        Err(error) => vec![Check::unknown(name, error)],
+    };
+    let own = install.components.iter().find_map(|component| component.setting("argosy-configmap", "ARGOSY_CONFIGMAP"));
+    let own = own.unwrap_or("argosy-config");
+    match cluster.config_map(namespace, own).await.map(|data| data.map(|data| parse_own_config(&data))) {
+        Ok(None) => {}
+        Ok(Some(Ok(_))) => checks.push(Status::Ok.says(format!("{own} is valid"))),
+        Ok(Some(Err(error))) => checks.push(invalid(own, &error.to_string())),
+        Err(error) => checks.push(Check::unknown(own, error)),
+    }
+    let config = install.config.clone().unwrap_or_default();
+    checks.extend(install.components.iter().flat_map(|component| deployment(component, &config)));
+    checks
+}
+
+fn argos(name: &str, data: &BTreeMap<String, String>) -> Vec<Check> {
+    let (config, warnings) = match parse_config(data) {
+        Ok(parsed) => parsed,
+        Err(error) => return vec![invalid(name, &error.to_string())],
+    };
+    let limit =
+        |key: &str, limit: Option<u32>| limit.filter(|limit| *limit > 0).map(|limit| format!("{key} is {limit}"));
+    let facts = [
+        config.instance_id.get().map(|id| format!("instanceID is {id}")),
+        config.namespace.get().map(|namespace| format!("namespace is {namespace}")),
+        limit("parallelism", config.parallelism),
+        limit("namespaceParallelism", config.namespace_parallelism),
+    ];
+    let mut checks = vec![Status::Ok.says(format!("{name} is valid")).details(facts.into_iter().flatten())];
+    checks.extend(
+        (!warnings.is_empty()).then(|| Status::Warning.says("Argosy passes over some settings").details(warnings)),
+    );
+    checks
+}
+
+/// A YAML error may go on to quote the lines around the mistake.
+fn invalid(name: &str, error: &str) -> Check {
+    Status::Problem
+        .says(format!("{name} is not valid, so no controller of Argosy's can start"))
+        .details(error.lines().next().map(String::from))
+}
+
+/// Only the names of variables are shown: their values may be secret.
+fn deployment(component: &Component, config: &Config) -> Vec<Check> {
+    let (name, mut checks) = (&component.name, Vec::new());
+    let flags = component.arguments.iter().filter_map(|argument| argument.split('=').next());
+    let is_ignored = |flag: &&str| {
+        flag.starts_with("--") && flag.ends_with("-workers") || matches!(*flag, "--gloglevel" | "--request-timeout")
+    };
+    let variables = component.environment.keys().map(String::as_str).filter(|name| IGNORED_VARIABLES.contains(name));
+    let ignored: Vec<_> = flags.filter(is_ignored).chain(variables).collect();
+    if !ignored.is_empty() {
+        checks.push(Status::Note.says(format!("{name} has tuning that Argosy ignores")).details([ignored.join(", ")]));
+    }
+    if !component.plays(Part::Workflow) {
+        return checks;
+    }
+    let from_settings = config.executor.as_ref().and_then(|executor| executor.get("image")?.as_str());
+    let executor = component.setting("executor-image", "ARGO_EXECUTOR_IMAGE").or(from_settings);
+    let remedy = "Give --executor-image the image of Argosy's supervisor";
+    match (component.maker, executor) {
+        (Maker::Argosy, Some(image)) if image.contains("argoproj/argoexec") => {
+            checks.push(Status::Problem.says(format!("{name} gives pods Argo's executor, {image}")).advice(remedy));
+        }
+        (Maker::Argosy, Some(image)) => checks.push(Status::Ok.says(format!("{name} gives pods the image {image}"))),
+        (Maker::Argosy, None) => {}
+        (Maker::Argo, image) => {
+            let summary = format!("Argosy cannot use Argo's executor, {}", image.unwrap_or("argoexec"));
+            checks.push(Status::Note.says(summary).advice(remedy));
+        }
+    }
+    if component.maker == Maker::Argo && !component.elects() {
+        let check = Status::Warning.says(format!("{name} has LEADER_ELECTION_DISABLE, so no Lease keeps Argosy out"));
+        checks.push(check.advice("Stop it before Argosy starts"));
+    }
+    if component.maker == Maker::Argo && component.is_from_helm {
+        checks.push(
+            Status::Note.says(format!("Helm manages {name}, and would put it back. Switch through the chart's values")),
+        );
+    }
+    let algorithm = component.environment.get("WORKFLOW_COMPRESSION_ALGORITHM");
+    if algorithm.is_some_and(|algorithm| matches!(algorithm.as_str(), "zstd" | "brotli")) {
+        checks.push(
+            Status::Note.says(format!("{name} does not compress with gzip, so clients must be Argo 4.1 or later")),
+        );
+    }
+    checks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::install::tests::component;
+
+    #[test]
+    fn argos_executor_is_a_problem_under_argosy_and_no_variable_shows_its_value() {
+        let container = "image: r/argosy
+args: [--executor-image=r/argoproj/argoexec:v4, --workflow-workers, '64']
+env: [{name: DEFAULT_REQUEUE_TIME, value: hush}, {name: PASSWORD, value: hush}]";
+        let checks = deployment(&component(container).unwrap(), &Config::default());
+        assert_eq!(checks[0].details, ["--workflow-workers, DEFAULT_REQUEUE_TIME"]);
+        assert_eq!(checks[1].status, Status::Problem);
+        assert!(!format!("{checks:?}").contains("hush"));
+    }
+
+    #[test]
+    fn a_broken_setting_is_named_and_not_quoted() {
+        let data = BTreeMap::from([("executor".to_owned(), "env: [{name: KEY, value: hush}\nimage: [".to_owned())]);
+        let checks = argos("settings", &data);
+        assert_eq!(checks[0].status, Status::Problem);
+        assert!(
+            checks[0].details[0].starts_with("executor: ") && !format!("{checks:?}").contains("hush"),
+            "{checks:?}"
+        );
+    }
+}

@@ -1,0 +1,201 @@
+//! Whether any controller serves a workflow, by the Leases and Deployments that can be seen.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::{Context, bail};
+use argosy_core::Phase;
+use argosy_core::config::Persistence;
+use argosy_core::keys::label;
+use argosy_core::names::{DEFAULT_POOL, parse_bucket};
+use argosy_runtime::{ApiError, Call, Part, Resource};
+use serde_json::Value;
+
+use super::Inquiry;
+use super::report::{Cause, Reason};
+use super::subject::Subject;
+use crate::cluster::install::{Component, Leases, USUAL_CONFIG_MAP};
+
+const VACANCY: &str = "Waiting for a replica of the pool ";
+
+/// What the installs have to offer one workflow.
+#[derive(Default)]
+struct Search {
+    is_served: bool,
+    /// Whether something shows that a controller ought to be running for it.
+    is_expected: bool,
+    /// Those that have a replica.
+    pools: BTreeSet<String>,
+    findings: Vec<String>,
+}
+
+impl Inquiry<'_> {
+    /// `None` if a controller serves the workflow, or may.
+    pub(super) async fn unserved(&mut self, subject: &Subject) -> Option<Cause> {
+        let status = &subject.status;
+        let vacant = status.message.strip_prefix(VACANCY).map(|pool| pool.trim_matches('"'));
+        let pool = match vacant.or(subject.metadata.labels.text(label::POOL)) {
+            Some(pool) => pool.to_owned(),
+            None => self.pool_of(&subject.metadata.namespace).await,
+        };
+        let search = self.search(subject, &pool).await.inspect_err(|error| {
+            self.note(format!("Cannot tell whether a controller is running: {error}"));
+        });
+        let search = match search {
+            Ok(search) if search.is_served => return None,
+            Err(_) if vacant.is_none() => return None,
+            search => search.unwrap_or_default(),
+        };
+        let cause = if search.pools.contains(&pool) {
+            Cause::new(Reason::NoReplica, format!("No replica of the pool {pool} holds its bucket just now"))
+                .advice("A handover takes seconds. If this lasts, see argosy shards")
+        } else if vacant.is_some() || (pool != DEFAULT_POOL && !search.pools.is_empty()) {
+            let others = Vec::from_iter(search.pools).join(", ");
+            Cause::new(Reason::NoReplica, format!("Its pool, {pool}, has no replica"))
+                .detail(if others.is_empty() { others } else { format!("Pools that have one: {others}") })
+                .advice(format!(
+                    "Start a workflow-controller with --pool {pool}, or change the namespace's label {}",
+                    label::POOL
+                ))
+        } else if search.is_expected || status.phase == Phase::Unset {
+            let whose = subject.instance().map(|id| format!(" of the instanceID {id}")).unwrap_or_default();
+            Cause::new(Reason::NoController, format!("No controller{whose} is running for it")).advice("argosy doctor")
+        } else {
+            // One that runs outside the cluster without an election leaves no trace.
+            self.note(format!("No Lease or Deployment shows a controller for {}", subject.key()));
+            return None;
+        };
+        Some(search.findings.into_iter().fold(cause, Cause::detail))
+    }
+
+    /// The namespace and the `persistence` of the controller that serves the workflow.
+    pub(super) async fn persistence(&mut self, subject: &Subject) -> anyhow::Result<(String, Persistence)> {
+        for namespace in &self.installs().await.0 {
+            let components = self.cluster.components(namespace).await.unwrap_or_default();
+            let deployed = components.iter().map(Component::config_map).chain([USUAL_CONFIG_MAP]);
+            let names = self.arguments.configmap.as_deref().map_or(deployed.collect(), |name| BTreeSet::from([name]));
+            for name in names {
+                let config =
+                    self.cluster.config(namespace, name).await.context("cannot read the controller's settings")?;
+                let config = config.filter(|config| config.instance_id.get() == subject.instance());
+                if let Some(settings) = config.and_then(|config| config.persistence) {
+                    return Ok((namespace.clone(), settings));
+                }
+            }
+        }
+        bail!("found no controller's settings that name it. See --controller-namespace and --configmap")
+    }
+
+    async fn installs(&mut self) -> Rc<(BTreeSet<String>, Option<ApiError>)> {
+        let found = match (&self.installs, &self.arguments.controller_namespace) {
+            (Some(known), _) => return known.clone(),
+            (None, Some(given)) => (BTreeSet::from([given.clone()]), None),
+            (None, None) => self.cluster.install_namespaces().await,
+        };
+        self.installs.insert(Rc::new(found)).clone()
+    }
+
+    async fn pool_of(&self, namespace: &str) -> String {
+        let found = self.cluster.get::<Value>(&Call::get(Resource::NAMESPACES, "", namespace)).await;
+        let found = found.ok().flatten().unwrap_or_default();
+        found["metadata"]["labels"][label::POOL].as_str().unwrap_or(DEFAULT_POOL).to_owned()
+    }
+
+    async fn search(&mut self, subject: &Subject, pool: &str) -> Result<Search, ApiError> {
+        let (installs, mut search) = (self.installs().await, Search::default());
+        let mut refusal = installs.1.clone();
+        for namespace in &installs.0 {
+            refusal = self.search_in(namespace, subject, pool, &mut search).await.err().or(refusal);
+        }
+        match refusal {
+            Some(error) if !search.is_served && !search.is_expected => Err(error),
+            _ => Ok(search),
+        }
+    }
+
+    async fn search_in(
+        &self,
+        namespace: &str,
+        subject: &Subject,
+        pool: &str,
+        search: &mut Search,
+    ) -> Result<(), ApiError> {
+        let (mut is_meant, mut is_elsewhere) = (false, false);
+        let components = self.cluster.components(namespace).await?;
+        for component in components.iter().filter(|component| component.plays(Part::Workflow)) {
+            let name = format!("The Deployment {namespace}/{}", component.name);
+            // Under settings that are not valid, it runs on with the last good ones or cannot start.
+            let config = self.cluster.config(namespace, component.config_map()).await?.unwrap_or_default();
+            if config.instance_id.get() != subject.instance() {
+                let whom = config.instance_id.get().map_or("no instanceID".into(), |id| format!("the instanceID {id}"));
+                search.findings.push(format!("{name} serves workflows with {whom}"));
+            } else if let Some(only) =
+                component.managed_namespace(&config).filter(|only| subject.metadata.namespace != *only)
+            {
+                search.findings.push(format!("{name} serves only the namespace {only}"));
+                is_elsewhere = true;
+            } else {
+                is_meant = true;
+                search.is_served |= component.ready > 0 && !component.elects();
+                if component.ready == 0 && component.pool() == pool {
+                    search.findings.push(format!("{name} has 0 of {} replicas ready", component.wanted));
+                    search.findings.extend(self.cluster.troubles(component).await);
+                }
+            }
+        }
+        if is_meant || !is_elsewhere {
+            search.is_expected |= is_meant;
+            search.weigh(&self.cluster.leases(namespace, subject.instance()).await?, subject, pool, self.now);
+        }
+        Ok(())
+    }
+}
+
+impl Search {
+    fn weigh(&mut self, leases: &Leases, subject: &Subject, pool: &str, now: jiff::Timestamp) {
+        let bucket = subject.metadata.labels.text(label::BUCKET).and_then(parse_bucket);
+        let mut replicas = leases
+            .alive(now)
+            .filter(|(group, _)| group.part == Part::Workflow && group.pool.as_deref().unwrap_or(DEFAULT_POOL) == pool);
+        self.is_served |=
+            replicas.any(|(_, replica)| bucket.is_none_or(|bucket| replica.report.holds.contains(bucket)));
+        // Argo's controller, and a replica that is alone, have only Argo's Lease. Sharded parts all hold it as one.
+        self.is_served |= leases.holder(now).is_some() && leases.alive(now).next().is_none();
+        self.is_expected |= leases.argos.is_some() || !leases.groups.is_empty();
+        self.pools.extend(leases.pools(now).into_iter().map(String::from));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use argosy_runtime::{Group, Member, Report, Roster};
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::why::subject::tests::subject;
+
+    #[test]
+    fn a_lease_that_only_other_parts_hold_serves_no_workflow() {
+        let start = Timestamp::UNIX_EPOCH;
+        let is_served = |members: &[(Part, Option<&str>)], second| {
+            let (uid, identity, duration) = (String::new(), String::new(), Duration::from_secs(15));
+            let member = Member { uid, identity, duration, renewed: Some(start), report: Report::default() };
+            let groups = members.iter().map(|&(part, pool)| {
+                (
+                    Group { part, pool: pool.map(String::from) },
+                    Roster { members: vec![member.clone()], ..Roster::default() },
+                )
+            });
+            let argos = Some(json!({"holderIdentity": "one", "renewTime": start, "leaseDurationSeconds": 15}));
+            let (leases, mut search) = (Leases { argos, groups: groups.collect() }, Search::default());
+            search.weigh(&leases, &subject("{}", &[]), "gold", Timestamp::from_second(second).unwrap());
+            search.is_served
+        };
+        assert!(is_served(&[], 5) && !is_served(&[], 60));
+        assert!(is_served(&[(Part::Workflow, Some("gold"))], 5) && !is_served(&[(Part::Workflow, Some("gold"))], 60));
+        assert!(!is_served(&[(Part::Cron, None), (Part::Workflow, Some("default"))], 5));
+    }
+}

@@ -1,0 +1,258 @@
+//! The steps that made a workflow fail, with the container that is to blame and the end of its log.
+
+use argosy_core::{NodeKind, NodeStatus, Phase};
+use argosy_engine::observed::StateDetail;
+use argosy_runtime::{Call, Resource};
+
+use super::Inquiry;
+use super::report::{Cause, Reason};
+use super::subject::Subject;
+use super::tree::Tree;
+use crate::cluster::pod::Pod;
+
+const MAX_LOG_BYTES: &str = "4194304";
+const MAX_LINE_LETTERS: usize = 400;
+
+impl Inquiry<'_> {
+    /// For a workflow that has failed, and for one that runs on after a step has.
+    pub(super) async fn failures(&mut self, subject: &Subject, tree: &Tree<'_>) -> Vec<Cause> {
+        let status = &subject.status;
+        if status.phase == Phase::Succeeded || (subject.lacks_nodes && !status.phase.is_final()) {
+            return Vec::new();
+        }
+        let steps = self.failures_from(subject, tree, outermost(subject, tree)).await;
+        if !status.phase.is_final() {
+            return steps;
+        }
+        let message = status.message.as_str();
+        let deadline = subject.specs().find_map(|spec| spec.active_deadline_seconds);
+        let took = status.started_at.get().zip(status.finished_at.get()).map(|(start, end)| end.duration_since(start));
+        let overdue = deadline.filter(|deadline| took.is_some_and(|took| took.as_secs() + 1 >= *deadline));
+        let was_cut_short = steps.is_empty() || steps.iter().any(|step| step.reason == Reason::DeadlineExceeded);
+        let cause = match (subject.spec.shutdown.get(), overdue) {
+            _ if message.starts_with("invalid spec") => Cause::new(Reason::InvalidSpec, "Its spec is not valid")
+                .detail(message.trim_start_matches("invalid spec: "))
+                .advice("argosy lint shows each mistake in its file"),
+            (Some(strategy), _) => {
+                Cause::new(Reason::Stopped, format!("It was shut down, with the strategy {strategy}"))
+            }
+            (None, Some(seconds)) if was_cut_short => {
+                Cause::new(Reason::DeadlineExceeded, format!("It ran past its activeDeadlineSeconds, {seconds}"))
+            }
+            _ if steps.is_empty() || status.conditions.iter().any(|condition| condition.kind == "LimitExceeded") => {
+                Cause::new(Reason::WorkflowFailed, "The workflow itself failed").detail(message)
+            }
+            _ => return steps,
+        };
+        [cause].into_iter().chain(steps).collect()
+    }
+
+    /// What made these nodes fail, the earliest first.
+    pub(super) async fn failures_from(
+        &mut self,
+        subject: &Subject,
+        tree: &Tree<'_>,
+        tops: impl IntoIterator<Item = usize>,
+    ) -> Vec<Cause> {
+        let found = culprits(subject, tree, tops).into_iter().map(|at| {
+            let node = tree.nodes[at];
+            let mut cause = subject.at(node, verdict(subject, node));
+            let retry = tree.outwards(at).find(|&outer| tree.nodes[outer].kind == NodeKind::Retry);
+            if let Some(retry) = retry.filter(|&retry| tree.nodes[retry].phase.is_final()) {
+                let (count, why) = (tree.attempts(retry).count(), &tree.nodes[retry].message);
+                let why = if *why == node.message { "its retryPolicy does not cover this" } else { why.as_str() };
+                cause.details.push(format!("Attempt {count} was the last: {why}"));
+            }
+            (cause, format!("{} {}", node.template(), node.message), node)
+        });
+        let mut causes = Vec::new();
+        for (mut cause, node) in self.fold(found.collect()) {
+            if node.kind == NodeKind::Pod {
+                self.add_evidence(subject, node, &mut cause).await;
+            }
+            causes.push(cause);
+        }
+        causes
+    }
+
+    /// Adds the log, or for a pod that never ran, its events.
+    async fn add_evidence(&mut self, subject: &Subject, node: &NodeStatus, cause: &mut Cause) {
+        let (namespace, name, pod) = (&subject.metadata.namespace, subject.pod_name(node), subject.pod(node));
+        let container = pod.and_then(|pod| {
+            let main = || pod.work_began().map(|_| "main").filter(|main| pod.containers().any(|one| one.name == *main));
+            blamed(pod, &node.message).map(|(name, _)| name).or_else(main)
+        });
+        let Some(container) = container else {
+            let uid = pod.map_or("", |pod| &pod.metadata.uid);
+            let warnings = self.cluster.warnings(namespace, "Pod", &name, uid).await;
+            cause.details.extend(self.or_note("the events", warnings).iter().map(ToString::to_string));
+            if pod.is_none() && subject.sees_pods && !node.host_node_name.is_empty() {
+                let mut artifacts = node.outputs.iter().flat_map(|outputs| outputs.artifacts.iter());
+                cause.details.push(match artifacts.find(|artifact| artifact.name.ends_with("-logs")) {
+                    Some(log) => format!("The pod {name} is gone. Its log is in the artifact {}", log.name),
+                    None => format!("The pod {name} is gone, and its log with it. archiveLogs would keep that"),
+                });
+            }
+            return;
+        };
+        if self.arguments.tail == 0 {
+            return;
+        }
+        let call = Call::get(Resource::PODS, namespace, &name).subresource("log").query("container", container);
+        let call = call.query("tailLines", &self.arguments.tail.to_string()).query("limitBytes", MAX_LOG_BYTES);
+        let log = self.cluster.bytes(&call).await;
+        if let Some(log) = self.or_note("the log", log) {
+            cause.log = String::from_utf8_lossy(&log).lines().map(shortened).collect();
+            let state = if cause.log.is_empty() { "is empty" } else { "ends:" };
+            cause.details.push(format!("The log of {container} in the pod {name} {state}"));
+        }
+    }
+}
+
+/// The roots, and what is directly inside a node that runs on, unless a retry or `continueOn` may get past it.
+fn outermost(subject: &Subject, tree: &Tree<'_>) -> Vec<usize> {
+    let runs_on = |outer: usize| {
+        let outer = tree.nodes[outer];
+        !outer.phase.is_final() && !matches!(outer.kind, NodeKind::Retry | NodeKind::Pod)
+    };
+    let failed = (0..tree.nodes.len()).filter(|&at| tree.nodes[at].phase.is_unsuccessful());
+    failed.filter(|&at| tree.parents[at].is_none_or(runs_on) && !is_excused(subject, tree, at)).collect()
+}
+
+/// The innermost nodes whose failures reached the top. That leaves out those that a retry or `continueOn` got past.
+fn culprits(subject: &Subject, tree: &Tree<'_>, tops: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let has_failed = |at: &usize| tree.nodes[*at].phase.is_unsuccessful();
+    let (mut open, mut found): (Vec<_>, _) = (tops.into_iter().filter(has_failed).collect(), Vec::new());
+    while let Some(at) = open.pop() {
+        let mut inside: Vec<_> = match tree.nodes[at].kind {
+            NodeKind::Pod => Vec::new(),
+            NodeKind::Retry => tree.attempts(at).last().into_iter().collect(),
+            _ => tree.contents[at].clone(),
+        };
+        inside.retain(|inner| has_failed(inner) && !is_excused(subject, tree, *inner));
+        found.extend(inside.is_empty().then_some(at));
+        open.extend(inside);
+    }
+    found.sort_by_key(|&at| (tree.nodes[at].finished_at, at));
+    found
+}
+
+fn is_excused(subject: &Subject, tree: &Tree<'_>, at: usize) -> bool {
+    let node = tree.nodes[at];
+    let is_body = |outer: &&NodeStatus| matches!(outer.kind, NodeKind::Steps | NodeKind::Dag);
+    let Some(body) = tree.outwards(at).skip(1).map(|outer| tree.nodes[outer]).find(is_body) else { return false };
+    let path = node.name.as_str().get(body.name.len()..).and_then(|rest| rest.split_once('.'));
+    let name = path.and_then(|(_, step)| step.split('(').next());
+    let step = subject.template(body).and_then(|template| template.calls().find(|step| Some(&*step.name) == name));
+    let excuses = step.and_then(|step| step.continue_on.as_ref());
+    excuses.is_some_and(|on| Some(true) == if node.phase == Phase::Failed { on.failed } else { on.error })
+}
+
+fn verdict(subject: &Subject, node: &NodeStatus) -> Cause {
+    let (message, pod) = (node.message.as_str(), subject.pod(node));
+    let failed = |reason, summary: &str| Cause::new(reason, summary).detail(message);
+    if message.starts_with("Stopped with strategy") || message.starts_with("workflow shutdown with strategy") {
+        return Cause::new(Reason::Stopped, "was cut short");
+    }
+    let is_late =
+        ["exceeded its deadline", "longer than the specified deadline"].iter().any(|late| message.contains(late));
+    if is_late || message == "timeout" {
+        return failed(Reason::DeadlineExceeded, "ran out of time");
+    }
+    if pod.is_some_and(|pod| pod.status.reason == "Evicted") || message.starts_with("The node was low on resource") {
+        return failed(Reason::Evicted, &format!("its pod was evicted from the node {}", node.host_node_name));
+    }
+    let exit = pod.and_then(|pod| blamed(pod, message));
+    if exit.map_or(message.contains("OOMKilled"), |(_, exit)| exit.reason == "OOMKilled") {
+        let container = pod.zip(exit).and_then(|(pod, (name, _))| pod.containers().find(|one| one.name == name));
+        let limit = container.and_then(|container| container.resources.limits.get("memory"));
+        let summary =
+            limit.map_or("ran out of memory".to_owned(), |limit| format!("ran out of memory, at its limit of {limit}"));
+        return failed(Reason::OutOfMemory, &summary);
+    }
+    let cause = match exit {
+        Some((name, exit)) => {
+            let whose = if name == "main" { String::new() } else { format!("its container {name} ") };
+            Cause::new(Reason::StepFailed, format!("{whose}exited with code {}", exit.exit_code))
+                .detail(exit.message.as_str())
+        }
+        None => failed(Reason::StepFailed, if node.phase == Phase::Error { "ended in an error" } else { "failed" }),
+    };
+    match message.contains("workflowtaskresults") && message.contains("forbidden") {
+        true => cause.advice("Bind the role in deploy/base/workflow-role to the pod's service account"),
+        false => cause,
+    }
+}
+
+/// The container that the node's message begins with, or else the first that failed.
+fn blamed<'a>(pod: &'a Pod, message: &str) -> Option<(&'a str, &'a StateDetail)> {
+    let exits = pod.statuses().filter_map(|one| Some((one.name.as_str(), one.state.terminated.as_ref()?)));
+    let named = message.split_once(':').map(|(name, _)| name);
+    exits.filter(|(_, exit)| exit.exit_code != 0).min_by_key(|(name, _)| (Some(*name) != named, *name != "main"))
+}
+
+/// What a terminal would show of a line that a progress bar has redrawn, up to a length.
+fn shortened(line: &str) -> String {
+    let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+    let line = anstream::adapter::strip_str(last).to_string();
+    match line.char_indices().nth(MAX_LINE_LETTERS) {
+        Some((cut, _)) => format!("{}…", &line[..cut]),
+        None => line,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::pod::tests::pod;
+    use crate::why::subject::tests::subject;
+
+    #[test]
+    fn failures_that_were_got_past_are_not_to_blame() {
+        let subject = subject(
+            "{templates: [{name: main, dag: {tasks: [{name: optional, continueOn: {failed: true}}]}}]}",
+            &[
+                "w DAG Failed 0 9",
+                "w.optional Pod Failed 0 1",
+                "w.mended Retry Succeeded 0 2",
+                "w.mended(0) Pod Failed 0 1",
+                "w.mended(1) Pod Succeeded 1 2",
+                "w.hopeless Retry Failed 0 9",
+                "w.hopeless(9) Pod Failed 7 8",
+                "w.hopeless(10) Pod Failed 8 9",
+                "w.onExit Pod Error 9 10",
+            ],
+        );
+        let tree = Tree::new(&subject.status.nodes);
+        let names: Vec<_> =
+            culprits(&subject, &tree, outermost(&subject, &tree)).iter().map(|&at| &*tree.nodes[at].name).collect();
+        assert_eq!(names, ["w.hopeless(10)", "w.onExit"]);
+    }
+
+    #[test]
+    fn a_running_workflow_shows_only_failures_that_are_final() {
+        let rows = ["w DAG Running 0 -", "w.a Pod Failed 0 1", "w.b Retry Running 0 -", "w.b(0) Pod Failed 0 1"];
+        let subject = subject("{}", &rows);
+        let tree = Tree::new(&subject.status.nodes);
+        assert_eq!(outermost(&subject, &tree).iter().map(|&at| &*tree.nodes[at].name).collect::<Vec<_>>(), ["w.a"]);
+    }
+
+    #[test]
+    fn the_container_that_ran_out_of_memory_is_named_with_its_limit() {
+        let mut subject = subject("{}", &["w Pod Failed 0 1"]);
+        let killed = "spec: {containers: [{name: main, resources: {limits: {memory: 32Mi}}}]}
+status:
+  containerStatuses:
+    - {name: proxy, state: {terminated: {exitCode: 143}}}
+    - {name: main, state: {terminated: {exitCode: 137, reason: OOMKilled}}}";
+        subject.pods.insert("w".into(), pod(killed));
+        let cause = verdict(&subject, &subject.status.nodes["w"]);
+        assert_eq!((cause.reason, &*cause.summary), (Reason::OutOfMemory, "ran out of memory, at its limit of 32Mi"));
+    }
+
+    #[test]
+    fn a_log_line_loses_its_colours_and_redrawn_parts() {
+        assert_eq!(shortened("10%\r\u{1b}[31m20%\u{1b}[0m\r"), "20%");
+        assert_eq!(shortened(&"é".repeat(900)).chars().count(), MAX_LINE_LETTERS + 1);
+    }
+}

@@ -1,0 +1,148 @@
+//! `argosy why`: what a workflow waits for or why it failed, down to the root cause. It only reads.
+
+mod controller;
+mod failure;
+mod limits;
+mod report;
+mod subject;
+mod timeline;
+mod tree;
+mod waits;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use argosy_core::Phase;
+use argosy_runtime::ApiError;
+use jiff::Timestamp;
+
+use self::report::{Cause, Report};
+use self::timeline::Timeline;
+use self::tree::Tree;
+use crate::cluster::{self, Cluster, database};
+use crate::{Outcome, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  argosy why report-x7k2p               what it waits for, why it failed, or where its time went
+  argosy why @latest -n team            the newest workflow of a namespace
+  argosy why report-x7k2p --tail 50     more of the failing step's log
+  argosy why report-x7k2p -o json | jq -r '.causes[].reason'
+
+Exit status: 0 if it has succeeded or is at work, 1 if it waits or has failed, 2 if it cannot be read.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    /// The workflow's name, or @latest
+    workflow: String,
+    /// How many lines of a failing step's log to show; 0 reads no log
+    #[arg(long, value_name = "LINES", default_value_t = 10)]
+    tail: u32,
+    /// How many causes to look into. Steps that are alike count as one
+    #[arg(long, value_name = "COUNT", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    max_causes: u16,
+    #[command(flatten)]
+    output: output::Flags,
+    #[command(flatten)]
+    cluster: cluster::Flags,
+    /// The controller's namespace [default: found by its Deployments and Leases]
+    #[arg(long, value_name = "NAME")]
+    controller_namespace: Option<String>,
+    /// The controller's ConfigMap, which names the database of offloaded nodes [default: as its Deployment says]
+    #[arg(long, value_name = "NAME")]
+    configmap: Option<String>,
+    #[command(flatten)]
+    database: database::Flags,
+}
+
+/// One run of the command, with what it has read so far.
+struct Inquiry<'a> {
+    cluster: &'a Cluster,
+    arguments: &'a Arguments,
+    now: Timestamp,
+    /// What could not be seen.
+    notes: Vec<String>,
+    installs: Option<Rc<(BTreeSet<String>, Option<ApiError>)>>,
+    census: Option<Rc<limits::Census>>,
+    /// How many holders of limits have been looked into.
+    holders_followed: usize,
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let report = arguments.cluster.run(async |cluster| {
+        let _progress = output::progress("Reading the workflow");
+        let (arguments, now, notes) = (&arguments, Timestamp::now(), Vec::new());
+        Inquiry { cluster, arguments, now, notes, installs: None, census: None, holders_followed: 0 }.report().await
+    })?;
+    arguments.output.print(&report, || report.text())?;
+    Ok(Outcome::findings_if(report.has_findings()))
+}
+
+impl Inquiry<'_> {
+    async fn report(mut self) -> anyhow::Result<Report> {
+        let workflow = self.find_workflow().await?;
+        let subject = self.subject(workflow).await;
+        let (metadata, status, tree) = (&subject.metadata, &subject.status, Tree::new(&subject.status.nodes));
+        let mut causes = Vec::new();
+        if !status.phase.is_final() {
+            causes.extend(self.unserved(&subject).await);
+            causes.extend(self.waits(&subject, &tree, None, &[]).await);
+            if causes.is_empty() {
+                causes.push(self.unexplained(&subject).await);
+            }
+        }
+        causes.extend(self.failures(&subject, &tree).await);
+        // What is merely at work comes last.
+        causes.sort_by_key(|cause| !cause.reason.is_finding());
+        let (created, ended) = (metadata.creation_timestamp.unwrap_or_default().get(), status.finished_at.get());
+        Ok(Report {
+            namespace: metadata.namespace.to_string(),
+            name: metadata.name.to_string(),
+            phase: if status.phase == Phase::Unset { Phase::Pending } else { status.phase },
+            message: status.message.to_string(),
+            seconds: created.map_or(0, |created| (ended.unwrap_or(self.now).as_second() - created.as_second()).max(0)),
+            causes,
+            timeline: Timeline::new(&subject, &tree),
+            notes: self.notes,
+        })
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Goes on without what cannot be read, and says so.
+    fn or_note<T: Default>(&mut self, what: &str, outcome: Result<T, ApiError>) -> T {
+        outcome.unwrap_or_else(|error| {
+            self.note(format!("Cannot read {what}: {error}"));
+            T::default()
+        })
+    }
+
+    /// Keeps the first of each set of causes that are alike, and at most as many as were asked for.
+    fn fold<T>(&mut self, found: Vec<(Cause, String, T)>) -> Vec<(Cause, T)> {
+        let mut kept = Vec::<(Cause, T)>::new();
+        let mut places = std::collections::HashMap::new();
+        for (cause, likeness, rest) in found {
+            let place = *places.entry((cause.reason, likeness)).or_insert(kept.len());
+            match kept.get_mut(place) {
+                Some((first, _)) => first.alike += 1,
+                None => kept.push((cause, rest)),
+            }
+        }
+        kept.sort_by_key(|(cause, _)| !cause.reason.is_finding());
+        let most = usize::from(self.arguments.max_causes);
+        if kept.len() > most {
+            self.note(format!("Left out {}; see --max-causes", output::count(kept.len() - most, "more cause")));
+            kept.truncate(most);
+        }
+        kept
+    }
+
+    fn since(&self, moment: Option<Timestamp>) -> String {
+        output::duration(self.now.duration_since(moment.unwrap_or(self.now)))
+    }
+}

@@ -1,0 +1,250 @@
+//! Reads a workflow with its nodes, wherever they are kept, and its pods.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow, bail};
+use argosy_core::keys::{annotation, label};
+use argosy_core::names::PodNames;
+use argosy_core::sql::Offload;
+use argosy_core::{
+    Dict, NodeKind, NodeStatus, ObjectMeta, Phase, Template, Workflow, WorkflowSpec, WorkflowStatus, compression,
+};
+use argosy_engine::observed::PodPhase;
+use argosy_runtime::{Call, Resource, decode};
+
+use super::Inquiry;
+use super::report::Cause;
+use crate::cluster::pod::Pod;
+
+pub(super) const WORKFLOWS: Resource = Resource::of::<Workflow>();
+
+#[derive(Default)]
+pub(super) struct Subject {
+    pub metadata: ObjectMeta,
+    pub spec: WorkflowSpec,
+    pub status: WorkflowStatus,
+    /// By node ID. One that has none, such as the agent's, is under its own name.
+    pub pods: HashMap<String, Pod>,
+    /// Whether absence from `pods` is proof.
+    pub sees_pods: bool,
+    /// Whether the nodes could not be read, so that those here are made up from the pods.
+    pub lacks_nodes: bool,
+}
+
+impl Subject {
+    pub(super) fn new(workflow: Workflow) -> Self {
+        let Workflow { metadata, spec, status, .. } = workflow;
+        Self { metadata, spec, status: status.unwrap_or_default(), ..Self::default() }
+    }
+
+    /// As locks name their holders.
+    pub(super) fn key(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    /// What follows `argo resume` or `argo logs`.
+    pub(super) fn as_argument(&self) -> String {
+        format!("{} -n {}", self.metadata.name, self.metadata.namespace)
+    }
+
+    pub(super) fn instance(&self) -> Option<&str> {
+        self.metadata.labels.text(label::INSTANCE_ID).filter(|id| !id.is_empty())
+    }
+
+    /// Its own spec, then the one that it refers to.
+    pub(super) fn specs(&self) -> impl Iterator<Item = &WorkflowSpec> {
+        [&self.spec].into_iter().chain(self.status.stored_workflow_template_spec.as_deref())
+    }
+
+    pub(super) fn template(&self, node: &NodeStatus) -> Option<&Template> {
+        let stored = match &node.template_ref {
+            Some(to) if to.cluster_scope == Some(true) => format!("cluster/{}/{}", to.name, to.template),
+            Some(to) => format!("namespaced/{}/{}", to.name, to.template),
+            None => format!("{}/{}", node.template_scope, node.template_name),
+        };
+        let own = || self.specs().find_map(|spec| spec.template(&node.template_name));
+        self.status.stored_templates.get(&stored).or_else(own)
+    }
+
+    pub(super) fn pod(&self, node: &NodeStatus) -> Option<&Pod> {
+        self.pods.get(node.id.as_str())
+    }
+
+    /// The name that its pod has, or had.
+    pub(super) fn pod_name(&self, node: &NodeStatus) -> String {
+        let format = self.metadata.annotations.text(annotation::POD_NAME_FORMAT).and_then(PodNames::parse);
+        let worked_out = || format.unwrap_or_default().pod_name(&self.metadata.name, node.template(), &node.id);
+        self.pod(node).map_or_else(worked_out, |pod| pod.metadata.name.to_string())
+    }
+
+    /// A node's name without the workflow's, and without the numbers of groups of steps: `build.test(0)`.
+    pub(super) fn label(&self, node: &NodeStatus) -> String {
+        let Some(rest) = node.name.strip_prefix(self.metadata.name.as_str()) else { return node.name.to_string() };
+        let mut label = String::new();
+        for piece in rest.split_inclusive("].") {
+            let group = piece.strip_suffix("].").and_then(|piece| piece.rsplit_once('['));
+            match group.filter(|(_, number)| number.parse::<u32>().is_ok()) {
+                Some((before, _)) => label.extend([before, "."]),
+                None => label.push_str(piece),
+            }
+        }
+        match label.strip_prefix('.') {
+            Some(label) => label.to_owned(),
+            None => node.template().to_owned() + &label,
+        }
+    }
+
+    pub(super) fn at(&self, node: &NodeStatus, cause: Cause) -> Cause {
+        let pod = self.pod(node).map(|pod| pod.metadata.name.to_string());
+        Cause { node: Some(self.label(node)).filter(|label| !label.is_empty()), pod, ..cause }
+    }
+
+    fn make_up_nodes(&mut self) {
+        let node = |(id, pod): (&String, &Pod)| {
+            let node = NodeStatus {
+                id: id.as_str().into(),
+                name: pod.metadata.annotations.text(annotation::NODE_NAME)?.into(),
+                kind: NodeKind::Pod,
+                phase: match pod.status.phase {
+                    PodPhase::Pending => Phase::Pending,
+                    PodPhase::Running | PodPhase::Unknown => Phase::Running,
+                    PodPhase::Succeeded => Phase::Succeeded,
+                    PodPhase::Failed => Phase::Failed,
+                },
+                message: pod.status.message.clone(),
+                started_at: pod.metadata.creation_timestamp,
+                ..NodeStatus::default()
+            };
+            Some((id.clone(), node))
+        };
+        (self.status.nodes, self.lacks_nodes) = (self.pods.iter().filter_map(node).collect(), true);
+    }
+}
+
+impl Inquiry<'_> {
+    pub(super) async fn find_workflow(&self) -> anyhow::Result<Workflow> {
+        let (given, namespace) = (self.arguments.workflow.as_str(), self.cluster.namespace());
+        let name = match given.split_once('/') {
+            None if given == "@latest" => {
+                let all = self.all_workflows().await?.into_iter();
+                let latest = all.max_by_key(|one| one.creation_timestamp);
+                latest.ok_or_else(|| anyhow!("the namespace {namespace} has no workflow"))?.name.to_string()
+            }
+            None => given.to_owned(),
+            Some(("wf" | "workflow" | "workflows" | "workflow.argoproj.io", name)) => name.to_owned(),
+            Some((namespace, name)) => bail!("{given:?} is no workflow's name. Did you mean {name} -n {namespace}?"),
+        };
+        let found = self.cluster.get(&Call::get(WORKFLOWS, namespace, &name)).await;
+        if let Some(workflow) = found.with_context(|| format!("cannot read the workflow {namespace}/{name}"))? {
+            return Ok(workflow);
+        }
+        let others = self.all_workflows().await.unwrap_or_default();
+        let scored = others.iter().map(|other| (strsim::jaro_winkler(&name, &other.name), &other.name));
+        match scored.filter(|(score, _)| *score > 0.85).max_by(|one, other| one.0.total_cmp(&other.0)) {
+            Some((_, near)) => bail!("the namespace {namespace} has no workflow {name:?}. Did you mean {near}?"),
+            None => bail!("the namespace {namespace} has no workflow {name:?}"),
+        }
+    }
+
+    async fn all_workflows(&self) -> anyhow::Result<Vec<ObjectMeta>> {
+        let call = Call::list(WORKFLOWS, self.cluster.namespace()).metadata_only();
+        let mut all = Vec::new();
+        let keep = |Workflow { metadata, .. }| ObjectMeta {
+            name: metadata.name,
+            creation_timestamp: metadata.creation_timestamp,
+            ..ObjectMeta::default()
+        };
+        let listed =
+            self.cluster.each(&call, |object| all.extend(serde_json::from_slice(&object.json).map(keep))).await;
+        listed.context("cannot list the workflows")?;
+        Ok(all)
+    }
+
+    pub(super) async fn subject(&mut self, workflow: Workflow) -> Subject {
+        let mut subject = Subject::new(workflow);
+        let selector = format!("{}={}", label::WORKFLOW, subject.metadata.name);
+        let call = Call::list(Resource::PODS, &subject.metadata.namespace).query("labelSelector", &selector);
+        let pods = self.cluster.items::<Pod>(&call).await;
+        subject.sees_pods = pods.is_ok();
+        for pod in self.or_note("the pods", pods) {
+            if pod.metadata.owner_references.iter().any(|owner| owner.uid == subject.metadata.uid) {
+                let key = pod.metadata.annotations.text(annotation::NODE_ID).unwrap_or(&pod.metadata.name).to_owned();
+                subject.pods.insert(key, pod);
+            }
+        }
+        let status = &subject.status;
+        let nodes = match (status.offload_node_status_version.get(), status.compressed_nodes.get()) {
+            (Some(version), _) => self.offloaded(&subject, version).await.context("its nodes are in a database"),
+            (None, Some(text)) if status.nodes.is_empty() => inflate(text).context("its compressed nodes are damaged"),
+            (None, _) => return subject,
+        };
+        match nodes {
+            Ok(nodes) => subject.status.nodes = nodes,
+            Err(error) => {
+                self.note(format!("Only the pods of {} could be looked at: {error:#}", subject.key()));
+                subject.make_up_nodes();
+            }
+        }
+        subject
+    }
+
+    async fn offloaded(&mut self, subject: &Subject, version: &str) -> anyhow::Result<Dict<NodeStatus>> {
+        let (namespace, settings) = self.persistence(subject).await?;
+        let database = settings.database().context("the controller's persistence names no server")?;
+        let connection =
+            self.cluster.database(&namespace, &database, self.arguments.database.database.as_deref()).await?;
+        let row = Offload::new(connection.pool.clone(), settings.cluster()).get(&subject.metadata.uid, version).await;
+        let row = row.map_err(|error| anyhow!(connection.describe(&error)))?;
+        decode(row.with_context(|| format!("it has no row for the version {version}"))?.as_bytes())
+            .map_err(anyhow::Error::msg)
+    }
+}
+
+fn inflate(text: &str) -> anyhow::Result<Dict<NodeStatus>> {
+    decode(&compression::decompress(text)?).map_err(anyhow::Error::msg)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use argosy_core::yaml;
+    use jiff::Timestamp;
+
+    use super::*;
+
+    /// The workflow `team/w`, created at second 0. A row is a node's name, type, phase, first and last second, and
+    /// children. A node's ID is its name.
+    pub(in crate::why) fn subject(spec: &str, rows: &[&str]) -> Subject {
+        let text = format!(
+            "{{metadata: {{name: w, namespace: team, creationTimestamp: {}}}, spec: {spec}}}",
+            Timestamp::UNIX_EPOCH
+        );
+        let mut subject = Subject::new(serde_json::from_value(yaml::parse(&text).unwrap()).unwrap());
+        let second = |text: &str| text.parse().map(|at| Timestamp::from_second(at).unwrap()).ok();
+        for row in rows {
+            let words: Vec<_> = row.split(' ').collect();
+            let is_hook = words[0].ends_with(".onExit");
+            let node = serde_json::json!({
+                "id": words[0], "name": words[0], "type": words[1], "phase": words[2], "templateName": "main",
+                "startedAt": second(words[3]), "finishedAt": second(words[4]), "children": words[5..],
+                "nodeFlag": {"hooked": is_hook},
+            });
+            subject.status.nodes.insert(words[0].to_owned(), serde_json::from_value(node).unwrap());
+        }
+        subject.status.finished_at =
+            subject.status.nodes.values().map(|node| node.finished_at).max().unwrap_or_default();
+        subject
+    }
+
+    #[test]
+    fn a_label_is_the_path_of_steps() {
+        for (name, label) in [
+            ("w", "main"),
+            ("w(1)", "main(1)"),
+            ("w[0].build[12].test(0)", "build.test(0)"),
+            ("w.each(0:[x].y)", "each(0:[x].y)"),
+        ] {
+            let subject = subject("{}", &[&format!("{name} Pod Running 0 -")]);
+            assert_eq!(subject.label(&subject.status.nodes[name]), label);
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Where a finished workflow's time went: the chain of steps in which each was the last that the next had to wait for.
+
+use std::collections::{HashMap, HashSet};
+
+use argosy_core::{NodeKind, NodeStatus, Phase};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::subject::Subject;
+use super::tree::Tree;
+use crate::output::{self, Tone, plain};
+
+const BAR_WIDTH: i64 = 40;
+const MAX_ROWS: usize = 25;
+/// A step's end is by its kubelet's clock, and the next one's start by the controller's.
+const CLOCK_SKEW: i64 = 2;
+
+/// The three totals add up to the time from the workflow's creation to its end.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Timeline {
+    critical_path: Vec<Leg>,
+    queueing_seconds: i64,
+    pod_start_seconds: i64,
+    work_seconds: i64,
+    /// Of the whole workflow, on the path or not.
+    steps: usize,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Leg {
+    node: String,
+    phase: Phase,
+    /// When the leg before it ended, from the workflow's creation.
+    offset_seconds: i64,
+    queueing_seconds: i64,
+    /// `None` if there is no pod to tell. Its start then counts as work.
+    pod_start_seconds: Option<i64>,
+    work_seconds: i64,
+}
+
+/// The order in which nodes ran.
+struct Order<'a> {
+    tree: &'a Tree<'a>,
+    /// The nodes that each one came after, or came out of.
+    earlier: Vec<Vec<usize>>,
+    /// The step that ended last in each node.
+    last_steps: Vec<Option<usize>>,
+}
+
+impl Timeline {
+    /// `None` until the workflow has ended, and if no step ran.
+    pub(super) fn new(subject: &Subject, tree: &Tree<'_>) -> Option<Self> {
+        let end = subject.status.finished_at.get().filter(|_| !subject.lacks_nodes)?.as_second();
+        let path = Order::new(subject, tree).critical_path();
+        let created = subject.metadata.creation_timestamp?.get()?.as_second();
+        // A workflow that was restored from a backup is younger than its steps.
+        let origin = created.min(span(tree.nodes[*path.first()?])?.0);
+        let (mut legs, mut cursor) = (Vec::new(), origin);
+        for node in path.into_iter().map(|at| tree.nodes[at]) {
+            let ((started, ended), pod) = (span(node)?, subject.pod(node));
+            let ended = ended.max(cursor);
+            let fitted = |moment: Timestamp| moment.as_second().clamp(cursor, ended);
+            let queued = match pod.and_then(|pod| pod.metadata.creation_timestamp.get()) {
+                Some(created) => fitted(created),
+                None if node.kind == NodeKind::Suspend => ended,
+                None => started.clamp(cursor, ended),
+            };
+            let began = pod.map(|pod| pod.work_began().map_or(ended, fitted).max(queued));
+            legs.push(Leg {
+                node: subject.label(node),
+                phase: node.phase,
+                offset_seconds: cursor - origin,
+                queueing_seconds: queued - cursor,
+                pod_start_seconds: began.map(|began| began - queued),
+                work_seconds: ended - began.unwrap_or(queued),
+            });
+            cursor = ended;
+        }
+        Some(Self {
+            queueing_seconds: legs.iter().map(|leg| leg.queueing_seconds).sum::<i64>() + (end - cursor).max(0),
+            pod_start_seconds: legs.iter().filter_map(|leg| leg.pod_start_seconds).sum(),
+            work_seconds: legs.iter().map(|leg| leg.work_seconds).sum(),
+            steps: tree.nodes.iter().filter(|node| is_step(node)).count(),
+            critical_path: legs,
+        })
+    }
+
+    pub(super) fn text(&self) -> String {
+        let time = |seconds| output::duration(SignedDuration::from_secs(seconds));
+        let total = (self.queueing_seconds + self.pod_start_seconds + self.work_seconds).max(1);
+        let mut shown: Vec<&Leg> = self.critical_path.iter().collect();
+        shown.sort_by_key(|leg| -leg.parts().iter().sum::<i64>());
+        shown.truncate(MAX_ROWS);
+        let is_shown = |leg: &&Leg| shown.iter().any(|one| std::ptr::eq(*one, *leg));
+        let heads = ["STEP", "· QUEUEING", "░ POD START", "█ WORK"];
+        let mut rows = vec![heads.map(|head| Tone::Faint.paint(head)).to_vec()];
+        rows.extend(self.critical_path.iter().filter(is_shown).map(|leg| {
+            let mark = if leg.phase.is_unsuccessful() { Tone::Bad.paint("✖") } else { Tone::Good.paint("✔") };
+            let start = leg.pod_start_seconds.map_or("-".to_owned(), time);
+            let name = format!("{mark} {}", plain(&leg.node));
+            vec![name, time(leg.queueing_seconds), start, time(leg.work_seconds), leg.bar(total)]
+        }));
+        let share = |seconds| format!("{} {}%", time(seconds), (seconds * 100 + total / 2) / total);
+        let totals = [self.queueing_seconds, self.pod_start_seconds, self.work_seconds].map(share);
+        rows.push(["in all".to_owned()].into_iter().chain(totals).collect());
+        let cut = if self.critical_path.len() > MAX_ROWS {
+            format!("; the longest {MAX_ROWS} are shown")
+        } else {
+            String::new()
+        };
+        let title =
+            format!("Critical path: {} of {}{cut}", self.critical_path.len(), output::count(self.steps, "step"));
+        format!("{}\n{}", Tone::Strong.paint(title), output::table(&rows).trim_end())
+    }
+}
+
+impl Leg {
+    fn parts(&self) -> [i64; 3] {
+        [self.queueing_seconds, self.pod_start_seconds.unwrap_or(0), self.work_seconds]
+    }
+
+    fn bar(&self, total: i64) -> String {
+        let column = |second: i64| usize::try_from((second * BAR_WIDTH + total / 2) / total).unwrap_or(0);
+        let (mut bar, mut at) = (" ".repeat(column(self.offset_seconds)), self.offset_seconds);
+        let looks = [("·", Tone::Warning), ("░", Tone::Active), ("█", Tone::Good)];
+        for (seconds, (mark, tone)) in self.parts().into_iter().zip(looks) {
+            bar += &tone.paint(mark.repeat(column(at + seconds) - column(at)));
+            at += seconds;
+        }
+        bar
+    }
+}
+
+impl<'a> Order<'a> {
+    fn new(subject: &Subject, tree: &'a Tree<'a>) -> Self {
+        let places: HashMap<&str, usize> = tree.nodes.iter().enumerate().map(|(at, node)| (&*node.id, at)).collect();
+        let mut earlier: Vec<Vec<usize>> = tree.hooked.iter().map(|owner| Vec::from_iter(*owner)).collect();
+        for (at, node) in tree.nodes.iter().enumerate() {
+            node.children.iter().filter_map(|id| places.get(id.as_str())).for_each(|&child| earlier[child].push(at));
+            match node.kind {
+                NodeKind::Retry => {
+                    tree.attempts(at).zip(tree.attempts(at).skip(1)).for_each(|(one, next)| earlier[next].push(one));
+                }
+                NodeKind::Container => earlier[at].extend(tree.parents[at]),
+                _ => {}
+            }
+        }
+        // What comes after a node comes after its hooks too.
+        for (hook, owner) in tree.hooked.iter().enumerate().filter_map(|(hook, owner)| Some((hook, (*owner)?))) {
+            let after = tree.nodes[owner].children.iter().filter_map(|id| places.get(id.as_str()));
+            after.filter(|&&next| next != hook).for_each(|&next| earlier[next].push(hook));
+        }
+        // A daemon ends only because the rest has.
+        let counts =
+            |node| is_step(node) && subject.template(node).is_none_or(|template| template.daemon != Some(true));
+        let last_steps = tree.nodes.iter().enumerate().map(|(at, &node)| counts(node).then_some(at)).collect();
+        let mut order = Self { tree, earlier, last_steps };
+        for at in (0..tree.nodes.len()).rev() {
+            if let Some(parent) = tree.parents[at] {
+                order.last_steps[parent] =
+                    order.latest([order.last_steps[parent], order.last_steps[at]].into_iter().flatten());
+            }
+        }
+        order
+    }
+
+    fn critical_path(&self) -> Vec<usize> {
+        let (mut path, mut passed) = (Vec::new(), HashSet::new());
+        let mut next = self.latest(self.tree.roots().filter_map(|root| self.last_steps[root]));
+        while let Some(step) = next {
+            path.push(step);
+            passed.insert(step);
+            next = self.before(step, &passed);
+        }
+        path.reverse();
+        path
+    }
+
+    /// Of the steps that this one had to wait for, the one that ended last.
+    fn before(&self, step: usize, passed: &HashSet<usize>) -> Option<usize> {
+        let (start, end) = span(self.tree.nodes[step])?;
+        let has_ended_by_then = |other: &usize| {
+            !passed.contains(other)
+                && span(self.tree.nodes[*other]).is_some_and(|(_, ended)| ended <= end.min(start + CLOCK_SKEW))
+        };
+        let around: HashSet<_> = self.tree.outwards(step).collect();
+        let (mut open, mut seen, mut found) = (vec![step], HashSet::from([step]), Vec::new());
+        while let Some(at) = open.pop() {
+            for &other in self.earlier[at].iter().filter(|&&other| seen.insert(other)) {
+                // A skipped step, and a daemon that was still running, stand for what they came after.
+                match self.last_steps[other].filter(|last| !around.contains(&other) && has_ended_by_then(last)) {
+                    Some(last) => found.push(last),
+                    None => open.push(other),
+                }
+            }
+        }
+        self.latest(found)
+    }
+
+    /// Of two that end in the same second, it is the one that began later.
+    fn latest(&self, steps: impl IntoIterator<Item = usize>) -> Option<usize> {
+        steps.into_iter().max_by_key(|&at| (self.tree.nodes[at].finished_at, self.tree.nodes[at].started_at, at))
+    }
+}
+
+fn is_step(node: &NodeStatus) -> bool {
+    matches!(node.kind, NodeKind::Pod | NodeKind::Suspend | NodeKind::Http | NodeKind::Plugin) && span(node).is_some()
+}
+
+fn span(node: &NodeStatus) -> Option<(i64, i64)> {
+    Some((node.started_at.get()?.as_second(), node.finished_at.get()?.as_second()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::pod::tests::pod;
+    use crate::why::subject::tests::subject;
+
+    fn timeline(subject: &Subject) -> Timeline {
+        Timeline::new(subject, &Tree::new(&subject.status.nodes)).unwrap()
+    }
+
+    fn path(rows: &[&str]) -> Vec<String> {
+        timeline(&subject("{}", rows)).critical_path.into_iter().map(|leg| leg.node).collect()
+    }
+
+    #[test]
+    fn the_path_follows_dependencies_and_not_whatever_ended_last() {
+        let rows = [
+            "w DAG Succeeded 0 30 w.quick w.slow w.unrelated",
+            "w.quick Pod Succeeded 0 5 w.join",
+            "w.slow Pod Succeeded 0 18 w.skipped",
+            "w.skipped Skipped Skipped 18 18 w.join",
+            "w.unrelated Pod Succeeded 0 20",
+            "w.join Pod Succeeded 20 30",
+            "w.onExit Pod Succeeded 30 33",
+        ];
+        assert_eq!(path(&rows), ["slow", "join", "onExit"]);
+    }
+
+    #[test]
+    fn the_path_goes_through_groups_and_every_attempt() {
+        let rows = [
+            "w Steps Succeeded 0 30 w[0]",
+            "w[0] StepGroup Succeeded 0 20 w[0].flaky w[0].other",
+            "w[0].flaky Retry Succeeded 0 20 w[0].flaky(0) w[0].flaky(1)",
+            "w[0].flaky(0) Pod Failed 0 5",
+            "w[0].flaky(1) Pod Succeeded 15 20 w[1]",
+            "w[0].other Pod Succeeded 0 14 w[1]",
+            "w[1] StepGroup Succeeded 20 30 w[1].last",
+            "w[1].last Pod Succeeded 20 30",
+        ];
+        assert_eq!(path(&rows), ["flaky(0)", "flaky(1)", "last"]);
+    }
+
+    #[test]
+    fn a_status_whose_edges_form_a_circle_still_has_a_path() {
+        assert_eq!(path(&["w.a Pod Succeeded 0 0 w.b", "w.b Pod Succeeded 0 0 w.a"]).len(), 2);
+    }
+
+    #[test]
+    fn a_pod_splits_its_steps_time_and_the_parts_add_up() {
+        let rows = ["w DAG Succeeded 2 40 w.gate", "w.gate Suspend Succeeded 2 10 w.a", "w.a Pod Succeeded 10 38"];
+        let mut subject = subject("{}", &rows);
+        let ran = "metadata: {creationTimestamp: '1970-01-01T00:00:13Z'}
+status:
+  containerStatuses:
+    - {name: wait, state: {terminated: {startedAt: '1970-01-01T00:00:15Z'}}}
+    - {name: main, state: {terminated: {startedAt: '1970-01-01T00:00:18Z'}}}";
+        subject.pods.insert("w.a".into(), pod(ran));
+        let timeline = timeline(&subject);
+        assert_eq!(timeline.critical_path.iter().map(Leg::parts).collect::<Vec<_>>(), [[10, 0, 0], [3, 5, 20]]);
+        assert_eq!((timeline.queueing_seconds, timeline.pod_start_seconds, timeline.work_seconds), (15, 5, 20));
+        let bar = anstream::adapter::strip_str(&timeline.critical_path[1].bar(40)).to_string();
+        assert_eq!(bar, format!("{}···░░░░░{}", " ".repeat(10), "█".repeat(20)));
+    }
+}
