@@ -4,8 +4,10 @@ mod cluster;
 mod completion;
 mod controllers;
 mod doctor;
-#[allow(dead_code, reason = "the commands that use it are being added")]
+mod lint;
+mod manifests;
 mod output;
+mod simulate;
 mod why;
 
 use std::process::ExitCode;
@@ -22,6 +24,10 @@ const MISUSE: u8 = 2;
 #[command(name = "argosy", version)]
 #[command(after_help = "Exit status: 0 if all is well, 1 for findings, 2 if the command could not do its job.")]
 enum Command {
+    /// Find the mistakes in workflow files, with no cluster
+    Lint(lint::Arguments),
+    /// Run a workflow with mocked steps, with no cluster
+    Simulate(simulate::Arguments),
     /// Say what a workflow waits for, why it failed, or where its time went
     Why(why::Arguments),
     /// Check an install, or what would change on a cluster that runs Argo
@@ -48,6 +54,8 @@ impl Outcome {
 impl Command {
     fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Lint(arguments) => lint::run(arguments),
+            Self::Simulate(arguments) => simulate::run(arguments),
             Self::Why(arguments) => why::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller that stops has failed, whichever program it runs in.

@@ -1,0 +1,270 @@
+//! Warnings of what a cluster accepts, and what then fails, hangs or swamps it.
+
+use argosy_core::{Dict, Hook, RetryStrategy, Step, Template, TemplateRef};
+use argosy_expr::{Expression, Tag, Tagged, parse_duration};
+
+use super::size::Census;
+use super::suggestions::{Site, names};
+use crate::manifests::spelling::{nearest, suggestion};
+use crate::manifests::{Decoded, Kind, Manifests, Mark, Object, Path, Remark, Trail, for_each_string};
+
+/// About how many compressed nodes fit in a workflow.
+const STORABLE_NODES: u64 = 15_000;
+/// Half of the most that a workflow may take.
+const LARGE_SPEC_BYTES: usize = 512 << 10;
+const WIDE_LOOP: u64 = 1_000;
+const VARIABLE_ROOTS: [&str; 6] = ["workflow", "inputs", "outputs", "steps", "tasks", "item"];
+
+pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Vec<Remark> {
+    let mut walk = Walk {
+        manifests,
+        object,
+        decoded,
+        census: Census::new(manifests, object),
+        remarks: Vec::new(),
+        is_too_large: false,
+    };
+    let (spec, path) = (&*decoded.spec, object.spec_path());
+    let at = Trail::Start(&path);
+    walk.check_retry(spec.retry_strategy.as_deref(), &at);
+    walk.check_hooks(&spec.hooks, &at);
+    for (index, template) in spec.templates.iter().enumerate() {
+        walk.check_template(template, &at.key("templates").index(index));
+    }
+    walk.check_whole(&at);
+    for_each_string(object.spec_value(), &at, &mut |text, at| walk.check_tags(text, at));
+    if object.kind == Kind::CronWorkflow && !object.value["spec"]["schedule"].is_null() {
+        let remark =
+            Remark::warning(Path::of(&["spec", "schedule"]), "Argo's clients have refused `schedule` since 4.0");
+        walk.remarks.push(remark.marking(Mark::Key).help("make it an item of the list `schedules`".to_owned()));
+    }
+    walk.remarks
+}
+
+struct Walk<'a> {
+    manifests: &'a Manifests,
+    object: &'a Object,
+    decoded: &'a Decoded,
+    census: Census<'a>,
+    remarks: Vec<Remark>,
+    is_too_large: bool,
+}
+
+impl<'a> Walk<'a> {
+    fn warn(&mut self, at: &Trail<'_>, message: impl Into<String>, help: Option<String>) {
+        self.remarks.push(Remark::warning(at.path(), message).help(help));
+    }
+
+    fn check_whole(&mut self, at: &Trail<'_>) {
+        let home = self.manifests.home(self.object);
+        let entrypoint = [self.object, home].into_iter().find_map(|it| it.spec_value()["entrypoint"].as_str());
+        if let Some((home, template)) = entrypoint.and_then(|name| self.manifests.callee(home, name, None))
+            && !self.is_too_large
+        {
+            let nodes = self.census.of_template(home, template, 0);
+            self.check_size(nodes, "the workflow", &at.key("entrypoint"));
+        }
+        // Only a large file is worth measuring, unless aliases make it so.
+        let text = &self.object.source.text;
+        let bytes = if text.len() > LARGE_SPEC_BYTES / 2 || text.contains('*') {
+            self.object.spec_value().to_string().len()
+        } else {
+            0
+        };
+        if bytes > LARGE_SPEC_BYTES {
+            let message =
+                format!("the spec takes {} KiB of the 1 MiB that a workflow has with its status", bytes >> 10);
+            self.warn(at, message, Some("use loops, and keep scripts and data in images or artifacts".to_owned()));
+        }
+    }
+
+    fn check_size(&mut self, nodes: u64, subject: &str, at: &Trail<'_>) {
+        let is_offloaded = self.manifests.config.persistence.as_ref().is_some_and(|it| it.offloads());
+        if nodes > STORABLE_NODES && !is_offloaded {
+            self.is_too_large = true;
+            let message =
+                format!("{subject} makes up to {nodes} nodes, and a status outgrows etcd at about {STORABLE_NODES}");
+            let help = "give each step more of the work, or set `persistence.nodeStatusOffLoad` for the controller";
+            self.warn(at, message, Some(help.to_owned()));
+        }
+    }
+
+    fn check_template(&mut self, template: &'a Template, at: &Trail<'_>) {
+        self.check_retry(template.retry_strategy.as_deref(), at);
+        self.check_duration(&template.timeout, &at.key("timeout"));
+        self.check_duration(&template.pending_timeout, &at.key("pendingTimeout"));
+        if let Some(suspend) = &template.suspend {
+            self.check_duration(&suspend.duration, &at.key("suspend").key("duration"));
+        }
+        if let Some(memoize) = &template.memoize {
+            self.check_duration(&memoize.max_age, &at.key("memoize").key("maxAge"));
+        }
+        for (index, output) in template.output_parameters().iter().enumerate() {
+            let expression = output.value_from.as_ref().map_or("", |source| &source.expression);
+            self.check_expression(
+                expression,
+                &at.key("outputs").key("parameters").index(index).key("valueFrom").key("expression"),
+            );
+        }
+        for (group, steps) in template.steps.iter().enumerate() {
+            for (index, step) in steps.0.iter().enumerate() {
+                self.check_step(template, step, &at.key("steps").index(group).index(index));
+            }
+        }
+        for (index, task) in template.dag.iter().flat_map(|dag| &dag.tasks).enumerate() {
+            self.check_step(template, task, &at.key("dag").key("tasks").index(index));
+        }
+    }
+
+    fn check_step(&mut self, holder: &Template, step: &'a Step, at: &Trail<'_>) {
+        self.check_hooks(&step.hooks, at);
+        self.check_callee(&step.on_exit, None, &at.key("onExit"));
+        if let Some(inline) = &step.inline {
+            self.check_template(inline, &at.key("inline"));
+        }
+        let callee = self.manifests.callee(self.object, &step.template, step.template_ref.as_ref());
+        if let Some((_, callee)) = callee {
+            self.check_arguments(step, callee, at);
+        }
+        if !step.is_loop() {
+            return;
+        }
+        let key = if step.with_sequence.is_some() {
+            "withSequence"
+        } else if step.with_items.is_empty() {
+            "withParam"
+        } else {
+            "withItems"
+        };
+        let (items, each) = (self.census.items(step), self.census.of_call(self.object, step, 0));
+        if each <= STORABLE_NODES {
+            self.check_size(items.saturating_mul(each), "this loop", &at.key(key));
+        }
+        let defaults = self.manifests.config.workflow_defaults.as_ref();
+        let is_limited = holder
+            .parallelism
+            .or(self.decoded.spec.parallelism)
+            .or(defaults.and_then(|it| it.spec.parallelism))
+            .is_some()
+            || callee.is_some_and(|(_, callee)| callee.synchronization.is_some());
+        if items >= WIDE_LOOP && !is_limited {
+            let help = "set `parallelism` on the template or the workflow";
+            self.warn(&at.key(key), format!("this loop starts {items} steps at once"), Some(help.to_owned()));
+        }
+    }
+
+    /// The input that was meant silently keeps its default.
+    fn check_arguments(&mut self, step: &Step, callee: &Template, at: &Trail<'_>) {
+        let (given, inputs) = (step.parameters(), callee.input_parameters());
+        for (index, argument) in
+            given.iter().enumerate().filter(|(_, it)| inputs.iter().all(|input| input.name != it.name))
+        {
+            let open = inputs.iter().filter(|input| input.default.is_some() || input.value.is_some());
+            let open =
+                open.filter(|input| given.iter().all(|it| it.name != input.name)).map(|input| input.name.as_str());
+            if let Some(help) = suggestion(&argument.name, open) {
+                let message =
+                    format!("the template {} has no input {}, so this is ignored", callee.name, argument.name);
+                self.warn(&at.key("arguments").key("parameters").index(index).key("name"), message, Some(help));
+            }
+        }
+    }
+
+    fn check_hooks(&mut self, hooks: &Dict<Hook>, holder: &Trail<'_>) {
+        let all = holder.key("hooks");
+        for (name, hook) in hooks.iter() {
+            let at = all.key(name);
+            self.check_expression(&hook.expression, &at.key("expression"));
+            let key = if hook.template_ref.is_some() { "templateRef" } else { "template" };
+            self.check_callee(&hook.template, hook.template_ref.as_ref(), &at.key(key));
+        }
+    }
+
+    /// Validation does not follow hooks and the exit handlers of steps.
+    fn check_callee(&mut self, template: &str, reference: Option<&TemplateRef>, at: &Trail<'_>) {
+        let (manifests, home) = (self.manifests, self.manifests.home(self.object));
+        let name = reference.map_or(template.to_owned(), |it| format!("{}.{}", it.name, it.template));
+        if name.is_empty() || name.contains("{{") || manifests.callee(home, template, reference).is_some() {
+            return;
+        }
+        let help = match reference {
+            Some(reference) => Site { manifests, user: self.object, owner: self.object }.mend_reference(reference).1,
+            None => suggestion(template, names(&home.spec_value()["templates"])),
+        };
+        self.warn(at, format!("the template {name} is not defined, so this will end in an error"), help);
+    }
+
+    fn check_retry(&mut self, retry: Option<&RetryStrategy>, holder: &Trail<'_>) {
+        let (Some(retry), at) = (retry, holder.key("retryStrategy")) else { return };
+        let backoff = retry.backoff.clone().unwrap_or_default();
+        for (key, duration) in
+            [("duration", &backoff.duration), ("maxDuration", &backoff.max_duration), ("cap", &backoff.cap)]
+        {
+            self.check_duration(duration, &at.key("backoff").key(key));
+        }
+        self.check_expression(&retry.expression, &at.key("expression"));
+        let spec = &self.decoded.spec;
+        let inherited = spec.template_defaults.as_ref().and_then(|it| it.retry_strategy.as_ref()?.limit.as_ref());
+        let has_end =
+            !retry.expression.is_empty() || !backoff.max_duration.is_empty() || spec.active_deadline_seconds.is_some();
+        match retry.limit.as_ref().or(inherited) {
+            None if !has_end => {
+                self.warn(&at, "a step that keeps failing is retried for ever", Some("set a `limit`".to_owned()))
+            }
+            Some(limit) if limit.to_int().is_none() && !limit.to_string().contains("{{") => {
+                self.warn(&at.key("limit"), "the limit is not a number, so the step will end in an error", None);
+            }
+            _ => {}
+        }
+    }
+
+    fn check_duration(&mut self, text: &str, at: &Trail<'_>) {
+        if !text.is_empty() && !text.contains("{{") && text.parse::<i64>().is_err() && parse_duration(text).is_err() {
+            let help = "the units are h, m, s and ms, as in 1h30m";
+            self.warn(
+                at,
+                format!("{text:?} is not a duration, so the step will end in an error"),
+                Some(help.to_owned()),
+            );
+        }
+    }
+
+    fn check_expression(&mut self, source: &str, at: &Trail<'_>) {
+        if !source.is_empty()
+            && !source.contains("{{")
+            && let Err(error) = Expression::parse(source)
+        {
+            self.warn(at, unparsed(&error), None);
+        }
+    }
+
+    /// A tag that means nothing is left as it is, because it may be another tool's.
+    fn check_tags(&mut self, text: &str, at: &Trail<'_>) {
+        let Some(Ok(tagged)) = text.contains("{{").then(|| Tagged::parse(text)) else { return };
+        for tag in tagged.tags() {
+            let (word, remark) = match tag {
+                Tag::Expression(source) if source.contains("{{") => continue,
+                Tag::Expression(source) => {
+                    let Err(error) = Expression::parse(source) else { continue };
+                    (source.trim(), Remark::warning(at.path(), unparsed(&error)))
+                }
+                Tag::Variable(name) => {
+                    let (root, rest) = name.split_once('.').unwrap_or_default();
+                    let Some(meant) =
+                        (!VARIABLE_ROOTS.contains(&root)).then(|| nearest(root, VARIABLE_ROOTS)).flatten()
+                    else {
+                        continue;
+                    };
+                    let remark =
+                        Remark::warning(at.path(), format!("{{{{{name}}}}} is no variable, and stays as it is"));
+                    (name, remark.help(format!("did you mean `{meant}.{rest}`?")))
+                }
+            };
+            self.remarks.push(remark.marking(Mark::Word(word.to_owned())));
+        }
+    }
+}
+
+fn unparsed(error: &argosy_expr::Error) -> String {
+    format!("the expression does not parse: {}", error.to_string().lines().next().unwrap_or_default())
+}

@@ -1,0 +1,142 @@
+//! Narrows a problem down to the name that is wrong, and says which was meant.
+
+use argosy_core::{Step, Template, TemplateRef, WorkflowTemplateRef};
+use argosy_engine::library::LibraryKey;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::manifests::spelling::{nearest, suggestion};
+use crate::manifests::{Kind, Manifests, Mark, Object, Remark};
+
+const WORKFLOW_VARIABLES: &str = "name namespace uid status failures duration priority mainEntrypoint \
+    serviceAccountName creationTimestamp scheduledTime parameters labels annotations";
+const STEP_VARIABLES: &str =
+    "id ip status exitCode startedAt finishedAt hostNodeName outputs.result outputs.parameters";
+const POLICIES: &str = "Always OnError OnFailure OnTransientError Allow Forbid Replace";
+const POD_STRATEGIES: &str = "OnPodCompletion OnPodSuccess OnWorkflowCompletion OnWorkflowSuccess";
+const ARTIFACT_STRATEGIES: &str = "OnWorkflowCompletion OnWorkflowDeletion Never";
+
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub manifests: &'a Manifests,
+    /// The object that is being checked.
+    pub user: &'a Object,
+    /// The object that has the problem's place.
+    pub owner: &'a Object,
+}
+
+/// `message` is the validator's, whose wording is Argo's and so does not change.
+pub(super) fn improve(site: Site<'_>, message: &str, remark: Remark) -> Remark {
+    let between = |start: &str, end: &str| Some(message.strip_prefix(start)?.split_once(end)?.0);
+    let word = |name: &str| Mark::Word(name.to_owned());
+    let values = remark.path.through(&site.owner.value);
+    let here = values[values.len() - 1];
+    // Within a step, the field that has the name: the step's own name may be the same.
+    let within = |remark: Remark, keys: &[&str]| match keys.iter().find(|key| !here[key].is_null()) {
+        Some(key) => Remark { path: remark.path.key(key), ..remark },
+        None => remark,
+    };
+    if let Some(name) = between("template name '", "' undefined") {
+        let templates = names(&site.manifests.home(site.owner).spec_value()["templates"]);
+        within(remark, &["template"]).help(suggestion(name, templates))
+    } else if message.starts_with("template reference ") {
+        let reference = TemplateRef::deserialize(&here["templateRef"]).unwrap_or_default();
+        let (key, help) = site.mend_reference(&reference);
+        Remark { path: remark.path.key("templateRef").key(key), ..remark }.help(help)
+    } else if message.contains("workflowtemplates.argoproj.io") {
+        let reference = WorkflowTemplateRef::deserialize(here).unwrap_or_default();
+        within(remark, &["name"]).help(site.mend_library(&(&reference).into()))
+    } else if let Some(name) = between("dependency '", "'").or(between("target '", "'")) {
+        let siblings = values.iter().rev().find_map(|value| value.get("tasks").or(value.get("containers")));
+        let help = suggestion(name, siblings.into_iter().flat_map(names));
+        within(remark, &["depends", "dependencies"]).marking(word(name)).help(help)
+    } else if let Some(variable) = between("failed to resolve {{", "}}") {
+        remark.marking(word(variable)).help(suggestion(variable, site.variables(&values)))
+    } else if let Some((list, name)) = between("inputs.", " was not supplied").and_then(|it| it.split_once('.')) {
+        let arguments = here.get("arguments").unwrap_or(&site.user.spec_value()["arguments"]);
+        remark.help(nearest(name, names(&arguments[list])).map(|given| format!("did you mean `{name}` for `{given}`?")))
+    } else if let Some(key) = between("unknown field \"", "\"") {
+        Remark { path: remark.path.key(key), ..remark }.marking(Mark::Key)
+    } else if message.starts_with("is in the wrong case") || message.starts_with("was removed") {
+        remark.marking(Mark::Key)
+    } else if let Some(name) = between("'", "' is ").filter(|_| !here.is_string()) {
+        remark.marking(word(name))
+    } else {
+        let choices = match message.strip_prefix("must be one of: ") {
+            Some(choices) => choices,
+            None if message.contains("is not a valid") => POLICIES,
+            None if !message.starts_with("unknown strategy") => "",
+            None if remark.message.contains("podGC") => POD_STRATEGIES,
+            None => ARTIFACT_STRATEGIES,
+        };
+        remark.help(here.as_str().and_then(|given| suggestion(given, choices.split([' ', ',']))))
+    }
+}
+
+impl Site<'_> {
+    /// The field of the reference that is wrong, and what to do.
+    pub(super) fn mend_reference(self, reference: &TemplateRef) -> (&'static str, Option<String>) {
+        match self.manifests.find_template(self.user, &reference.into()) {
+            Some(library) => ("template", suggestion(&reference.template, names(&library.spec_value()["templates"]))),
+            None => ("name", Some(self.mend_library(&reference.into()))),
+        }
+    }
+
+    fn mend_library(self, key: &LibraryKey) -> String {
+        let (kind, manifests) = (Kind::of_library(key), self.manifests);
+        let other_scope = LibraryKey { cluster: !key.cluster, name: key.name.clone() };
+        if let Some(elsewhere) = manifests.named(kind, &key.name).next() {
+            format!("{elsewhere} is in another namespace, {}", elsewhere.namespace())
+        } else if let Some(other) = manifests.find_template(self.user, &other_scope) {
+            format!("for {other}, set `clusterScope: {}`", other_scope.cluster)
+        } else {
+            let known = manifests.objects.iter().filter(|object| object.kind == kind).map(Object::name);
+            suggestion(&key.name, known).unwrap_or_else(|| format!("give the file of {key} too"))
+        }
+    }
+
+    /// The variables that can be read at the end of these values.
+    fn variables(self, values: &[&Value]) -> Vec<String> {
+        let mut variables: Vec<_> = WORKFLOW_VARIABLES.split(' ').map(|name| format!("workflow.{name}")).collect();
+        variables.push("pod.name".to_owned());
+        for object in [self.user, self.manifests.home(self.user)] {
+            let Ok(decoded) = object.decoded() else { continue };
+            variables.extend(decoded.spec.parameters().iter().map(|it| format!("workflow.parameters.{}", it.name)));
+            variables.extend(decoded.metadata.labels.keys().map(|key| format!("workflow.labels.{key}")));
+            variables.extend(decoded.metadata.annotations.keys().map(|key| format!("workflow.annotations.{key}")));
+            for template in &decoded.spec.templates {
+                let parameters = template.output_parameters().iter().map(|it| ("parameters", &it.global_name));
+                let artifacts = template.output_artifacts().iter().map(|it| ("artifacts", &it.global_name));
+                variables
+                    .extend(parameters.chain(artifacts).map(|(list, name)| format!("workflow.outputs.{list}.{name}")));
+            }
+        }
+        for value in values {
+            for list in ["parameters", "artifacts"] {
+                variables.extend(names(&value["inputs"][list]).map(|name| format!("inputs.{list}.{name}")));
+            }
+            let fields = value["withItems"][0].as_object().into_iter().flat_map(|item| item.keys());
+            variables.extend(fields.map(|field| format!("item.{field}")));
+            if value["steps"].is_array() || value["dag"].is_object() {
+                let template = Template::deserialize(*value).unwrap_or_default();
+                let root = if template.dag.is_some() { "tasks" } else { "steps" };
+                variables.extend(template.calls().flat_map(|step| self.step_variables(root, step)));
+            }
+        }
+        variables
+    }
+
+    fn step_variables(self, root: &str, step: &Step) -> Vec<String> {
+        let named = || Some(self.manifests.callee(self.owner, &step.template, step.template_ref.as_ref())?.1);
+        let mut fields: Vec<_> = STEP_VARIABLES.split(' ').map(String::from).collect();
+        if let Some(callee) = step.inline.as_deref().or_else(named) {
+            fields.extend(callee.output_parameters().iter().map(|it| format!("outputs.parameters.{}", it.name)));
+            fields.extend(callee.output_artifacts().iter().map(|it| format!("outputs.artifacts.{}", it.name)));
+        }
+        fields.iter().map(|field| format!("{root}.{}.{field}", step.name)).collect()
+    }
+}
+
+pub(super) fn names(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(|item| item["name"].as_str())
+}

@@ -1,0 +1,178 @@
+//! Checks the Kubernetes objects inside a workflow, such as containers and volumes, against `k8s-openapi`'s types.
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1::PodDisruptionBudgetSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use serde::de::value::{Error, StrDeserializer};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::finding::Remark;
+use super::path::Trail;
+use super::schema::Found;
+
+pub(super) fn checker(kind: &str) -> Option<fn(Strict<'_>)> {
+    Some(match kind {
+        "Affinity" => check::<core::Affinity>,
+        "ConfigMapKeySelector" => check::<core::ConfigMapKeySelector>,
+        "Container" => check::<core::Container>,
+        "HostAlias" => check::<core::HostAlias>,
+        "LabelSelector" => check::<meta::LabelSelector>,
+        "LocalObjectReference" => check::<core::LocalObjectReference>,
+        "ObjectMeta" => check::<meta::ObjectMeta>,
+        "PersistentVolumeClaim" => check::<core::PersistentVolumeClaim>,
+        "PodDisruptionBudgetSpec" => check::<PodDisruptionBudgetSpec>,
+        "PodDNSConfig" => check::<core::PodDNSConfig>,
+        "PodResourceClaim" => check::<core::PodResourceClaim>,
+        "PodSecurityContext" => check::<core::PodSecurityContext>,
+        "ResourceRequirements" => check::<core::ResourceRequirements>,
+        "SecretKeySelector" => check::<core::SecretKeySelector>,
+        "Toleration" => check::<core::Toleration>,
+        "Volume" => check::<core::Volume>,
+        "VolumeMount" => check::<core::VolumeMount>,
+        _ => return None,
+    })
+}
+
+fn check<T: DeserializeOwned>(strict: Strict<'_>) {
+    if let Err(error) = T::deserialize(strict) {
+        strict.found.add(Remark::error(strict.at.path(), format!("{} is invalid: {error}", strict.at.path())));
+    }
+}
+
+/// Feeds a value to a type. It notes each field that is unknown or of the wrong type, and goes on without it.
+#[derive(Clone, Copy)]
+pub(super) struct Strict<'a> {
+    pub value: &'a Value,
+    pub at: Trail<'a>,
+    pub found: &'a Found,
+    /// The fields that Argo adds to this object.
+    pub other_keys: &'a [&'a str],
+}
+
+impl<'a> Strict<'a> {
+    fn take<T>(self, wanted: &str, read: impl Fn(&'a Value) -> Option<T>) -> Option<T> {
+        let taken = read(self.value);
+        if taken.is_none() && !self.value.is_null() {
+            self.found.wrong_type(&self.at, wanted, self.value);
+        }
+        taken
+    }
+}
+
+impl<'de> Deserializer<'de> for Strict<'_> {
+    type Error = Error;
+
+    /// Only an `IntOrString` asks for this.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.take("a whole number or a string", |value| (value.is_i64() || value.is_string()).then_some(()));
+        visitor.visit_str("")
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_bool(self.take("true or false", Value::as_bool).unwrap_or_default())
+    }
+
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_i32(self.take("a whole number of 32 bits", |value| value.as_i64()?.try_into().ok()).unwrap_or(0))
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_i64(self.take("a whole number", Value::as_i64).unwrap_or_default())
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_str(self.take("a string", Value::as_str).unwrap_or_default())
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
+        match name {
+            "Quantity" => {
+                let is_valid = |value: &Value| value.is_number() || value.as_str().is_some_and(is_quantity);
+                self.take("a quantity such as 500m or 2Gi", |value| is_valid(value).then_some(()));
+                visitor.visit_str("0")
+            }
+            "FieldsV1" => visitor.visit_newtype_struct(StrDeserializer::new("")),
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let items = self.take("a list", Value::as_array).map_or(&[][..], Vec::as_slice);
+        visitor.visit_seq(Items { holder: self, items: items.iter().enumerate() })
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let entries = self.take("a map", Value::as_object).map(|entries| entries.iter());
+        visitor.visit_map(Entries { holder: self, entries, entry: ("", &Value::Null) })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Error> {
+        let known = || fields.iter().chain(self.other_keys).copied();
+        for key in self.value.as_object().into_iter().flat_map(|entries| entries.keys()) {
+            if known().all(|known| known != key) {
+                self.found.unknown_field(&self.at, key, known());
+            }
+        }
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct enum identifier
+    }
+}
+
+struct Items<'a> {
+    holder: Strict<'a>,
+    items: std::iter::Enumerate<std::slice::Iter<'a, Value>>,
+}
+
+impl<'de> SeqAccess<'de> for Items<'_> {
+    type Error = Error;
+
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
+        let Some((index, value)) = self.items.next() else { return Ok(None) };
+        seed.deserialize(Strict { value, at: self.holder.at.index(index), other_keys: &[], ..self.holder }).map(Some)
+    }
+}
+
+struct Entries<'a> {
+    holder: Strict<'a>,
+    entries: Option<serde_json::map::Iter<'a>>,
+    entry: (&'a str, &'a Value),
+}
+
+impl<'de> MapAccess<'de> for Entries<'_> {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+        let Some((key, value)) = self.entries.as_mut().and_then(Iterator::next) else { return Ok(None) };
+        self.entry = (key, value);
+        seed.deserialize(StrDeserializer::new(key)).map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        let (key, value) = self.entry;
+        seed.deserialize(Strict { value, at: self.holder.at.key(key), other_keys: &[], ..self.holder })
+    }
+}
+
+fn is_quantity(text: &str) -> bool {
+    let text = text.trim().trim_start_matches(['+', '-']);
+    let suffix = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    let is_exponent = || suffix.strip_prefix(['e', 'E']).is_some_and(|exponent| exponent.parse::<i32>().is_ok());
+    text[..text.len() - suffix.len()].parse::<f64>().is_ok()
+        && (" n u m k M G T P E Ki Mi Gi Ti Pi Ei".split(' ').any(|known| known == suffix) || is_exponent())
+}

@@ -1,0 +1,239 @@
+//! The files that `lint` and `simulate` are given: the objects in them, and how one refers to another.
+
+mod finding;
+mod kubernetes;
+mod object;
+mod outline;
+mod path;
+pub(crate) mod schema;
+mod source;
+pub(crate) mod spelling;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, anyhow, bail};
+use argosy_core::config::Config;
+use argosy_core::{Template, TemplateRef, WorkflowSpec};
+use argosy_engine::library::{Library, LibraryKey};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use self::finding::{Finding, Mark, Remark, Severity, render_all};
+pub(crate) use self::object::{Decoded, Kind, Object, decode};
+pub(crate) use self::path::{Path, Trail, for_each_string};
+pub(crate) use self::source::{Contents, Source};
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+/// As much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+#[group(id = "manifest-flags")]
+pub(crate) struct Flags {
+    /// Files, folders to search for YAML and JSON, or - for standard input
+    #[arg(value_name = "PATH", required = true, value_hint = clap::ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+    /// A file with the controller's ConfigMap, for settings such as workflowDefaults
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    config: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(crate) struct Manifests {
+    pub config: Config,
+    pub sources: Vec<Arc<Source>>,
+    /// How many of the sources the first path brought.
+    pub first_sources: usize,
+    pub objects: Vec<Object>,
+    /// What is wrong with the files themselves.
+    pub findings: Vec<Finding>,
+    by_name: HashMap<(Kind, String), Vec<usize>>,
+}
+
+impl Manifests {
+    pub(crate) fn read(flags: &Flags) -> anyhow::Result<Self> {
+        let config = flags.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
+        let mut manifests = Self { config, ..Self::default() };
+        let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        for (position, path) in flags.paths.iter().enumerate() {
+            let mut found = Vec::new();
+            if path.is_dir() {
+                search(path, &mut found)?
+            } else {
+                found.push(path.clone())
+            }
+            // The paths may overlap.
+            found.retain(|file| flags.paths.len() == 1 || seen.insert(file.canonicalize().unwrap_or(file.clone())));
+            files.extend(found);
+            manifests.first_sources = if position == 0 { files.len() } else { manifests.first_sources };
+        }
+        for (file, contents) in files.iter().zip(in_parallel(&files, |file| Contents::read(file))) {
+            let mut contents = contents?;
+            // A folder may hold files that were never meant to be YAML, such as Helm's templates.
+            if !contents.findings.is_empty() && !flags.paths.contains(file) && !is_about_argo(&contents.source) {
+                contents.findings.retain(Finding::is_error);
+                contents.findings.iter_mut().for_each(|finding| finding.severity = Severity::Warning);
+            }
+            manifests.add(contents);
+        }
+        Ok(manifests)
+    }
+
+    fn add(&mut self, Contents { source, documents, findings }: Contents) {
+        self.findings.extend(findings);
+        for (number, document) in documents.into_iter().enumerate() {
+            for (root, value) in unpack(document) {
+                match Kind::of(&value) {
+                    Ok(Some(kind)) => {
+                        let object = Object::new(source.clone(), number, root, kind, value);
+                        self.by_name.entry((kind, object.name().to_owned())).or_default().push(self.objects.len());
+                        self.objects.push(object);
+                    }
+                    Ok(None) => {}
+                    Err(remark) => {
+                        let path = Path([root.0, remark.path.0.clone()].concat());
+                        self.findings.push(source.place(number, Remark { path, ..remark }));
+                    }
+                }
+            }
+        }
+        self.sources.push(source);
+    }
+
+    pub(crate) fn named(&self, kind: Kind, name: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        self.by_name.get(&(kind, name.to_owned())).into_iter().flatten().map(|&position| &self.objects[position])
+    }
+
+    /// What a name means to `user`. An object without a namespace fits any, and of several, the nearest in the folders
+    /// is taken.
+    pub(crate) fn find(&self, user: &Object, kind: Kind, name: &str) -> Option<&Object> {
+        let fits = |other: &&Object| {
+            other.namespace() == user.namespace() || other.namespace().is_empty() || user.namespace().is_empty()
+        };
+        self.named(kind, name).filter(fits).min_by_key(|other| {
+            let shared = other.source.name.split('/').zip(user.source.name.split('/')).take_while(|(a, b)| a == b);
+            (other.namespace() != user.namespace(), std::cmp::Reverse(shared.count()))
+        })
+    }
+
+    pub(crate) fn find_template(&self, user: &Object, key: &LibraryKey) -> Option<&Object> {
+        self.find(user, Kind::of_library(key), &key.name)
+    }
+
+    /// The object that has the templates of `user`: itself, or the one that its `workflowTemplateRef` names.
+    pub(crate) fn home<'a>(&'a self, user: &'a Object) -> &'a Object {
+        let reference = user.decoded().ok().and_then(|decoded| decoded.spec.workflow_template_ref.as_ref());
+        reference.and_then(|reference| self.find_template(user, &reference.into())).unwrap_or(user)
+    }
+
+    /// The template that a call in `home` leads to, and that template's own home.
+    pub(crate) fn callee<'a>(
+        &'a self,
+        home: &'a Object,
+        template: &str,
+        reference: Option<&TemplateRef>,
+    ) -> Option<(&'a Object, &'a Template)> {
+        let (home, name) = match reference {
+            Some(reference) => (self.find_template(home, &reference.into())?, reference.template.as_str()),
+            None => (home, template),
+        };
+        Some((home, home.decoded().ok()?.template(name)?))
+    }
+
+    /// All that a spec refers to. A template that cannot be decoded is left out, so that it is taken on trust.
+    pub(crate) fn library(&self, user: &Object, spec: &WorkflowSpec) -> Library {
+        let mut library = Library::default();
+        loop {
+            let mut has_grown = false;
+            for key in library.missing(spec) {
+                if let Ok(decoded) = self.find_template(user, &key).map(Object::decoded).transpose() {
+                    library.insert(key, decoded.map(|decoded| decoded.spec.clone()));
+                    has_grown = true;
+                }
+            }
+            if !has_grown {
+                return library;
+            }
+        }
+    }
+}
+
+/// Maps the items on all cores, and keeps their order.
+pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        positions.map_while(|position| Some((position, map(items.get(position)?)))).collect::<Vec<_>>()
+    };
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(items.len());
+    let mut results = std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
+        let workers: Vec<_> = (1..threads).filter_map(spawn).collect();
+        let mut results = work();
+        for worker in workers {
+            results.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_unstable_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Passes over what is hidden, and follows no link to a folder.
+fn search(folder: &std::path::Path, files: &mut Vec<PathBuf>) -> anyhow::Result<()> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
+    let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_cached_key(fs::DirEntry::file_name);
+    for entry in entries {
+        let (path, kind) = (entry.path(), entry.file_type()?);
+        let is_manifest =
+            path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)));
+        if kind.is_dir() {
+            search(&path, files)?;
+        } else if is_manifest && (kind.is_file() || path.is_file()) {
+            files.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// A file that is too large has no text.
+fn is_about_argo(source: &Source) -> bool {
+    source.text.contains(argosy_core::GROUP) || source.text.is_empty()
+}
+
+/// The document itself, or the objects in a list such as `kubectl get -o yaml` and `argo list -o yaml` print.
+fn unpack(mut document: Value) -> Vec<(Path, Value)> {
+    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array();
+    match if is_list { (Path::of(&["items"]), document["items"].take()) } else { (Path::default(), document) } {
+        (root, Value::Array(items)) => {
+            items.into_iter().enumerate().map(|(index, item)| (root.clone().index(index), item)).collect()
+        }
+        object => vec![object],
+    }
+}
+
+fn read_config(file: &std::path::Path) -> anyhow::Result<Config> {
+    let Contents { source, documents, findings } = Contents::read(file)?;
+    if findings.iter().any(Finding::is_error) {
+        crate::output::note(render_all(&findings).trim_end());
+        bail!("cannot read the settings in {}", source.name);
+    }
+    let objects = documents.into_iter().flat_map(unpack).map(|(_, object)| object);
+    let mut maps: Vec<_> = objects.filter(|object| object["kind"] == "ConfigMap").collect();
+    if maps.len() > 1 {
+        maps.retain(|map| map["metadata"]["name"].as_str().is_some_and(|name| name.ends_with("controller-configmap")));
+    }
+    let [map] = &maps[..] else {
+        bail!("{} must hold one ConfigMap, or one named workflow-controller-configmap", source.name);
+    };
+    let data = Option::<BTreeMap<String, String>>::deserialize(&map["data"]).map_err(|error| anyhow!("data: {error}"));
+    let parsed = data.and_then(|data| Ok(argosy_runtime::parse_config(&data.unwrap_or_default())?));
+    Ok(parsed.with_context(|| format!("the settings in {} are invalid", source.name))?.0)
+}

@@ -1,0 +1,215 @@
+//! Checks that a document has only known fields, each of the right type.
+//!
+//! A schema is a list of `Type = field field:type +OtherType`, where an indented line goes on with the one before. A
+//! type is `text` (if none is given), `int`, `bool`, `count` (an int or a text), `scalar` (anything that stands for its
+//! text), `datum` (a scalar, or JSON), `any`, `[type]`, `{type}`, another of the list, or one of [Kubernetes' own](super::kubernetes).
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use argosy_core::AnyString;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::finding::{Mark, Remark};
+use super::path::{Path, Trail};
+use super::{kubernetes, spelling};
+
+/// The most remarks on one document.
+const MAX_REMARKS: usize = 200;
+
+pub(crate) static ARGO: LazyLock<Schema> = LazyLock::new(|| Schema::parse(include_str!("fields.txt")));
+
+pub(crate) struct Schema(HashMap<&'static str, Fields>);
+
+#[derive(Clone, Default)]
+struct Fields {
+    types: Vec<(&'static str, &'static str)>,
+    /// The Kubernetes type that has the other fields.
+    base: Option<&'static str>,
+}
+
+/// What a check has found.
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub remarks: Vec<Remark>,
+    /// Whether a value has the wrong type, so that the document cannot be decoded.
+    pub has_wrong_type: bool,
+    /// Numbers and booleans that stand for their text, which may not be what the file says.
+    pub retyped: Vec<(Path, String)>,
+}
+
+impl Schema {
+    pub(crate) fn parse(text: &'static str) -> Self {
+        let (mut types, mut name) = (HashMap::<_, Fields>::new(), "");
+        for mut line in text.lines().filter(|line| !line.starts_with('#') && !line.is_empty()) {
+            if let Some(start) = line.split_once(" =") {
+                (name, line) = start;
+            }
+            let mut fields = types.remove(name).unwrap_or_default();
+            for word in line.split_whitespace() {
+                match word.strip_prefix('+').map(|base| (base, types.get(base))) {
+                    Some((_, Some(base))) => fields.types.extend(&base.types),
+                    Some((base, None)) => fields.base = Some(base),
+                    None => fields.types.push(word.split_once(':').unwrap_or((word, "text"))),
+                }
+            }
+            types.insert(name, fields);
+        }
+        // A type may be named before it is defined.
+        for name in types.keys().copied().collect::<Vec<_>>() {
+            if let Some(base) = types[name].base.and_then(|base| types.get(base)).cloned() {
+                types.entry(name).and_modify(|fields| {
+                    fields.types.extend(base.types);
+                    fields.base = base.base;
+                });
+            }
+        }
+        Self(types)
+    }
+
+    pub(crate) fn keys(&self, kind: &str) -> impl Iterator<Item = &'static str> {
+        self.0.get(kind).into_iter().flat_map(|fields| &fields.types).map(|(key, _)| *key)
+    }
+
+    pub(crate) fn check(&self, kind: &str, document: &Value) -> Faults {
+        let found = Found::default();
+        self.check_value(kind, document, &Trail::Start(&Path::default()), &found);
+        found.0.into_inner()
+    }
+
+    fn check_value(&self, kind: &str, value: &Value, at: &Trail<'_>, found: &Found) {
+        let inner = |open, close| kind.strip_prefix(open)?.strip_suffix(close);
+        match (kind, value) {
+            ("any", _)
+            | (_, Value::Null)
+            | ("text" | "count" | "scalar" | "datum", Value::String(_))
+            | ("bool", Value::Bool(_)) => {}
+            ("int" | "count", _) if value.is_i64() => {}
+            ("text", _) => found.wrong_type(at, "a string", value),
+            ("int", _) => found.wrong_type(at, "a whole number", value),
+            ("count", _) => found.wrong_type(at, "a whole number or a string", value),
+            ("bool", _) => found.wrong_type(at, "true or false", value),
+            ("scalar", Value::Array(_) | Value::Object(_)) => {
+                let message = format!("{} is {}, which is read as an empty string", at.path(), describe(value));
+                found.add(Remark::warning(at.path(), message).help("write it as JSON, in quotes".to_owned()));
+            }
+            ("datum", Value::Array(_) | Value::Object(_)) => {}
+            ("scalar" | "datum", _) => {
+                let text = AnyString::deserialize(value).unwrap_or_default().to_string();
+                found.0.borrow_mut().retyped.push((at.path(), text));
+            }
+            _ => match (inner('[', ']'), inner('{', '}'), value) {
+                (Some(kind), _, Value::Array(items)) => {
+                    items
+                        .iter()
+                        .enumerate()
+                        .for_each(|(index, item)| self.check_value(kind, item, &at.index(index), found));
+                }
+                (Some(_), _, _) => found.wrong_type(at, "a list", value),
+                (_, Some(kind), Value::Object(entries)) => {
+                    entries.iter().for_each(|(key, entry)| self.check_value(kind, entry, &at.key(key), found));
+                }
+                (_, _, Value::Object(_)) => self.check_fields(kind, value, at, found),
+                _ => found.wrong_type(at, "a map", value),
+            },
+        }
+    }
+
+    fn check_fields(&self, kind: &str, value: &Value, at: &Trail<'_>, found: &Found) {
+        let (types, base) = self.0.get(kind).map_or((&[][..], Some(kind)), |fields| (&fields.types, fields.base));
+        for (key, field) in value.as_object().into_iter().flatten() {
+            match types.iter().find(|(known, _)| known == key) {
+                Some((_, kind)) => self.check_value(kind, field, &at.key(key), found),
+                None if base.is_none() => found.unknown_field(at, key, self.keys(kind)),
+                None => {}
+            }
+        }
+        if let Some(check) = base.and_then(kubernetes::checker) {
+            check(kubernetes::Strict { value, at: *at, found, other_keys: &self.keys(kind).collect::<Vec<_>>() });
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Found(RefCell<Faults>);
+
+impl Found {
+    pub(super) fn add(&self, remark: Remark) {
+        let remarks = &mut self.0.borrow_mut().remarks;
+        // Warnings must not crowd out the first error.
+        if remarks.len() < MAX_REMARKS || remarks.iter().all(|listed| listed.severity > remark.severity) {
+            remarks.push(remark);
+        }
+    }
+
+    pub(super) fn unknown_field<'a>(&self, holder: &Trail<'_>, key: &str, known: impl Iterator<Item = &'a str>) {
+        let remark = Remark::error(holder.path().key(key), format!("unknown field {}", holder.key(key).path()));
+        self.add(remark.marking(Mark::Key).help(spelling::suggestion(key, known)));
+    }
+
+    pub(super) fn wrong_type(&self, at: &Trail<'_>, wanted: &str, value: &Value) {
+        let help = match value {
+            Value::Bool(_) | Value::Number(_) if wanted == "a string" => Some("put it in quotes"),
+            Value::String(text) if text.contains("{{") => Some("a tag cannot stand here"),
+            Value::String(text) if text.parse::<i64>().is_ok() && wanted.contains("number") => {
+                Some("leave out the quotes")
+            }
+            Value::Object(_) if wanted == "a list" => Some("a dash is missing before it"),
+            _ => None,
+        };
+        let path = at.path();
+        let subject = if path.0.is_empty() { "the document".to_owned() } else { path.to_string() };
+        self.0.borrow_mut().has_wrong_type = true;
+        let message = format!("{subject} must be {wanted}, and is {}", describe(value));
+        self.add(Remark::error(path, message).help(help.map(str::to_owned)));
+    }
+}
+
+fn describe(value: &Value) -> String {
+    match value {
+        Value::Null => "empty".to_owned(),
+        Value::Bool(flag) => format!("the boolean {flag}"),
+        Value::Number(number) => format!("the number {number}"),
+        Value::String(_) => "a string".to_owned(),
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "a map".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use argosy_core::Wire;
+
+    use super::*;
+
+    #[test]
+    fn every_type_that_is_named_is_defined() {
+        for fields in ARGO.0.values() {
+            for kind in fields.types.iter().map(|(_, kind)| kind.trim_matches(['[', ']', '{', '}'])).chain(fields.base)
+            {
+                let is_plain = ["text", "int", "bool", "count", "scalar", "any"].contains(&kind);
+                assert!(is_plain || ARGO.0.contains_key(kind) || kubernetes::checker(kind).is_some(), "{kind}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_fields_are_those_that_the_controller_reads() {
+        macro_rules! compare {
+            ($($kind:ident)*) => {$(
+                let name = if stringify!($kind) == "Step" { "Task" } else { stringify!($kind) };
+                let listed: BTreeSet<_> = ARGO.keys(name).map(String::from).collect();
+                assert_eq!(listed, BTreeSet::from_iter(argosy_core::$kind::known_keys()), "{name}");
+            )*};
+        }
+        compare!(
+            Workflow WorkflowTemplate CronWorkflow CronSpec WorkflowSpec WorkflowMetadata Template Step Dag Sequence Hook
+            TemplateRef Arguments Outputs Parameter ValueFrom RetryStrategy Backoff Synchronization SemaphoreRef MutexRef
+            Metric Gauge Histogram ContainerSet ResourceTemplate Http Memoize EventBindingSpec EventSubmission
+        );
+    }
+}

@@ -1,0 +1,167 @@
+//! One file: its text, the documents in it, and what is wrong with it as YAML.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Context;
+use argosy_core::yaml::{self, MAX_ALIASED_NODES, MAX_BYTES, MAX_DEPTH, MAX_NODES};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::finding::{Finding, Remark, Severity};
+use super::outline::Outline;
+
+pub(crate) struct Source {
+    pub name: String,
+    pub text: String,
+    /// The parts that are each read as YAML: the whole text, or each of several JSON objects in a row.
+    pieces: Vec<Range<usize>>,
+    outline: OnceLock<Outline>,
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+/// A file that has been read.
+pub(crate) struct Contents {
+    pub source: Arc<Source>,
+    /// None, if the file is broken.
+    pub documents: Vec<Value>,
+    pub findings: Vec<Finding>,
+}
+
+impl Contents {
+    /// `-` is standard input.
+    pub(crate) fn read(path: &std::path::Path) -> anyhow::Result<Self> {
+        let is_stdin = path.as_os_str() == "-";
+        let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+        let bytes = if is_stdin { read_to_limit(io::stdin().lock(), 0) } else { read_file(path) };
+        Ok(match bytes.with_context(|| format!("cannot read {name}"))? {
+            Some(bytes) => Self::decode(name, &bytes),
+            None => {
+                let mut contents = Self::decode(name, b"");
+                let message = format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20);
+                contents.findings.push(Finding::new(&contents.source, Severity::Error, 0..0, message));
+                contents
+            }
+        })
+    }
+
+    /// As for kubectl, the text is UTF-8 unless a byte order mark says UTF-16.
+    pub(crate) fn decode(name: String, bytes: &[u8]) -> Self {
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
+        let (pieces, outline, line_starts) = (pieces(&text), OnceLock::new(), OnceLock::new());
+        let source = Arc::new(Source { name, text: text.into_owned(), pieces, outline, line_starts });
+        let mut findings = Vec::new();
+        if let Some(start) = source.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_garbled) {
+            let message = "this is not UTF-8, and is read as \u{fffd}".to_owned();
+            let finding = Finding::new(&source, Severity::Warning, start..start, message);
+            findings.push(Finding { help: Some("save the file as UTF-8".to_owned()), ..finding });
+        }
+        let documents = source.parse(yaml::documents_with_unique_keys).or_else(|_| {
+            let documents = source.parse(yaml::documents)?;
+            findings.extend(source.outline().repeated_keys().into_iter().map(|(key, span)| {
+                let message = format!("the key `{key}` is repeated, and only its last value counts");
+                Finding::new(&source, Severity::Warning, span, message)
+            }));
+            Ok(documents)
+        });
+        let documents = documents.map_err(|broken: Box<Finding>| findings.push(*broken)).unwrap_or_default();
+        Self { source, documents, findings }
+    }
+}
+
+impl Source {
+    /// Gives a remark on one of the documents its place in the text.
+    pub(crate) fn place(self: &Arc<Self>, document: usize, remark: Remark) -> Finding {
+        let span = self.outline().span(&self.text, document, &remark.path, &remark.mark);
+        Finding { help: remark.help, ..Finding::new(self, remark.severity, span, remark.message) }
+    }
+
+    /// The number of the line that holds a byte, from 1, and the line without its ending.
+    pub(super) fn line_at(&self, offset: usize) -> (usize, Range<usize>) {
+        let starts = self.line_starts();
+        let number = starts.partition_point(|&start| start <= offset);
+        let (start, end) = (starts[number - 1], starts.get(number).copied().unwrap_or(self.text.len()));
+        (number, start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len())
+    }
+
+    fn line_starts(&self) -> &[usize] {
+        self.line_starts.get_or_init(|| {
+            let ends = self.text.match_indices(['\n', '\r']).map(|(end, _)| end);
+            [0].into_iter()
+                .chain(ends.filter(|&end| !self.text[end..].starts_with("\r\n")).map(|end| end + 1))
+                .collect()
+        })
+    }
+
+    fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| {
+            let mut outline = Outline::default();
+            self.pieces.iter().for_each(|piece| outline.add(&self.text, piece.clone()));
+            outline
+        })
+    }
+
+    fn parse(self: &Arc<Self>, read: fn(&str) -> Result<Vec<Value>, yaml::Error>) -> Result<Vec<Value>, Box<Finding>> {
+        let mut documents = Vec::new();
+        for piece in &self.pieces {
+            documents.extend(read(&self.text[piece.clone()]).map_err(|error| self.broken(piece.start, &error))?);
+        }
+        Ok(documents)
+    }
+
+    fn broken(self: &Arc<Self>, piece_start: usize, error: &yaml::Error) -> Finding {
+        let mut start = piece_start;
+        if let yaml::Error::Invalid { place: Some((line, column)), .. } = error {
+            let line = self.line_at(piece_start).0 + (*line as usize).saturating_sub(1);
+            start = self.line_starts().get(line - 1).map_or(self.text.len(), |&start| start.max(piece_start));
+            start += self.text[start..]
+                .chars()
+                .take((*column as usize).saturating_sub(1))
+                .map(char::len_utf8)
+                .sum::<usize>();
+        }
+        let message = error.to_string();
+        let message = message.split_once(" at line ").map_or(message.as_str(), |(before, _)| before);
+        let help = ["budget", "limit"].iter().any(|word| message.contains(word)).then(|| {
+            format!(
+                "a file may nest {MAX_DEPTH} deep and hold {MAX_NODES} keys and values; aliases may add \
+                 {MAX_ALIASED_NODES} of those, and {} MiB",
+                MAX_BYTES >> 20
+            )
+        });
+        Finding { help, ..Finding::new(self, Severity::Error, start..start, message.to_owned()) }
+    }
+}
+
+fn read_file(path: &std::path::Path) -> io::Result<Option<Vec<u8>>> {
+    let file = File::open(path)?;
+    match usize::try_from(file.metadata()?.len()) {
+        Ok(size) if size <= MAX_BYTES => read_to_limit(file, size),
+        _ => Ok(None),
+    }
+}
+
+fn read_to_limit(reader: impl Read, expected: usize) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::with_capacity(expected + 1);
+    reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok((bytes.len() <= MAX_BYTES).then_some(bytes))
+}
+
+/// kubectl takes JSON objects in a row, as `jq` prints them, which together are not YAML.
+fn pieces(text: &str) -> Vec<Range<usize>> {
+    let mut pieces = Vec::new();
+    if text.trim_start().starts_with('{') {
+        let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+        let mut start = 0;
+        while let Some(Ok(_)) = objects.next() {
+            pieces.push(start..objects.byte_offset());
+            start = objects.byte_offset();
+        }
+        if text[start..].trim().is_empty() {
+            return pieces;
+        }
+    }
+    std::iter::once(0..text.len()).collect()
+}

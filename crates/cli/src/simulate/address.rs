@@ -1,0 +1,106 @@
+//! How a mock file says which nodes it means.
+
+use argosy_core::{AnyString, NodeStatus};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+/// A value in a mock file, as the text that a step would give. A list or map stands for its JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Datum(pub String);
+
+impl<'de> Deserialize<'de> for Datum {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match Value::deserialize(deserializer)? {
+            json @ (Value::Array(_) | Value::Object(_)) => json.to_string(),
+            scalar => AnyString::deserialize(scalar).unwrap_or_default().to_string(),
+        }))
+    }
+}
+
+/// What a node's name tells of it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Address<'a> {
+    /// The steps that lead to it, each after a dot. The entrypoint has none.
+    steps: String,
+    pub template: &'a str,
+    /// The position and text of the item, in the nearest loop around it.
+    pub item: Option<(usize, &'a str)>,
+    /// In the nearest retry around it.
+    attempt: Option<usize>,
+}
+
+impl<'a> Address<'a> {
+    pub(super) fn of(node: &'a NodeStatus, workflow: &str) -> Self {
+        let mut address = Self { template: node.template(), ..Self::default() };
+        let mut rest = node.name.strip_prefix(workflow).unwrap_or_default();
+        while let Some(start) = rest.find(['(', '[']) {
+            address.steps.push_str(&rest[..start]);
+            let is_group = rest[start..].starts_with('[');
+            let inner;
+            (inner, rest) = rest[start + 1..].split_once(if is_group { ']' } else { ')' }).unwrap_or_default();
+            match inner.split_once(':') {
+                _ if is_group => {}
+                Some((index, item)) => address.item = index.parse().ok().map(|index| (index, item)),
+                None => address.attempt = inner.parse().ok(),
+            }
+        }
+        address.steps.push_str(rest);
+        address
+    }
+
+    /// Its own step's name.
+    pub(super) fn step(&self) -> &str {
+        last_step(&self.steps)
+    }
+}
+
+pub(super) fn last_step(steps: &str) -> &str {
+    steps.rsplit('.').next().unwrap_or_default()
+}
+
+/// Picks the nodes that have all that it gives.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Selector {
+    pub step: Option<String>,
+    pub template: Option<String>,
+    item: Option<Datum>,
+    index: Option<usize>,
+    pub attempt: Option<usize>,
+}
+
+impl Selector {
+    pub(super) fn picks(&self, address: &Address<'_>) -> bool {
+        // A node's name has its item without parentheses.
+        let is_item = |Datum(wanted): &Datum| {
+            address.item.is_some_and(|(_, item)| wanted.chars().filter(|it| !matches!(it, '(' | ')')).eq(item.chars()))
+        };
+        self.index.is_none_or(|wanted| address.item.is_some_and(|(index, _)| index == wanted))
+            && self.attempt.is_none_or(|attempt| address.attempt.unwrap_or(0) == attempt)
+            && self
+                .step
+                .as_deref()
+                .is_none_or(|step| address.steps.strip_suffix(step).is_some_and(|it| it.ends_with('.')))
+            && self.template.as_deref().is_none_or(|template| template == address.template)
+            && self.item.as_ref().is_none_or(is_item)
+    }
+
+    /// How many things it asks of a node. Each name in `step` is one.
+    pub(super) fn conditions(&self) -> usize {
+        let given = [self.template.is_some(), self.item.is_some(), self.index.is_some(), self.attempt.is_some()];
+        given.into_iter().filter(|given| *given).count() + self.step.as_ref().map_or(0, |step| step.split('.').count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_may_look_like_the_rest_of_a_name() {
+        let node = NodeStatus { name: "a.b(1)[0].each(2:x.y[3]:z)[1].copy(4)".into(), ..NodeStatus::default() };
+        let expected =
+            Address { steps: ".each.copy".into(), template: "", item: Some((2, "x.y[3]:z")), attempt: Some(4) };
+        assert_eq!(Address::of(&node, "a.b"), expected);
+    }
+}

@@ -1,0 +1,150 @@
+//! What a case says must come of the workflow.
+
+use std::fmt::Debug;
+
+use argosy_core::{Dict, List, NodeKind, NodeStatus, Parameter, Phase, Text, WorkflowStatus};
+use serde::Deserialize;
+
+use super::address::{Address, Datum, Selector};
+use super::mocks::Span;
+use super::tree::elapsed;
+use crate::manifests::{Mark, Path, Remark, spelling};
+use crate::output;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Expectations {
+    pub phase: Option<Phase>,
+    message: Text,
+    outputs: Dict<Datum>,
+    pods: Option<usize>,
+    within: Option<Span>,
+    pub steps: List<StepExpectation>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct StepExpectation {
+    #[serde(flatten)]
+    pub selector: Selector,
+    count: Option<usize>,
+    phase: Option<Phase>,
+    message: Text,
+    inputs: Dict<Datum>,
+    outputs: Dict<Datum>,
+    result: Option<Datum>,
+    attempts: Option<usize>,
+}
+
+/// Collects what is not as expected of one workflow or node.
+struct Judge<'a> {
+    subject: &'a str,
+    path: Path,
+    unmet: Vec<Remark>,
+}
+
+impl Expectations {
+    /// Those that are not met.
+    pub(super) fn check(&self, name: &str, status: &WorkflowStatus, pods: usize) -> Vec<Remark> {
+        let mut judge = Judge { subject: "the workflow", path: Path::of(&["expect"]), unmet: Vec::new() };
+        judge.same("phase", self.phase, status.phase);
+        judge.message(&self.message, &status.message);
+        judge.parameters("outputs", &self.outputs, status.outputs.as_ref().map_or(&[], |outputs| &outputs.parameters));
+        judge.same("pods", self.pods, pods);
+        let took = elapsed(status.started_at, status.finished_at);
+        if self.within.is_some_and(|Span(allowed)| took > allowed) {
+            judge.fail(&["within"], format!("takes {}", output::duration(took)));
+        }
+        let has_own_name = |node: &&NodeStatus| {
+            !self.steps.is_empty() && !matches!(node.kind, NodeKind::StepGroup | NodeKind::TaskGroup)
+        };
+        let mut nodes: Vec<_> =
+            status.nodes.values().filter(has_own_name).map(|node| (node, Address::of(node, name))).collect();
+        nodes.sort_by_key(|(node, _)| (node.started_at, node.name.as_str()));
+        for (index, expected) in self.steps.iter().enumerate() {
+            judge.unmet.extend(expected.check(&nodes, status, &Path::of(&["expect", "steps"]).index(index)));
+        }
+        judge.unmet
+    }
+}
+
+impl StepExpectation {
+    /// A retried step is its Retry node, unless an `attempt` is asked for.
+    fn check(&self, nodes: &[(&NodeStatus, Address<'_>)], status: &WorkflowStatus, path: &Path) -> Vec<Remark> {
+        let is_meant = |node: &NodeStatus| match (node.kind, self.selector.attempt) {
+            (NodeKind::Container, _) => self.selector.step.is_some(),
+            (kind, Some(_)) => kind != NodeKind::Retry,
+            (_, None) => !node.is_attempt(),
+        };
+        let picked = nodes.iter().filter(|(node, address)| is_meant(node) && self.selector.picks(address));
+        let picked: Vec<_> = picked.map(|(node, _)| *node).collect();
+        if self.count.map_or(picked.is_empty(), |count| count != picked.len()) {
+            let wanted = self.count.map_or("at least one".to_owned(), |count| count.to_string());
+            let message = format!("this picks {}, and should pick {wanted}", output::count(picked.len(), "node"));
+            return vec![Remark::error(path.clone().key("count"), message)];
+        }
+        let mut verdicts = picked.into_iter().map(|node| self.check_node(node, status, path));
+        verdicts.find(|unmet| !unmet.is_empty()).unwrap_or_default()
+    }
+
+    fn check_node(&self, node: &NodeStatus, status: &WorkflowStatus, path: &Path) -> Vec<Remark> {
+        let mut judge = Judge { subject: &node.display_name, path: path.clone(), unmet: Vec::new() };
+        let outputs = node.outputs.as_deref();
+        judge.same("phase", self.phase, node.phase);
+        judge.message(&self.message, &node.message);
+        judge.parameters("inputs", &self.inputs, node.inputs.as_ref().map_or(&[], |inputs| &inputs.parameters));
+        judge.parameters("outputs", &self.outputs, outputs.map_or(&[], |outputs| &outputs.parameters));
+        let result = outputs.and_then(|outputs| outputs.result.as_deref()).unwrap_or_default();
+        judge.same("result", self.result.as_ref().map(|Datum(text)| text.as_str()), result);
+        let attempts = match node.kind {
+            NodeKind::Retry => {
+                node.children.iter().filter(|id| status.nodes.get(*id).is_some_and(NodeStatus::is_attempt)).count()
+            }
+            kind => usize::from(kind != NodeKind::Skipped),
+        };
+        judge.same("attempts", self.attempts, attempts);
+        judge.unmet
+    }
+}
+
+impl Judge<'_> {
+    fn fail(&mut self, keys: &[&str], finding: String) -> &mut Remark {
+        let path = keys.iter().fold(self.path.clone(), |path, key| path.key(key));
+        self.unmet.push_mut(Remark::error(path, format!("{} {finding}", self.subject)))
+    }
+
+    fn same<T: PartialEq + Debug>(&mut self, key: &str, expected: Option<T>, actual: T) {
+        if let Some(expected) = expected.filter(|expected| *expected != actual) {
+            self.fail(&[key], format!("has {key} {actual:?}, and should have {expected:?}"));
+        }
+    }
+
+    fn message(&mut self, part: &str, actual: &str) {
+        if !actual.contains(part) {
+            self.fail(&["message"], format!("has the message {actual:?}, which lacks {part:?}"));
+        }
+    }
+
+    fn parameters(&mut self, list: &str, expected: &Dict<Datum>, actual: &[Parameter]) {
+        for (name, Datum(wanted)) in expected.iter() {
+            match actual.iter().find(|it| it.name == name.as_str()).and_then(|it| it.value.as_deref()) {
+                Some(value) if is_same(value, wanted) => {}
+                Some(value) => {
+                    _ = self.fail(&[list, name], format!("has {name} = {value:?}, and should have {wanted:?}"))
+                }
+                None => {
+                    let remark = self.fail(&[list, name], format!("has no {name} among its {list}"));
+                    (remark.mark, remark.help) =
+                        (Mark::Key, spelling::suggestion(name, actual.iter().map(|it| it.name.as_str())));
+                }
+            }
+        }
+    }
+}
+
+/// Lists and maps are compared as JSON, whatever their spacing and the order of their keys.
+fn is_same(value: &str, wanted: &str) -> bool {
+    let parse =
+        |text: &str| serde_json::from_str::<serde_json::Value>(text).ok().filter(|it| it.is_array() || it.is_object());
+    value == wanted || parse(wanted).is_some_and(|wanted| parse(value) == Some(wanted))
+}

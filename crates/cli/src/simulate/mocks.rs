@@ -1,0 +1,157 @@
+//! What the steps do: picks a node's mocks, and lays them over each other.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use argosy_core::{Dict, IntOrString, NodeStatus};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Deserializer, de};
+
+use super::address::{Address, Datum, Selector, last_step};
+
+/// How long a step takes whose mock does not say.
+pub(super) const USUAL_DURATION: SignedDuration = SignedDuration::from_secs(1);
+
+/// A number of seconds, or a duration such as `1m30s`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span(pub SignedDuration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let given = IntOrString::deserialize(deserializer)?;
+        let parsed =
+            given.to_int().map(SignedDuration::from_secs).or(argosy_expr::parse_duration(&given.to_string()).ok());
+        let refusal = || de::Error::custom(format!("{given} is not a duration such as 30s or 1h30m"));
+        parsed.filter(|duration| !duration.is_negative()).map(Self).ok_or_else(refusal)
+    }
+}
+
+/// `start + duration`, or the end of time.
+pub(super) fn after(start: Timestamp, duration: SignedDuration) -> Timestamp {
+    start.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+/// How a container ends.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Exit {
+    pub exit_code: Option<u8>,
+    pub message: Option<String>,
+    pub duration: Option<Span>,
+}
+
+impl Exit {
+    pub(super) fn or(self, other: &Self) -> Self {
+        Self {
+            exit_code: self.exit_code.or(other.exit_code),
+            message: self.message.or_else(|| other.message.clone()),
+            duration: self.duration.or(other.duration),
+        }
+    }
+
+    pub(super) fn is_failure(&self) -> bool {
+        self.exit_code.is_some_and(|code| code != 0)
+    }
+
+    pub(super) fn takes(&self) -> SignedDuration {
+        self.duration.map_or(USUAL_DURATION, |Span(duration)| duration)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Mock {
+    #[serde(flatten)]
+    pub selector: Selector,
+    pub inputs: Dict<Datum>,
+    /// Which of the nodes that the rest picks, counted from 0.
+    call: Option<usize>,
+
+    // Not an `Exit`, because an error in a flattened field loses its path.
+    exit_code: Option<u8>,
+    message: Option<String>,
+    duration: Option<Span>,
+    result: Option<Datum>,
+    pub outputs: Dict<Datum>,
+    error: Option<String>,
+    pending: Option<Span>,
+    pub containers: Dict<Exit>,
+}
+
+/// What one node does, by all its mocks.
+#[derive(Default)]
+pub(super) struct Behaviour<'a> {
+    pub exit: Exit,
+    pub result: Option<&'a str>,
+    pub outputs: BTreeMap<&'a str, &'a str>,
+    /// A fault that is not the step's own.
+    pub error: Option<&'a str>,
+    pub pending: Option<Span>,
+    pub containers: BTreeMap<&'a str, Exit>,
+}
+
+impl Behaviour<'_> {
+    pub(super) fn succeeds(&self) -> bool {
+        self.error.is_none() && !self.containers.values().chain([&self.exit]).any(Exit::is_failure)
+    }
+}
+
+pub(super) struct Mocks<'a> {
+    all: &'a [Mock],
+    /// The positions of those that name a step, by its own name, and of the others under `None`.
+    by_step: HashMap<Option<&'a str>, Vec<usize>>,
+    /// How many nodes each has picked, whatever its `call` says.
+    calls: Vec<usize>,
+}
+
+impl<'a> Mocks<'a> {
+    pub(super) fn new(all: &'a [Mock]) -> Self {
+        let mut by_step = HashMap::<_, Vec<_>>::new();
+        for (position, mock) in all.iter().enumerate() {
+            by_step.entry(mock.selector.step.as_deref().map(last_step)).or_default().push(position);
+        }
+        Self { all, by_step, calls: vec![0; all.len()] }
+    }
+
+    /// To be asked once for each node.
+    pub(super) fn behaviour(&mut self, node: &NodeStatus, address: &Address<'_>) -> Behaviour<'a> {
+        let has_input = |(name, Datum(wanted)): (&String, &Datum)| {
+            node.inputs.as_ref().and_then(|inputs| inputs.parameter(name)?.value.as_deref()) == Some(wanted)
+        };
+        let by_step: &HashMap<Option<&str>, Vec<usize>> = &self.by_step;
+        let mut picked = Vec::new();
+        for &position in [Some(address.step()), None].iter().filter_map(|step| by_step.get(step)).flatten() {
+            let mock: &'a Mock = &self.all[position];
+            if mock.selector.picks(address) && mock.inputs.iter().all(has_input) {
+                picked.extend(mock.call.is_none_or(|call| call == self.calls[position]).then_some(mock));
+                self.calls[position] += 1;
+            }
+        }
+        picked.sort_by_key(|mock| {
+            Reverse(mock.selector.conditions() + mock.inputs.len() + usize::from(mock.call.is_some()))
+        });
+        let mut all = Behaviour::default();
+        for mock in picked {
+            all.exit = all.exit.or(&Exit {
+                exit_code: mock.exit_code,
+                message: mock.message.clone(),
+                duration: mock.duration,
+            });
+            all.result = all.result.or(mock.result.as_ref().map(|Datum(text)| text.as_str()));
+            (all.error, all.pending) = (all.error.or(mock.error.as_deref()), all.pending.or(mock.pending));
+            for (name, Datum(value)) in mock.outputs.iter() {
+                all.outputs.entry(name).or_insert(value);
+            }
+            for (name, exit) in mock.containers.iter() {
+                let known = all.containers.entry(name).or_default();
+                *known = std::mem::take(known).or(exit);
+            }
+        }
+        all
+    }
+
+    /// The positions of those that no node has had.
+    pub(super) fn unused(&self) -> Vec<usize> {
+        (0..self.all.len()).filter(|&position| self.calls[position] <= self.all[position].call.unwrap_or(0)).collect()
+    }
+}

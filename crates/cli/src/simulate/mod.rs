@@ -1,0 +1,231 @@
+//! `argosy simulate`: runs a workflow on the controller's own engine, with mocked steps and a simulated clock.
+
+mod address;
+mod builder;
+mod case;
+mod cluster;
+mod expect;
+mod graph;
+mod mocks;
+mod needs;
+mod pod;
+mod store;
+mod submission;
+mod tree;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use argosy_core::{Phase, WorkflowStatus};
+
+use self::case::{Case, Names};
+use self::cluster::{Cluster, End, MAX_ATTEMPTS, Simulation};
+use self::graph::Graph;
+use self::submission::Submission;
+use crate::manifests::{self, Finding, Manifests, Object, Path, Remark, render_all, schema};
+use crate::output::{self, Tone, count, plain};
+use crate::{Outcome, lint};
+
+const EXAMPLES: &str = "\
+Examples:
+  argosy simulate workflow.yaml -p who=you
+  argosy simulate workflow.yaml templates/ --mocks workflow.mocks.yaml
+  argosy simulate workflow.yaml -o pods
+  argosy simulate workflow.yaml -o dot | dot -Tsvg > workflow.svg
+
+A mock file:
+  mocks:
+    - {step: fetch, attempt: 0, exitCode: 1}
+    - {step: fetch, result: \"12\", duration: 30s}
+  expect:
+    steps:
+      - {step: fetch, phase: Succeeded, attempts: 2}
+
+Exit status: 1 if the workflow is invalid, or does not end as expected (Succeeded, unless the mock file says otherwise);
+2 if a mock is missing or the mock file is invalid.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    manifests: manifests::Flags,
+    /// Files that say what the steps do, and what is expected; each document in them is one case
+    #[arg(short, long, value_name = "FILE", num_args = 1.., value_hint = clap::ValueHint::FilePath)]
+    mocks: Vec<PathBuf>,
+    /// Set a parameter of the workflow
+    #[arg(short = 'p', long = "parameter", value_name = "NAME=VALUE", value_parser = parse_parameter)]
+    parameters: Vec<(String, String)>,
+    /// The object to run, as NAME or KIND/NAME, where the files hold several
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// The template to start from, in place of the workflow's entrypoint
+    #[arg(long, value_name = "TEMPLATE")]
+    entrypoint: Option<String>,
+    /// The name to submit the workflow under
+    #[arg(long)]
+    name: Option<String>,
+    /// What to print
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// The tree that `argo get` would show
+    Text,
+    /// The finished Workflow
+    Json,
+    /// The finished Workflow
+    Yaml,
+    /// The pods that would be made, as YAML
+    Pods,
+    /// The graph of the nodes, for Mermaid
+    Mermaid,
+    /// The graph of the nodes, for Graphviz
+    Dot,
+    /// Only what is not as expected
+    None,
+}
+
+fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let manifests = Manifests::read(&arguments.manifests)?;
+    if arguments.show_any_error(&manifests.findings)? {
+        return Ok(Outcome::Findings);
+    }
+    let subject = submission::pick(&manifests, arguments.workflow.as_deref())?;
+    // The engine would pass over a misspelt field, but `argo submit` does not.
+    let faults = lint::place_faults(schema::ARGO.check(subject.kind.as_str(), &subject.value), |it| subject.place(it));
+    if arguments.show_any_error(&faults)? {
+        return Ok(Outcome::Findings);
+    }
+    let cases = arguments.cases(&manifests)?;
+    let mut failures = 0;
+    for (position, case) in cases.iter().enumerate() {
+        failures += usize::from(!arguments.try_case(&manifests, subject, case, position)?);
+    }
+    if cases.len() > 1 {
+        let verdict =
+            if failures == 0 { Tone::Good.paint("all pass") } else { Tone::Bad.paint(format!("{failures} failed")) };
+        arguments.say(&format!("\n{}: {verdict}\n", count(cases.len(), "case")))?;
+    }
+    Ok(Outcome::findings_if(failures > 0))
+}
+
+impl Arguments {
+    /// Prints what is for people, where it does not get in the way of data.
+    fn say(&self, text: &str) -> anyhow::Result<()> {
+        if matches!(self.format, Format::Text | Format::None) {
+            return output::print(text);
+        }
+        text.trim().lines().for_each(output::note);
+        Ok(())
+    }
+
+    /// Shows all the findings, and says whether one is an error.
+    fn show_any_error(&self, findings: &[Finding]) -> anyhow::Result<bool> {
+        self.say(&render_all(findings))?;
+        Ok(findings.iter().any(Finding::is_error))
+    }
+
+    fn cases(&self, manifests: &Manifests) -> anyhow::Result<Vec<Case>> {
+        let mut cases = Vec::new();
+        let names = if self.mocks.is_empty() { Names::default() } else { Names::of(manifests) };
+        for file in &self.mocks {
+            let (found, findings) = case::read(file, &names)?;
+            render_all(&findings).lines().for_each(output::note);
+            if findings.iter().any(Finding::is_error) {
+                bail!("the mock file {} is invalid", file.display());
+            }
+            cases.extend(found);
+        }
+        cases.extend(cases.is_empty().then(Case::default));
+        Ok(cases)
+    }
+
+    /// Says whether the case passes.
+    fn try_case(&self, manifests: &Manifests, subject: &Object, case: &Case, position: usize) -> anyhow::Result<bool> {
+        let of_case = case.parameters.iter().map(|(name, value)| (name.as_str(), value.0.as_str()));
+        let submission = Submission {
+            name: self.name.as_deref(),
+            entrypoint: self.entrypoint.as_deref().or(case.entrypoint.as_deref()),
+            parameters: of_case.chain(self.parameters.iter().map(|(name, value)| (&**name, &**value))).collect(),
+            start: case.starts_at,
+        };
+        let simulation = {
+            let _progress = output::progress("Simulating");
+            let workflow = submission.workflow(manifests, subject)?;
+            Cluster::new(manifests, subject, workflow, &case.mocks).simulate(self.format == Format::Pods)?
+        };
+        let expected_phase = case.expect.as_ref().and_then(|expect| expect.phase);
+        let status = simulation.workflow.status.as_ref().context("the workflow has no status")?;
+        if status.nodes.is_empty() && expected_phase.is_none() && status.phase.is_unsuccessful() {
+            let mut faults = lint::check(manifests, &submission::as_submitted(subject, &simulation.workflow.spec));
+            faults.retain(Finding::is_error);
+            if self.show_any_error(&faults)? {
+                return Ok(false);
+            }
+        }
+        self.show(&simulation, status, position)?;
+
+        let title = case.title();
+        if let End::Unmocked(mocks) = &simulation.end {
+            let place = title.map_or("a file, and name that with --mocks".to_owned(), |title| format!("{title:?}"));
+            bail!("the workflow reads outputs that no mock gives. Add this to {place}:\n\n{mocks}");
+        }
+        let (findings, fault) = judge(case, &simulation, status);
+        let mut text = render_all(&findings);
+        let passes = fault.is_none() && !findings.iter().any(Finding::is_error);
+        text.extend(fault.map(|fault| format!("{} {}\n", Tone::Bad.paint("error:"), plain(&fault))));
+        let mark = if passes { Tone::Good.paint("PASS") } else { Tone::Bad.paint("FAIL") };
+        text.extend(title.map(|title| format!("{mark} {}\n", plain(&title))));
+        self.say(&if text.is_empty() || self.format == Format::None { text } else { format!("\n{text}") })?;
+        Ok(passes)
+    }
+
+    fn show(&self, simulation: &Simulation, status: &WorkflowStatus, position: usize) -> anyhow::Result<()> {
+        let (workflow, gap) = (&simulation.workflow, if position > 0 { "\n" } else { "" }.to_owned());
+        output::print_data(&match self.format {
+            Format::Text => return output::print(&(gap + &tree::render(workflow, status))),
+            Format::Json => output::json(workflow)?,
+            Format::Yaml => yaml_document(workflow)?,
+            Format::Pods => simulation.manifests.iter().map(yaml_document).collect::<anyhow::Result<_>>()?,
+            Format::Mermaid => gap + &Graph::of(status).mermaid(),
+            Format::Dot => Graph::of(status).dot(),
+            Format::None => String::new(),
+        })
+    }
+}
+
+fn yaml_document(object: &impl serde::Serialize) -> anyhow::Result<String> {
+    Ok(format!("---\n{}", output::yaml(object)?))
+}
+
+/// What is to be said at places in the mock file, and a fault that has no place there.
+fn judge(case: &Case, simulation: &Simulation, status: &WorkflowStatus) -> (Vec<Finding>, Option<String>) {
+    let name = &simulation.workflow.metadata.name;
+    let unused = simulation.unused_mocks.iter().map(|&index| {
+        let help =
+            "a mock applies to a step that does work itself: not to one that is skipped, or that has steps or a DAG";
+        Remark::warning(Path::of(&["mocks"]).index(index), "no step used this mock").help(help.to_owned())
+    });
+    let unmet = case.expect.iter().flat_map(|expect| expect.check(name, status, simulation.pod_count));
+    let may_fail = case.expect.as_ref().is_some_and(|expect| expect.phase.is_some());
+    let fault = match &simulation.end {
+        End::RetriedForEver(node) => Some(format!("{node} is still retried after {MAX_ATTEMPTS} attempts")),
+        End::Finished if status.phase == Phase::Succeeded || may_fail => None,
+        End::Finished => Some(
+            format!("the workflow ends as {}: {}", status.phase, status.message)
+                .trim_end_matches([':', ' '])
+                .to_owned(),
+        ),
+        End::Stuck | End::Unmocked(_) => {
+            Some("the workflow never ends: all that is left of it waits for ever".to_owned())
+        }
+    };
+    (unused.chain(unmet).filter_map(|remark| case.place(remark)).collect(), fault)
+}

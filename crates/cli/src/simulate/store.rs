@@ -1,0 +1,89 @@
+//! Plays the API server: keeps the workflow, and serves what it refers to from the files.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use argosy_core::keys::label;
+use argosy_core::{Workflow, WorkflowStatus};
+use argosy_engine::simulated::{self, Objects};
+use argosy_engine::{Request, Run, Write};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::manifests::{Kind, Manifests, Object};
+
+pub(super) struct Store<'a> {
+    manifests: &'a Manifests,
+    subject: &'a Object,
+    /// Without its status.
+    workflow: Workflow,
+    /// The status as JSON, but for its nodes: those are taken from the run.
+    fields: BTreeMap<&'static str, String>,
+    objects: Objects,
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(manifests: &'a Manifests, subject: &'a Object, workflow: Workflow) -> Self {
+        Self { manifests, subject, workflow, fields: BTreeMap::new(), objects: Objects::new() }
+    }
+
+    pub(super) fn write(&mut self, write: Write) {
+        let metadata = &mut self.workflow.metadata;
+        metadata.labels.extend(write.labels);
+        metadata.annotations.extend(write.annotations);
+        write.finalizers.into_iter().for_each(|finalizers| metadata.finalizers = finalizers.into());
+        write.spec.into_iter().for_each(|spec| self.workflow.spec = *spec);
+        for (name, json) in write.fields {
+            match json {
+                Some(json) => self.fields.insert(name, json),
+                None => self.fields.remove(name),
+            };
+        }
+    }
+
+    pub(super) fn workflow(&self, run: &Run) -> anyhow::Result<Workflow> {
+        let fields: Vec<_> = self.fields.iter().map(|(name, json)| format!("{name:?}:{json}")).collect();
+        let status: WorkflowStatus = serde_json::from_str(&format!("{{{}}}", fields.join(",")))?;
+        let nodes = run.nodes().map(|node| (node.id.to_string(), node.clone())).collect();
+        Ok(Workflow { status: Some(WorkflowStatus { nodes, ..status }), ..self.workflow.clone() })
+    }
+
+    /// Takes in the object that a request names, if that has yet to be done, and gives it.
+    pub(super) fn load(&mut self, request: &Request) -> Option<&'a Object> {
+        let (kind, name) = match request {
+            Request::ConfigMap { name } => (Kind::ConfigMap, name),
+            Request::WorkflowTemplate { name } => (Kind::WorkflowTemplate, name),
+            Request::ClusterWorkflowTemplate { name } => (Kind::ClusterWorkflowTemplate, name),
+            _ => return None,
+        };
+        let key = format!("{}/{name}", kind.as_str());
+        let object = self.manifests.find(self.subject, kind, name).filter(|_| !self.objects.contains_key(&key))?;
+        self.objects.insert(key, object.value.clone().into());
+        Some(object)
+    }
+
+    pub(super) fn serve(&mut self, request: Request, now: Timestamp) -> Result<Option<Arc<Value>>, String> {
+        if let Request::ArtifactRepository(_) = request {
+            let stand_in = || json!({"s3": {"endpoint": "artifacts.invalid", "bucket": "simulated"}});
+            let repository = self.manifests.config.artifact_repository.clone().map_or_else(stand_in, Value::from);
+            return Ok(Some(json!({"default": true, "artifactRepository": repository}).into()));
+        }
+        let config_map = if let Request::ConfigMap { name } = &request { Some(name.clone()) } else { None };
+        match (simulated::serve(&mut self.objects, request, now), config_map) {
+            (Some(found), Some(name)) if found["metadata"]["labels"][label::CONFIG_MAP_TYPE] != "Parameter" => {
+                Err(format!(
+                    "ConfigMap '{name}' needs to have the label {}: Parameter to load parameters",
+                    label::CONFIG_MAP_TYPE
+                ))
+            }
+            (found, _) => Ok(found),
+        }
+    }
+
+    pub(super) fn semaphore_limit(&self, config_map: &str, key: &str) -> Result<usize, String> {
+        let found = self.manifests.find(self.subject, Kind::ConfigMap, config_map);
+        let found = found.ok_or_else(|| format!("the semaphore's ConfigMap {config_map} is not among the files"))?;
+        let limit = found.value["data"][key].as_str().and_then(|limit| limit.trim().parse().ok());
+        limit.ok_or_else(|| format!("ConfigMap {config_map} has no number in quotes under the key {key}"))
+    }
+}

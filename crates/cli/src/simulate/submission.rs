@@ -1,0 +1,135 @@
+//! Picks the object to run, and makes the Workflow that a client would submit for it.
+
+use std::sync::Arc;
+
+use anyhow::{anyhow, bail};
+use argosy_core::keys::{annotation, label};
+use argosy_core::{API_VERSION, Parameter, Workflow, WorkflowSpec, WorkflowTemplateRef};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::manifests::{Kind, Manifests, Object, Path, decode, spelling};
+
+/// The same in every run, so that the output is too.
+const USUAL_START: Timestamp = Timestamp::constant(1_735_689_600, 0);
+const UID: &str = "00000000-0000-4000-8000-000000000000";
+/// As long as what the API server adds to a `generateName`.
+const NAME_SUFFIX: &str = "local";
+const MOST_LISTED: usize = 10;
+
+/// The one that is named, or else the only one of the likeliest sort in the first path that has any.
+pub(super) fn pick<'a>(manifests: &'a Manifests, wanted: Option<&str>) -> anyhow::Result<&'a Object> {
+    let full_name = |object: &Object| format!("{}/{}", object.kind.as_str(), object.name());
+    let mut found: Vec<_> = manifests
+        .objects
+        .iter()
+        .filter(|it| !matches!(it.kind, Kind::ConfigMap | Kind::WorkflowEventBinding))
+        .collect();
+    if let Some(wanted) = wanted {
+        let help = spelling::suggestion(wanted, found.iter().flat_map(|it| [it.name().to_owned(), full_name(it)]));
+        let is_wanted = |name: &str| name.trim_end_matches('-').eq_ignore_ascii_case(wanted.trim_end_matches('-'));
+        found.retain(|object| is_wanted(object.name()) || is_wanted(&full_name(object)));
+        if found.is_empty() {
+            bail!("nothing in the files is named {wanted}{}", help.map(|help| format!("; {help}")).unwrap_or_default());
+        }
+    }
+    let rank = |object: &Object| {
+        let is_first = manifests.sources[..manifests.first_sources].iter().any(|it| Arc::ptr_eq(it, &object.source));
+        (!is_first, object.kind.is_template(), object.kind.is_template() && object.spec_value()["entrypoint"].is_null())
+    };
+    let best = found.iter().map(|object| rank(object)).min();
+    found.retain(|object| Some(rank(object)) == best);
+    match found[..] {
+        [] => bail!("the files hold no Workflow, CronWorkflow, WorkflowTemplate or ClusterWorkflowTemplate"),
+        [only] => Ok(only),
+        _ => {
+            let mut lines: Vec<_> = found.iter().take(MOST_LISTED).map(|object| format!("  {object}")).collect();
+            lines.extend((found.len() > MOST_LISTED).then(|| format!("  and {} more", found.len() - MOST_LISTED)));
+            bail!("give the file to run first, or name one of these with --workflow:\n{}", lines.join("\n"))
+        }
+    }
+}
+
+/// What the command line and the case add to the object.
+pub(super) struct Submission<'a> {
+    pub name: Option<&'a str>,
+    pub entrypoint: Option<&'a str>,
+    /// Of two with one name, the later counts.
+    pub parameters: Vec<(&'a str, &'a str)>,
+    pub start: Option<Timestamp>,
+}
+
+impl Submission<'_> {
+    /// The subject must be one that can be decoded.
+    pub(super) fn workflow(&self, manifests: &Manifests, subject: &Object) -> anyhow::Result<Workflow> {
+        let decoded = subject.decoded().map_err(|remark| anyhow!("{}", remark.message))?;
+        let start = self.start.unwrap_or(USUAL_START);
+        let mut workflow = Workflow { api_version: API_VERSION.into(), kind: "Workflow".into(), ..Workflow::default() };
+        let Workflow { metadata, spec, .. } = &mut workflow;
+        if subject.kind.is_template() {
+            let cluster_scope = (subject.kind == Kind::ClusterWorkflowTemplate).then_some(true);
+            spec.workflow_template_ref =
+                Some(WorkflowTemplateRef { name: subject.name().into(), cluster_scope, ..Default::default() });
+            metadata.name = format!("{}-{NAME_SUFFIX}", subject.name()).into();
+        } else if subject.kind == Kind::CronWorkflow {
+            *metadata = decode(&subject.value["spec"]["workflowMetadata"], Path::default()).unwrap_or_default();
+            metadata.name = format!("{}-{}", subject.name(), start.as_second()).into();
+            metadata.labels.insert(label::CRON_WORKFLOW.into(), subject.name().into());
+            metadata.annotations.insert(annotation::SCHEDULED_TIME.into(), start.to_string());
+            *spec = WorkflowSpec::clone(&decoded.spec);
+        } else {
+            (*metadata, *spec) = (decoded.metadata.clone(), WorkflowSpec::clone(&decoded.spec));
+            metadata.name =
+                metadata.name.get().map_or_else(|| format!("{}{NAME_SUFFIX}", subject.name()), String::from).into();
+        }
+        self.name.into_iter().for_each(|name| metadata.name = name.into());
+        metadata.namespace = decoded.metadata.namespace.get().unwrap_or("default").into();
+        (metadata.uid, metadata.creation_timestamp) = (UID.into(), Some(start.into()));
+        // One that is submitted suspended is resumed at once.
+        spec.suspend = None;
+        self.entrypoint.into_iter().for_each(|entrypoint| spec.entrypoint = entrypoint.into());
+        let inherited = manifests.home(subject).decoded().map_or(&*decoded.spec, |home| &home.spec);
+        self.set_parameters(spec, inherited)?;
+        Ok(workflow)
+    }
+
+    fn set_parameters(&self, spec: &mut WorkflowSpec, inherited: &WorkflowSpec) -> anyhow::Result<()> {
+        let entrypoint = inherited.template(spec.entrypoint.get().unwrap_or(&inherited.entrypoint));
+        let declared = spec.parameters().iter().chain(inherited.parameters());
+        let known: Vec<_> = declared
+            .chain(entrypoint.iter().flat_map(|it| it.input_parameters()))
+            .map(|it| it.name.to_string())
+            .collect();
+        for &(name, value) in &self.parameters {
+            // A template may read a parameter that nothing declares, so only a near miss is refused.
+            if let Some(help) = spelling::suggestion(name, &known).filter(|_| !reads(inherited, name)) {
+                bail!("the workflow has no parameter {name}; {help}");
+            }
+            let parameters = &mut spec.arguments.get_or_insert_default().parameters;
+            match parameters.iter_mut().find(|parameter| parameter.name == name) {
+                Some(parameter) => (parameter.value, parameter.value_from) = (Some(value.into()), None),
+                None => parameters.push(Parameter::new(name, value)),
+            }
+        }
+        let all = || spec.parameters().iter().chain(inherited.parameters());
+        let is_given = |name: &str| all().any(|it| it.name == name && (it.value.is_some() || it.value_from.is_some()));
+        match all().find(|parameter| !is_given(&parameter.name)) {
+            Some(Parameter { name, .. }) => bail!("the parameter {name} has no value: give it with -p {name}=VALUE"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn reads(spec: &WorkflowSpec, parameter: &str) -> bool {
+    json!(spec).to_string().contains(&format!("workflow.parameters.{parameter}}}"))
+}
+
+/// The subject with the submitted entrypoint and arguments, to find the faults for which the workflow was refused.
+pub(super) fn as_submitted(subject: &Object, submitted: &WorkflowSpec) -> Object {
+    subject.with_spec(|spec| {
+        submitted.entrypoint.get().into_iter().for_each(|entrypoint| spec["entrypoint"] = entrypoint.into());
+        if !subject.kind.is_template() {
+            spec["arguments"] = serde_json::to_value(&submitted.arguments).unwrap_or(Value::Null);
+        }
+    })
+}
