@@ -133,6 +133,8 @@ pub struct Write {
     pub fields: Vec<(&'static str, Option<String>)>,
     /// Nodes to add or replace whole, as JSON by ID.
     pub nodes: Vec<(String, String)>,
+    /// Where in `nodes` those are that have ended since the last write.
+    pub ended: Vec<usize>,
     /// About how many bytes all the nodes take as JSON after this write.
     pub nodes_size: usize,
 }

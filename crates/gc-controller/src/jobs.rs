@@ -1,12 +1,11 @@
 //! Carries out what the schedule asks for, as it becomes due.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_runtime::metrics::{self, Counted};
 use argosy_runtime::{ApiError, Call, Resource, Tenure, lock};
 use jiff::Timestamp;
-use prometheus::{HistogramVec, IntCounterVec};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -20,13 +19,6 @@ use crate::{pods, ticks};
 
 /// Deadlines are by the wall clock, which may be set while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-
-static BEGUN: LazyLock<IntCounterVec> =
-    LazyLock::new(|| metrics::counter("queue_adds_count", "Cleanup jobs that were begun.", &["queue_name"]));
-static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = [0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 60.0, 180.0];
-    metrics::histogram("queue_duration", "Seconds that a cleanup job took.", &["queue_name"], &buckets)
-});
 
 #[derive(Debug, thiserror::Error)]
 enum JobError {
@@ -126,9 +118,9 @@ async fn attend(shared: Arc<Shared>, desk: Arc<Desk>, job: Job, tenure: Tenure) 
     let (queue, Identity { namespace, name, .. }) = ([job.queue().name()], job.object());
     let span = tracing::error_span!("cleanup", namespace = &**namespace, name = &**name);
     let mut report = Report { desk, job, outcome: Outcome::Failed };
-    BEGUN.with_label_values(&queue).inc();
+    metrics::QUEUE_ADDS.with_label_values(&queue).inc();
     let _busy = Counted::new(metrics::BUSY.with_label_values(&queue));
-    let _timer = SECONDS.with_label_values(&queue).start_timer();
+    let _timer = metrics::QUEUE_DURATION.with_label_values(&queue).start_timer();
     match tenure.bound(carry_out(&shared, &report.job).instrument(span.clone())).await {
         Some(Ok(())) => report.outcome = Outcome::Over,
         Some(Err(error)) => {

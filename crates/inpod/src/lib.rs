@@ -11,6 +11,7 @@ pub mod readiness;
 pub mod rest;
 pub mod standing;
 mod task_result;
+pub mod trace;
 mod watch;
 
 pub use container::{ContainerFolder, main_containers};

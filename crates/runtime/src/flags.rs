@@ -86,6 +86,13 @@ pub struct CommonFlags {
     /// The port of /healthz
     #[arg(long, env = "ARGO_HEALTH_PORT", default_value_t = 6060)]
     pub health_port: u16,
+    /// The Secret whose tls.crt and tls.key the metrics are served with [default: a self-signed certificate]
+    #[arg(long, env = "ARGOSY_METRICS_SECRET", value_name = "SECRET")]
+    pub metrics_secret: Option<String>,
+    /// Serve metrics only to a Kubernetes bearer token that may get their path
+    #[arg(long, env = "ARGOSY_METRICS_AUTH", action = ArgAction::Set, num_args = 0..=1, require_equals = true,
+        default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub metrics_auth: bool,
 
     #[arg(long, env = "ARGO_GLOGLEVEL", hide = true)]
     gloglevel: Option<String>,

@@ -27,6 +27,7 @@ mod shard;
 mod standing;
 mod templates;
 mod threads;
+mod traces;
 mod turns;
 mod watch;
 
@@ -53,6 +54,7 @@ pub use shard::{
 };
 pub use standing::StandingWorkers;
 pub use templates::Templates;
+pub use traces::Traces;
 pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.

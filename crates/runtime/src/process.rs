@@ -6,6 +6,7 @@ use std::time::Duration;
 use argosy_core::config::{Config, OwnConfig};
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
+use argosy_otlp::{VariableError, Variables};
 use futures::future::{OptionFuture, join_all, ready, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,10 +15,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::argos_lease::ArgosLease;
 use crate::lease::Terms;
+use crate::metrics::Pusher;
 use crate::role::Mandate;
 use crate::settings::{self, SettingsError};
 use crate::shard::Membership;
-use crate::{ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, env_text, logging, metrics, server, threads};
+use crate::{
+    ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, Traces, env_text, logging, metrics, server, threads,
+};
 
 /// Leaves time to release the Lease within a pod's default grace period.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -56,6 +60,8 @@ pub enum ProcessError {
     Runtime(#[from] std::io::Error),
     #[error(transparent)]
     Flag(#[from] FlagError),
+    #[error(transparent)]
+    Telemetry(#[from] VariableError),
     #[error("cannot find a cluster to connect to")]
     Connect(#[source] ApiError),
     #[error("cannot use the ConfigMap {namespace}/{name}")]
@@ -85,16 +91,24 @@ impl Process {
     pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
         // Someone waits for each of a webhook's answers.
         let runtime = threads::runtime(roles.iter().any(|role| role.group().part != Part::Webhook))?;
-        let outcome = runtime.block_on(self.lead(roles));
+        let variables = Variables::from_environment();
+        if roles.iter().any(|role| role.group().part == Part::Workflow) {
+            Traces::start(&variables)?;
+        }
+        let outcome = runtime.block_on(self.lead(roles, Pusher::find(&variables)?));
         runtime.shutdown_background();
+        Traces::close();
         outcome
     }
 
-    async fn lead(self, roles: Vec<Role>) -> Result<(), ProcessError> {
+    async fn lead(self, roles: Vec<Role>, pusher: Option<Pusher>) -> Result<(), ProcessError> {
         let shutdown = on_signal()?;
         let terms = Terms::from_env()?;
         let Some(prepared) = shutdown.run_until_cancelled(self.prepare(shutdown.clone())).await else { return Ok(()) };
         let environment = prepared?;
+        tokio::spawn(metrics::serve(environment.clone(), self.flags.clone()));
+        let ended = CancellationToken::new();
+        let pushing = pusher.map(|pusher| tokio::spawn(pusher.run(environment.config.clone(), ended.clone())));
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(FLUSH_TIMEOUT).await;
@@ -103,14 +117,18 @@ impl Process {
             roles.into_iter().partition(|role| role.group().part == Part::Webhook);
         let webhooks = webhooks.into_iter().map(|role| role.play(&environment, None, ready(UNELECTED)));
         let play = async { tokio::try_join!(try_join_all(webhooks), control(&environment, controllers, terms)) };
-        tokio::select! {
+        let outcome = tokio::select! {
             outcome = play => outcome.map(|_| tracing::info!("stopped")),
             () = overdue => {
                 // Requests may still be in flight, so the Leases are left to run out.
                 tracing::warn!("stopping before everything is stored; the next leader derives the rest");
                 Ok(())
             }
-        }
+        };
+        ended.cancel();
+        // A process that has lost its Lease must end at once.
+        OptionFuture::from(pushing.filter(|_| outcome.is_ok())).await;
+        outcome
     }
 
     async fn prepare(&self, shutdown: CancellationToken) -> Result<Environment, ProcessError> {
@@ -131,7 +149,6 @@ impl Process {
                 .map_err(unusable(&flags.argosy_configmap)),
         )?;
         let first = config.borrow().clone();
-        tokio::spawn(server::serve_metrics(first.metrics_config.clone().unwrap_or_default()));
         let managed_namespace = match flags.namespaced {
             true => given(&flags.managed_namespace).unwrap_or_else(|| namespace.clone()),
             false => first.namespace.to_string(),
@@ -154,6 +171,7 @@ impl Process {
         let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
         metrics::VERSION.with_label_values(&[version, &platform]).inc();
         metrics::IS_LEADER.set(0);
+        metrics::expect_errors();
         Ok(())
     }
 }

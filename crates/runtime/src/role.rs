@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::metrics::{Counted, ROLE_ACTIVE};
 use crate::shard::{Membership, autoscaler};
 use crate::{Environment, Group, ProcessError, Shard};
 
@@ -84,8 +85,10 @@ impl Role {
         let (membership, shard) = joined.unzip();
         let own_deadline = membership.as_ref().map(Membership::deadline);
         let planning = membership.as_ref().map(Membership::planning);
+        let active = ROLE_ACTIVE.with_label_values(&[part.to_string()]);
         let work = async {
             if let Some(Mandate { era, deadline }) = process.shutdown.run_until_cancelled(mandate).await {
+                let _active = Counted::new(active);
                 let shard = shard.unwrap_or_else(|| process.shard.clone()).in_era(era);
                 let client = process.client.sibling(deadline.into_iter().chain(own_deadline).collect());
                 let environment = Environment { client, shard, ..process.clone() };

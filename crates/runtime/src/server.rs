@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use argosy_core::config::MetricsConfig;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response, StatusCode};
@@ -21,8 +20,6 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
-
-use crate::metrics;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -117,49 +114,17 @@ async fn answer<F: Future<Output = Reply>>(
     }
 }
 
-/// The one page that a port serves.
-#[derive(Clone)]
-struct Page {
-    path: String,
-    render: fn() -> Result<String, BoxError>,
-}
-
 /// Answers while the process can schedule work. An API server's outage is no reason to be restarted.
 pub(crate) async fn serve_health(port: u16) {
-    let page = Page { path: "/healthz".to_owned(), render: || Ok("ok".to_owned()) };
-    let Err(error) = page.serve(port, false).await;
-    tracing::warn!(port, %error, "cannot serve /healthz");
-}
-
-pub(crate) async fn serve_metrics(config: MetricsConfig) {
-    if config.enabled == Some(false) {
-        return;
+    let respond = |request: Request<Incoming>| {
+        std::future::ready(match request.uri().path() {
+            "/healthz" => reply(StatusCode::OK, "text/plain", "ok"),
+            _ => reply(StatusCode::NOT_FOUND, "text/plain", "only /healthz is served here"),
+        })
+    };
+    let server = Server { identity: None, max_connections: 64, patience: Duration::from_secs(10) };
+    match listen(port).await {
+        Ok(listener) => match server.run(listener, respond).await {},
+        Err(error) => tracing::warn!(port, %error, "cannot serve /healthz"),
     }
-    let port = config.port.filter(|port| *port != 0).unwrap_or(9090);
-    let page = Page { path: config.path.get().unwrap_or("/metrics").to_owned(), render: || Ok(metrics::render()?) };
-    let Err(error) = page.serve(port, config.secure.unwrap_or(true)).await;
-    tracing::warn!(port, %error, "cannot serve metrics");
-}
-
-impl Page {
-    async fn serve(self, port: u16, secure: bool) -> Result<Infallible, BoxError> {
-        let identity = secure.then(self_signed).transpose()?.map(|identity| watch::channel(identity).1);
-        let server = Server { identity, max_connections: 64, patience: Duration::from_secs(10) };
-        let respond = move |request: Request<Incoming>| std::future::ready(self.respond(request.uri().path()));
-        Ok(server.run(listen(port).await?, respond).await)
-    }
-
-    fn respond(&self, path: &str) -> Reply {
-        let (status, text) = match (path == self.path).then(self.render) {
-            Some(Ok(text)) => (StatusCode::OK, text),
-            Some(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-            None => (StatusCode::NOT_FOUND, format!("only {} is served here", self.path)),
-        };
-        reply(status, "text/plain; version=0.0.4; charset=utf-8", text)
-    }
-}
-
-fn self_signed() -> Result<Identity, BoxError> {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    Identity::from_pem(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes())
 }

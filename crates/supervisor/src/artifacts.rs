@@ -8,6 +8,7 @@ use argosy_artifacts::{Backoff, Environment, Error as Cause, Storage};
 use argosy_core::layout::path;
 use argosy_core::{Artifact, Template};
 use argosy_inpod::environment::{self, parsed};
+use argosy_inpod::trace::Step;
 use argosy_inpod::{ContainerFolder, Files, api, main_containers, outputs};
 use tokio::runtime::Runtime;
 
@@ -95,7 +96,10 @@ impl<'a> Transfers<'a> {
                 true => self.place_on_volume(artifact).map_err(|cause| cause.of_artifact(&artifact.name, "load"))?,
                 false => self.files.under(path::INPUT_ARTIFACTS, &artifact.name),
             };
-            match self.storage.load(artifact, &target).await? {
+            let step = Step::begin("load_artifact").with("artifact", &artifact.name).with("path", &artifact.path);
+            let loaded = self.storage.load(artifact, &target).await;
+            step.end(&loaded);
+            match loaded? {
                 true => tracing::info!(name = %artifact.name, "loaded an input artifact"),
                 false => tracing::info!(name = %artifact.name, "an optional input artifact is missing"),
             }
@@ -151,7 +155,8 @@ impl<'a> Transfers<'a> {
     }
 
     fn save(&self, artifact: &Artifact, source: &Path, file_name: &str) -> Result<Option<Artifact>, Error> {
-        let saved = self.runtime.block_on(self.storage.save(artifact, source, file_name))?;
+        let step = Step::begin("save_artifact").with("artifact", &artifact.name);
+        let saved = step.around(|| self.runtime.block_on(self.storage.save(artifact, source, file_name)))?;
         tracing::info!(name = %artifact.name, "saved an output artifact");
         Ok(Some(saved))
     }

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use argosy_core::Template;
 use argosy_core::layout::path;
 use argosy_inpod::environment::VariableError;
+use argosy_inpod::trace::{Step, Whole};
 use argosy_inpod::{FAILURE, FileError, Files, Flags, Report, ReportError};
 use clap::Parser;
 
@@ -56,6 +57,18 @@ enum Command {
     },
 }
 
+impl Command {
+    fn span_name(&self) -> &'static str {
+        match self {
+            Self::Init | Self::ArtifactPluginInit { .. } => "run_init_container",
+            Self::Wait => "run_wait_container",
+            Self::Supervisor => "run_supervisor_container",
+            Self::Data => "process_data_template",
+            Self::Artifact(_) => "delete_artifacts",
+        }
+    }
+}
+
 /// Why the container fails. The text becomes its termination message, and so the node's.
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -89,6 +102,7 @@ pub fn main() -> ExitCode {
     flags.start_logging();
     let files = Files::from_environment();
     files.share_with_all_users();
+    let whole = Whole::begin(command.span_name());
     let outcome = match command {
         Command::Init => init(&files),
         Command::Wait => plugins::using(&files, || wait(&flags, &files)),
@@ -97,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Artifact(command) => plugins::using(&files, || artifact_gc::run(&flags, &files, command)),
         Command::ArtifactPluginInit { plugin_name, command } => plugins::load_inputs(&files, &plugin_name, &command),
     };
+    whole.end(&outcome);
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     tracing::error!("{error}");
     files.write_termination_message(&error.to_string());
@@ -125,7 +140,7 @@ fn supervisor(flags: &Flags, files: &Files) -> Result<(), Error> {
 /// Follows the main containers to their end, and writes the complete result even if some outputs are missing.
 fn attend(files: &Files, template: &Template, monitor: Monitor, connection: &Connection) -> Result<(), Error> {
     let mut progress = progress::Progress::new(files)?;
-    let ending = monitor.run(files, template, &mut progress, connection)?;
+    let ending = Step::begin("wait_workload").around(|| monitor.run(files, template, &mut progress, connection))?;
     tracing::info!(exit_code = ending.exit_code, "the main containers have ended");
     let (outputs, failure) = outputs::collect(files, template);
     // Outputs that are missing because the command has failed are not the cause of the node's failure.

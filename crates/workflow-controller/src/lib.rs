@@ -15,8 +15,10 @@ mod pods;
 mod requests;
 mod routes;
 mod shared;
+mod stalls;
 mod stored;
 mod task_sets;
+mod trace;
 mod user_metrics;
 
 use std::time::Duration;
@@ -40,6 +42,7 @@ pub fn role(flags: Flags, common: &CommonFlags) -> Result<Role, FlagError> {
 /// Runs the unfinished workflows of its buckets until shutdown, and returns once they are all stored.
 pub async fn run(environment: Environment, options: Options) {
     let shared = Shared::new(environment, options);
+    metrics::show_zeroes();
     let shutdown = &shared.environment.shutdown;
     let mut background = routes::watch(&shared);
     background.spawn(shared.clone().follow_config());

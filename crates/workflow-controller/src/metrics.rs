@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use argosy_core::{Condition, Phase, Workflow, WorkflowTemplateRef};
-use argosy_engine::Write;
 use argosy_engine::observed::{Pod, PodPhase};
-use argosy_runtime::metrics::{Counted, WORKFLOWS, counter, gauge, histogram, own};
+use argosy_engine::{Write, pending_reason};
+use argosy_runtime::metrics::{Counted, SECONDS, WORKFLOWS, counter, gauge, histogram, own};
 use jiff::Timestamp;
 use prometheus::{Histogram, HistogramVec, IntCounterVec, IntGaugeVec};
 
@@ -30,24 +30,85 @@ static TEMPLATE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     histogram("workflowtemplate_runtime", help, &["name", "namespace", "cluster_scope"], &buckets)
 });
 static PODS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("pods_gauge", "Pods that have not ended.", &["phase"]));
-static PODS_ENTERED: LazyLock<IntCounterVec> =
+pub(crate) static PODS_ENTERED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("pods_total_count", "Pods that have entered a phase.", &["phase", "namespace"]));
+static PODS_PENDING: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("pod_pending_count", "Pods that began to wait for a reason.", &["reason", "namespace"]));
+static PODS_MISSING: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("pod_missing", "Pods that went before their end was stored.", &["node_phase", "recently_started"])
+});
+static PODS_RESTARTED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("pod_restarts_total", "Pods that failedPodRestart replaced.", &["reason", "condition", "namespace"])
+});
+pub(crate) static POD_RATE_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
+    histogram("resource_rate_limiter_latency", "Seconds that a pod waited for resourceRateLimit.", &[], SECONDS)
+        .with_label_values(&[""; 0])
+});
+pub(crate) static HANDOFF_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+    let help = "Seconds from the news of a step's end until the next pod was created.";
+    own::histogram("handoff_seconds", help, &[], &buckets).with_label_values(&[""; 0])
+});
 pub(crate) static POOL_REPLICAS: LazyLock<IntGaugeVec> =
     LazyLock::new(|| own::gauge("pool_replicas", "The replicas that serve a pool.", &["pool"]));
 pub(crate) static POOL_WAITING: LazyLock<IntGaugeVec> =
     LazyLock::new(|| own::gauge("pool_waiting_workflows", "Workflows whose pool has no replica.", &["pool"]));
 
-/// Counts the change, and returns the pod's share of the gauge.
-pub(crate) fn pod_entered_phase(pod: &Pod) -> Option<Counted> {
-    let phase = match pod.status.phase {
+/// An idle controller shows none of these, and not a gap.
+pub(crate) fn show_zeroes() {
+    for phase in ["Pending", "Running"] {
+        WORKFLOWS.with_label_values(&[phase]);
+        PODS.with_label_values(&[phase]);
+    }
+    LazyLock::force(&HANDOFF_SECONDS);
+    LazyLock::force(&OPERATION_SECONDS);
+}
+
+/// The pod's share of the gauge.
+pub(crate) fn pod_share(pod: &Pod) -> Option<Counted> {
+    (!pod.has_ended()).then(|| Counted::new(PODS.with_label_values(&[phase_of(pod)])))
+}
+
+/// Counts what has become of a pod, or that it is new.
+pub(crate) fn pod_changed(before: Option<&Pod>, pod: &Pod) {
+    if before.is_none_or(|before| before.status.phase != pod.status.phase) {
+        PODS_ENTERED.with_label_values(&[phase_of(pod), &pod.metadata.namespace]).inc();
+    }
+    if let Some(reason) = awaited(pod).filter(|reason| before.and_then(awaited).as_ref() != Some(reason)) {
+        PODS_PENDING.with_label_values(&[&reason, pod.metadata.namespace.as_str()]).inc();
+    }
+}
+
+pub(crate) fn pod_went_missing(pod: &Pod) {
+    let phase = if pod.status.phase == PodPhase::Pending { "Pending" } else { "Running" };
+    let created = pod.metadata.creation_timestamp.get();
+    let is_recent = created.is_some_and(|created| Timestamp::now().duration_since(created).as_secs() < 10);
+    PODS_MISSING.with_label_values(&[phase, if is_recent { "true" } else { "false" }]).inc();
+}
+
+/// The kubelet names a node's condition in brackets, as in `The node had condition: [DiskPressure]`.
+pub(crate) fn pod_restarted(pod: &Pod) {
+    let bracketed = pod.status.message.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+    let condition = bracketed.map(|(word, _)| word).filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let labels = [pod.status.reason.as_str(), condition.unwrap_or_default(), &pod.metadata.namespace];
+    PODS_RESTARTED.with_label_values(&labels).inc();
+}
+
+/// Why a pod is Pending, in one word, unless it is only starting.
+fn awaited(pod: &Pod) -> Option<String> {
+    let mut reason = (pod.status.phase == PodPhase::Pending).then(|| pending_reason(pod))?;
+    reason.truncate(reason.find(':').unwrap_or(reason.len()));
+    Some(reason).filter(|reason| !matches!(&**reason, "" | "PodInitializing"))
+}
+
+fn phase_of(pod: &Pod) -> &'static str {
+    match pod.status.phase {
         PodPhase::Pending => "Pending",
         PodPhase::Running => "Running",
         PodPhase::Succeeded => "Succeeded",
         PodPhase::Failed => "Failed",
         PodPhase::Unknown => "Unknown",
-    };
-    PODS_ENTERED.with_label_values(&[phase, &pod.metadata.namespace]).inc();
-    (!pod.has_ended()).then(|| Counted::new(PODS.with_label_values(&[phase])))
+    }
 }
 
 /// The part of a write that metrics follow.
@@ -55,6 +116,7 @@ pub(crate) fn pod_entered_phase(pod: &Pod) -> Option<Counted> {
 pub(crate) struct Progress {
     phase: Option<Phase>,
     conditions: Option<Vec<Condition>>,
+    pub(crate) ends_node: bool,
 }
 
 impl Progress {
@@ -63,6 +125,7 @@ impl Progress {
         Self {
             phase: field("phase").and_then(|json| serde_json::from_str(json).ok()),
             conditions: field("conditions").and_then(|json| serde_json::from_str(json).ok()),
+            ends_node: !write.ended.is_empty(),
         }
     }
 
@@ -71,7 +134,7 @@ impl Progress {
     }
 
     pub(crate) fn ended(phase: Phase) -> Self {
-        Self { phase: Some(phase), conditions: None }
+        Self { phase: Some(phase), ..Self::default() }
     }
 }
 

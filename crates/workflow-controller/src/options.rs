@@ -1,12 +1,14 @@
 //! The controller's own flags and environment.
 
+use std::time::Duration;
+
 use argosy_core::config::Config;
 use argosy_core::layout::env;
 use argosy_core::names::PodNames;
 use argosy_core::{Wire, WorkflowSpec};
 use argosy_engine::Settings;
 use argosy_runtime::nodes::Policy;
-use argosy_runtime::{CommonFlags, FlagError, env_text, is_false};
+use argosy_runtime::{CommonFlags, FlagError, env_text, is_false, parse_duration};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
@@ -38,6 +40,7 @@ pub struct Options {
     allowed_overrides: Vec<String>,
     pub nodes: Policy,
     pub(crate) estimates_durations: bool,
+    pub(crate) stalled_after: Duration,
 }
 
 impl Options {
@@ -67,6 +70,8 @@ impl Options {
             allowed_overrides: spec_fields(&env_text(OVERRIDES).unwrap_or_default())?,
             nodes: Policy::from_env()?,
             estimates_durations: !is("SKIP_WORKFLOW_DURATION_ESTIMATION", "true"),
+            stalled_after: variable("ARGOSY_STALLED_AFTER", "a duration such as 5m", |text| parse_duration(text).ok())?
+                .unwrap_or(Duration::from_secs(300)),
         })
     }
 

@@ -16,6 +16,7 @@ use crate::notices::Notices;
 use crate::pods::Pods;
 use crate::requests::Requests;
 use crate::routes::Routes;
+use crate::stalls::Stalls;
 use crate::task_sets::TaskSets;
 use crate::user_metrics::UserMetrics;
 
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) routes: Routes,
     pub(crate) locks: Locks,
     pub(crate) user_metrics: UserMetrics,
+    pub(crate) stalls: Stalls,
     pub(crate) pods: Pods,
     pub(crate) images: Images,
     pub(crate) requests: Requests,
@@ -52,6 +54,7 @@ impl Shared {
             nodes: NodeStore::new(databases.clone(), options.nodes),
             databases,
             user_metrics: UserMetrics::register(environment.config.clone()),
+            stalls: Stalls::register(options.stalled_after),
             environment,
             options,
             settings: Mutex::new(Arc::new(settings)),

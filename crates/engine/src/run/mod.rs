@@ -58,6 +58,7 @@ pub use self::pod_request::PodRequest;
 use self::pods::Presence;
 pub use self::restore::Stored;
 use self::variables::{Locals, Variables};
+pub use self::verdict::pending_reason;
 use crate::{Effect, Event, WorkflowContext};
 
 /// The most turns in one advance, so that one large workflow keeps no other waiting for long.
@@ -170,6 +171,11 @@ impl Run {
     /// Tells how long the API server takes over a write. The slower it is, the longer the next batch.
     pub fn pace(&mut self, latency: Duration) {
         self.store.pace(latency);
+    }
+
+    /// The attempt that this run belongs to.
+    pub fn attempt_number(&self) -> &str {
+        &self.context.attempt
     }
 
     /// Whether everything is stored.

@@ -295,6 +295,9 @@ impl Run {
             if notified < MAX_NOTIFIED_NODES {
                 notified += usize::from(self.notify_of_node(change.key, change.phase_before));
             }
+            if self.nodes[change.key].phase.is_final() && !change.phase_before.is_final() {
+                write.ended.push(write.nodes.len());
+            }
             write.nodes.push((self.nodes[change.key].id.to_string(), change.json));
         }
         write.nodes_size = self.nodes.size();

@@ -13,7 +13,8 @@ fn with_message(reason: &str, message: &str) -> String {
     if message.is_empty() { reason.to_owned() } else { format!("{reason}: {message}") }
 }
 
-pub(super) fn pending_reason(pod: &Pod) -> String {
+/// A reason of Kubernetes's, perhaps with a colon and a message. It is empty if the pod gives none.
+pub fn pending_reason(pod: &Pod) -> String {
     let status = &pod.status;
     // An init container that cannot start says more than the `PodInitializing` of the others.
     let stuck = status.init_container_statuses.iter().filter_map(|container| container.state.waiting.as_ref());

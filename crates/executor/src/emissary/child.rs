@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use argosy_inpod::{ContainerFolder, FileError, environment};
+use argosy_inpod::{ContainerFolder, FileError, environment, trace};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::Error;
@@ -35,7 +35,7 @@ impl Job<'_> {
         let program = self.command.first().cloned().unwrap_or_default();
         let mut command = Command::new(&program);
         // In a group of its own, a shell's children get the signals that the shell would not pass on.
-        command.args(self.command.iter().skip(1)).process_group(0);
+        command.args(self.command.iter().skip(1)).process_group(0).envs(trace::variable());
         let capture = self.captured.as_ref().map(|folder| Capture::attach(folder, &mut command));
         let capture = capture.transpose().map_err(Error::Start)?;
         // Orphans come to process 1 in any case, but that is another process where the pod shares its process IDs.

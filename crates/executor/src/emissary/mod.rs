@@ -15,6 +15,7 @@ use argosy_core::layout::{container, env, path};
 use argosy_core::{Object, Template};
 use argosy_inpod::environment::{self, VariableError};
 use argosy_inpod::readiness::{self, Readiness};
+use argosy_inpod::trace::Whole;
 use argosy_inpod::{ContainerFolder, FAILURE, FileError, Files, main_containers};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -61,6 +62,13 @@ enum Error {
 /// Returns the container's exit code.
 pub(crate) fn run(files: &Files, command: Vec<OsString>) -> u8 {
     files.share_with_all_users();
+    let whole = Whole::begin("run_main_container");
+    let code = attend(files, command);
+    whole.end(&if code == 0 { Ok(()) } else { Err(format!("exit code {code}")) });
+    code
+}
+
+fn attend(files: &Files, command: Vec<OsString>) -> u8 {
     let mut emissary = match Emissary::new(files) {
         Ok(emissary) => emissary,
         Err(error) => return fail(files, &error),

@@ -15,7 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
 use kube::client::Body;
-use prometheus::IntGauge;
+use prometheus::{Histogram, IntCounter, IntGauge};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -76,13 +76,22 @@ struct Queue {
     slots: Slots,
     waiting: IntGauge,
     busy: IntGauge,
+    added: IntCounter,
+    waited: Histogram,
+    took: Histogram,
 }
 
 impl Queue {
     fn new(name: &'static str, lane: Lane) -> Self {
-        let slots = LANE_SLOTS[lane as usize];
-        let waiting = metrics::QUEUE_DEPTH.with_label_values(&[name]);
-        Self { name, slots: Slots::new(slots), waiting, busy: metrics::BUSY.with_label_values(&[name]) }
+        Self {
+            name,
+            slots: Slots::new(LANE_SLOTS[lane as usize]),
+            waiting: metrics::QUEUE_DEPTH.with_label_values(&[name]),
+            busy: metrics::BUSY.with_label_values(&[name]),
+            added: metrics::QUEUE_ADDS.with_label_values(&[name]),
+            waited: metrics::QUEUE_LATENCY.with_label_values(&[name]),
+            took: metrics::QUEUE_DURATION.with_label_values(&[name]),
+        }
     }
 }
 
@@ -134,17 +143,19 @@ impl Client {
         let Some(queue) = self.0.queues.get(call.lane as usize) else {
             return self.exchange(call).await;
         };
-        let waiting = Counted::new(queue.waiting.clone());
+        queue.added.inc();
+        let waiting = (Counted::new(queue.waiting.clone()), queue.waited.start_timer());
         while call.lane == Lane::Creation && self.backlog(&call.namespace) > MAX_BACKLOG {
             sleep(BACKLOG_PAUSE).await;
         }
         let _slot = queue.slots.take(&call.namespace).await;
         drop(waiting);
-        let _busy = Counted::new(queue.busy.clone());
+        let _busy = (Counted::new(queue.busy.clone()), queue.took.start_timer());
         let mut tries = 0;
         loop {
             self.wait_out_pause().await;
             if let Some(rate) = self.0.rate {
+                let _timer = metrics::RATE_LIMIT_SECONDS.start_timer();
                 self.0.limiter.take(rate).await;
             }
             tries += 1;

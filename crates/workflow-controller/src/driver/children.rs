@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use argosy_core::WorkflowTaskResult;
 use argosy_core::keys::label;
-use argosy_engine::observed::Pod;
+use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::metrics::Counted;
 use argosy_runtime::{Header, Object, is_newer};
 
@@ -21,13 +21,19 @@ pub(super) struct Children {
     results: HashMap<String, Arc<WorkflowTaskResult>>,
     /// Whether task results may exist that we have forgotten, could not decode, or have yet to see.
     may_have_results: bool,
+    /// Whether a pod that is new to us is new. Those that were there before the first run have been counted already.
+    pub(super) counts_arrivals: bool,
+    /// Each Pending pod holds a clone.
+    pending: Arc<()>,
 }
 
 struct KnownPod {
     pod: Arc<Pod>,
     watched: bool,
     stopping: bool,
+    is_dismissed: bool,
     gauge: Option<Counted>,
+    _pending: Option<Arc<()>>,
 }
 
 /// The agent's pod belongs to the workflow but to no node, so the run is not told of it.
@@ -100,6 +106,22 @@ impl Children {
         self.pods.get_mut(name).is_some_and(|known| !std::mem::replace(&mut known.stopping, true))
     }
 
+    /// Notes that the run has asked to delete the pod, and returns it the first time.
+    pub(super) fn dismiss(&mut self, name: &str, uid: &str) -> Option<&Pod> {
+        let known = self.pods.get_mut(name).filter(|known| known.pod.metadata.uid == uid)?;
+        (!std::mem::replace(&mut known.is_dismissed, true)).then_some(&*known.pod)
+    }
+
+    /// The pod, if the run still needs it.
+    pub(super) fn needed(&self, header: &Header) -> Option<&Pod> {
+        let known = self.pods.get(&header.name).filter(|known| known.pod.metadata.uid == *header.uid)?;
+        (!known.is_dismissed && runs_a_node(&known.pod)).then_some(&*known.pod)
+    }
+
+    pub(super) fn has_pending_pod(&self) -> bool {
+        Arc::strong_count(&self.pending) > 1
+    }
+
     pub(super) fn all_pods(&self) -> Vec<Arc<Pod>> {
         self.pods.values().map(|known| known.pod.clone()).collect()
     }
@@ -149,12 +171,17 @@ impl Children {
         let known = self.pods.remove(&name).filter(|known| known.pod.metadata.uid == pod.metadata.uid);
         let watched = watched || known.as_ref().is_some_and(|known| known.watched);
         let stopping = known.as_ref().is_some_and(|known| known.stopping);
+        let is_dismissed = known.as_ref().is_some_and(|known| known.is_dismissed);
+        if known.is_some() || self.counts_arrivals {
+            metrics::pod_changed(known.as_ref().map(|known| &*known.pod), &pod);
+        }
+        let _pending = (pod.status.phase == PodPhase::Pending).then(|| self.pending.clone());
         let gauge = match known {
             Some(known) if known.pod.status.phase == pod.status.phase => known.gauge,
-            _ => metrics::pod_entered_phase(&pod),
+            _ => metrics::pod_share(&pod),
         };
         self.may_have_results = true;
-        self.pods.insert(name, KnownPod { pod, watched, stopping, gauge });
+        self.pods.insert(name, KnownPod { pod, watched, stopping, is_dismissed, gauge, _pending });
     }
 }
 
@@ -199,6 +226,23 @@ mod tests {
         children.pod_read(reply("new", "5"), "ours");
         assert!(children.pod_applied(&object("old", "3")).is_none() && !children.pod_left(&object("old", "4").header));
         assert_eq!(children.take_unwatched(), ["pod"]);
+    }
+
+    #[test]
+    fn a_pod_that_another_replica_has_counted_is_counted_only_when_it_changes() {
+        let pod = |name: &str, phase: &str| {
+            let metadata = json!({"name": name, "namespace": "handed-over", "uid": name, "resourceVersion": "1"});
+            Object::parse(json!({"metadata": metadata, "status": {"phase": phase}}).to_string().into()).unwrap()
+        };
+        let entered = |phase| metrics::PODS_ENTERED.with_label_values(&[phase, "handed-over"]).get();
+        let mut children = Children::default();
+        children.pod_applied(&pod("old", "Pending"));
+        assert!(children.has_pending_pod());
+        children.counts_arrivals = true;
+        for (name, phase) in [("old", "Running"), ("new", "Pending"), ("new", "Pending"), ("new", "Running")] {
+            children.pod_applied(&pod(name, phase));
+        }
+        assert_eq!((entered("Pending"), entered("Running"), children.has_pending_pod()), (1, 2, false));
     }
 
     #[test]

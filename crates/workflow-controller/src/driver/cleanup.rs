@@ -57,6 +57,9 @@ impl Driver {
         if ending == Ending::Deleted && self.runs > 0 {
             tracing::info!("deleted");
         }
+        if let Some(trace) = self.trace.take().filter(|_| ending != Ending::Untouched) {
+            trace.end(&self.id, ending == Ending::Deleted);
+        }
         self.stage = Stage::Ended(ending);
         (self.tally, self.elsewhere) = (Tally::default(), None);
         if ending == Ending::Deleted {

@@ -1,12 +1,13 @@
 //! Advances the run, and sets each of its effects going.
 
 use argosy_core::Phase;
-use argosy_engine::{Effect, Event, PodRequest};
+use argosy_core::keys::label;
+use argosy_engine::{Creation, Effect, Event, PodRequest};
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Driver, Stage};
+use super::{Driver, Stage, vitals};
 use crate::handle::{Ending, Message, RunHandle};
 use crate::{metrics, pods, requests, task_sets};
 
@@ -33,6 +34,7 @@ impl Driver {
             })
         });
         if let Some((effects, run)) = turn.flatten() {
+            let has_asked = effects.iter().any(vitals::is_question);
             for effect in effects {
                 match effect {
                     Effect::Write(_) | Effect::CreatePod(_) | Effect::StartTask { .. } if superseded => {}
@@ -42,6 +44,7 @@ impl Driver {
                     effect => self.carry_out(&run, effect),
                 }
             }
+            self.end_turn(has_asked);
         }
         if superseded && matches!(self.stage, Stage::Running(_)) {
             self.stage = Stage::Stale(Instant::now());
@@ -66,7 +69,7 @@ impl Driver {
                 let uid = self.children.pod(&name).map(|pod| pod.metadata.uid.to_string());
                 pods::stop(shared, id, name, uid);
             }
-            Effect::DeletePod { name, uid } => pods::delete(shared, id, name, uid),
+            Effect::DeletePod { name, uid } => self.delete_pod(name, uid),
             Effect::RetirePod { name, uid, node_id } => {
                 self.children.forget_result(&node_id);
                 match self.children.retire(&name, &uid) {
@@ -103,16 +106,32 @@ impl Driver {
 
     pub(super) fn finish(&mut self, phase: Phase) {
         tracing::info!(phase = phase.as_str(), "finished");
+        self.trace.iter_mut().for_each(|trace| trace.finished(phase));
         self.end(Ending::Finished);
+    }
+
+    /// A pod of this attempt that the cluster itself has failed is deleted only to be replaced.
+    fn delete_pod(&mut self, name: String, uid: String) {
+        if let (Stage::Running(active), Some(pod)) = (&self.stage, self.children.dismiss(&name, &uid))
+            && pod.metadata.labels.text(label::ATTEMPT) == Some(active.run.attempt_number())
+            && pod.has_ended()
+            && !pod.status.reason.is_empty()
+        {
+            metrics::pod_restarted(pod);
+        }
+        pods::delete(&self.shared, &self.id, name, uid);
     }
 
     fn create_pod(&mut self, run: &RunHandle, request: PodRequest) {
         let Stage::Running(active) = &self.stage else { return };
         self.creations += 1;
         let (shared, run, slots) = (self.shared.clone(), run.clone(), active.creation_slots.clone());
-        let tenure = self.tenure.clone();
+        let (tenure, handoff) = (self.tenure.clone(), self.vitals.take_handoff());
         let create = async move {
             let outcome = tenure.bound(pods::create(&shared, tenure.ending(), &run, &slots, &request)).await.flatten();
+            if let (Some(began), Some(Creation::Exists(_))) = (handoff, &outcome) {
+                metrics::HANDOFF_SECONDS.observe(began.elapsed().as_secs_f64());
+            }
             run.post(Message::Created { run: run.number(), name: request.name().to_owned(), outcome });
         };
         tokio::spawn(create.in_current_span());

@@ -7,6 +7,7 @@ mod effects;
 mod placement;
 mod restore;
 mod versions;
+mod vitals;
 mod write;
 
 use std::collections::HashSet;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::Phase;
+use argosy_core::keys::label;
 use argosy_engine::{Creation, Event, Run};
 use argosy_runtime::{Tenure, parse_duration};
 use jiff::Timestamp;
@@ -28,12 +30,14 @@ use self::children::Children;
 pub(crate) use self::cleanup::Sweeps;
 use self::placement::Elsewhere;
 use self::versions::Versions;
+use self::vitals::Vitals;
 use self::write::{Offloads, Writing};
 use crate::handle::{Ending, Kind, Message, RunHandle, Sender, WorkflowId};
 use crate::locks::Member;
-use crate::metrics::Tally;
+use crate::metrics::{self, Tally};
 use crate::patch::Shape;
 use crate::shared::Shared;
+use crate::trace::Trace;
 
 /// How long a pod or result waits for the watch to bring its workflow, before we ask the API server.
 const STRAY_GRACE: Duration = Duration::from_secs(1);
@@ -54,6 +58,8 @@ struct Driver {
     children: Children,
     labels: Labels,
     tally: Tally,
+    vitals: Vitals,
+    trace: Option<Box<Trace>>,
     locks: Member,
     /// While a deleted workflow's pods run, when to stop waiting for them.
     frees_locks_at: Option<Timestamp>,
@@ -115,6 +121,8 @@ pub(crate) fn start(shared: &Arc<Shared>, id: WorkflowId, tenure: Tenure, sender
         children: Children::default(),
         labels: Labels::default(),
         tally: Tally::default(),
+        vitals: Vitals::new(shared.stalls.join()),
+        trace: None,
         frees_locks_at: None,
         runs: 0,
         writing: None,
@@ -163,6 +171,7 @@ impl Driver {
                 self.receive(*message);
             }
             self.advance();
+            self.note_obstacle();
             if self.needs_sync() {
                 // Boxed, so that the many workflows that only wait stay small.
                 ending.run_until_cancelled(Box::pin(self.sync())).await;
@@ -205,10 +214,16 @@ impl Driver {
             Message::Left(Kind::Workflow, header) => self.versions.left(header.resource_version),
             Message::Applied(Kind::Pod, object) => {
                 if let Some(pod) = self.children.pod_applied(&object) {
+                    if pod.has_ended() {
+                        self.vitals.step_ended();
+                    }
                     self.tell(Event::Pod(pod));
                 }
             }
             Message::Left(Kind::Pod, header) => {
+                if matches!(self.stage, Stage::Running(_)) && !self.tenure.ending().is_cancelled() {
+                    self.children.needed(&header).into_iter().for_each(metrics::pod_went_missing);
+                }
                 if self.children.pod_left(&header) {
                     if self.creations > 0 {
                         self.departed.insert(header.uid);
@@ -223,6 +238,9 @@ impl Driver {
             }
             Message::Applied(Kind::TaskResult, object) => {
                 if let Some(result) = self.children.result_applied(object) {
+                    if result.metadata.labels.text(label::REPORT_OUTPUTS_COMPLETED) == Some("true") {
+                        self.vitals.step_ended();
+                    }
                     self.tell(Event::TaskResult(result));
                 }
             }
@@ -248,6 +266,7 @@ impl Driver {
             }
         }
         self.creations -= 1;
+        self.vitals.cannot_create = matches!(outcome, Some(Creation::Failed(_)));
         if self.creations == 0 {
             self.departed.clear();
         }

@@ -19,6 +19,7 @@ use crate::metrics::Progress;
 use crate::patch::{self, Shape};
 use crate::stored::{self, Labelled};
 use crate::task_sets;
+use crate::trace::Trace;
 
 /// How many of one workflow's pods may be on their way to the API server.
 const CREATIONS_IN_FLIGHT: usize = 8;
@@ -140,9 +141,13 @@ impl Driver {
         let listener = handle.clone();
         self.locks.restore(&workflow, move |event| listener.send(event));
         task_sets::restoring(&self.shared, &self.tenure, &handle, &workflow);
+        self.children.counts_arrivals = true;
+        let begun = workflow.status.as_ref().filter(|status| status.phase != Phase::Unset);
+        let started = begun.and_then(|status| status.started_at.get());
         let stored = Stored { workflow, pods: self.children.node_pods(), results: self.children.results(), pool };
         self.stage = match guard(|| Run::restore(stored, self.shared.settings())) {
             Ok(run) => {
+                self.trace = Trace::resume(&self.id, run.attempt_number(), started);
                 let creation_slots = Arc::new(Semaphore::new(CREATIONS_IN_FLIGHT));
                 let offloads = Offloads::default();
                 Stage::Running(Box::new(Active {
@@ -176,6 +181,7 @@ impl Driver {
                 tracing::warn!(reason = patch["status"]["message"].as_str(), "failed the workflow");
                 self.versions.wrote(reply.header.resource_version);
                 self.tally.stored(id, Progress::ended(phase));
+                self.trace.iter_mut().for_each(|trace| trace.explain(&message));
                 if self.shared.settings().config.sends_workflow_events() {
                     self.shared.notices.warn(id, "WorkflowFailed", message);
                 }

@@ -70,6 +70,7 @@ impl Driver {
             None => return,
         };
         let (run, abandon, is_final) = (run.clone(), CancellationToken::new(), progress.is_final());
+        self.trace.iter_mut().for_each(|trace| trace.writing(&self.id, write));
         self.writing = Some(Writing { progress, abandon: abandon.clone() });
         let tenure = self.tenure.clone();
         let store = async move {
@@ -81,8 +82,15 @@ impl Driver {
 
     pub(super) fn written(&mut self, outcome: Result<Receipt, WriteError>) {
         let progress = self.writing.take().map(|writing| writing.progress).unwrap_or_default();
+        if let Some(trace) = &mut self.trace {
+            trace.written(outcome.as_ref().err().map(WriteError::to_string).as_deref());
+        }
         match outcome {
             Ok(Receipt { version, placement }) => {
+                self.vitals.cannot_write = false;
+                if progress.ends_node {
+                    self.vitals.progressed();
+                }
                 self.versions.wrote(version);
                 self.tally.stored(&self.id, progress);
                 placement.into_iter().for_each(|placement| self.placed(placement));
@@ -102,6 +110,7 @@ impl Driver {
         if error.is_overtaken() {
             tracing::debug!(%error, "restoring after a conflict");
         } else {
+            self.vitals.cannot_write = true;
             tracing::error!(%error, "a write failed; trying again shortly");
         }
         self.stage = Stage::Stale(Instant::now() + if error.is_overtaken() { Duration::ZERO } else { RETRY_DELAY });

@@ -9,9 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::driver::guard;
 use crate::handle::RunHandle;
-use crate::images;
 use crate::requests::service_account;
 use crate::shared::Shared;
+use crate::trace::PodSpan;
+use crate::{images, metrics};
 
 /// Each container may lack a fact, and no pod has this many.
 const MAX_NEEDS: usize = 1000;
@@ -26,7 +27,7 @@ pub(crate) async fn create(
     slots: &Semaphore,
     request: &PodRequest,
 ) -> Option<Creation> {
-    let namespace = &run.workflow().namespace;
+    let (namespace, span) = (&run.workflow().namespace, PodSpan::begin(request));
     let prepare = async {
         wait_for_rate(shared, run, request.name()).await;
         let slot = slots.acquire().await;
@@ -36,13 +37,22 @@ pub(crate) async fn create(
     let prepare = ending.run_until_cancelled(prepare);
     let (_slot, built) = run.dropped().run_until_cancelled(prepare).await.flatten()?;
     let outcome = match built {
-        Ok(built) => Box::pin(submit(shared, namespace, request.name(), built)).await.unwrap_or_else(failure),
+        Ok(mut built) => {
+            span.iter().for_each(|span| span.mark(&mut built.pod));
+            Box::pin(submit(shared, namespace, request.name(), built)).await.unwrap_or_else(failure)
+        }
         Err(outcome) => outcome,
     };
     match &outcome {
         Creation::Exists(_) => tracing::debug!(pod = request.name(), "created a pod"),
         Creation::Delayed(reason) | Creation::Failed(reason) => tracing::info!(pod = request.name(), reason, "waiting"),
         Creation::Refused(reason) => tracing::warn!(pod = request.name(), reason, "cannot create a pod"),
+    }
+    if let Some(span) = span {
+        span.end(match &outcome {
+            Creation::Exists(_) => None,
+            Creation::Delayed(reason) | Creation::Failed(reason) | Creation::Refused(reason) => Some(reason),
+        });
     }
     Some(outcome)
 }
@@ -54,7 +64,9 @@ async fn wait_for_rate(shared: &Shared, run: &RunHandle, name: &str) {
         .resource_rate_limit
         .as_ref()
         .and_then(|rate| Some(Rate { per_second: rate.limit?, burst: rate.burst.unwrap_or(1) }));
-    if let Some(rate) = rate.filter(|rate| !shared.pods.limiter.try_take(*rate)) {
+    let Some(rate) = rate else { return };
+    let _timer = metrics::POD_RATE_SECONDS.start_timer();
+    if !shared.pods.limiter.try_take(rate) {
         run.send(Event::PodCreation { name: name.to_owned(), outcome: Creation::Delayed(RATE_LIMITED.to_owned()) });
         shared.pods.limiter.take_in_turn(&run.workflow().namespace, rate).await;
     }

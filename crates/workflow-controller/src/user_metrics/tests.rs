@@ -53,7 +53,7 @@ fn a_recorded_sample_is_served_with_its_help_and_labels_as_text() {
     let metrics = UserMetrics::register(tokio::sync::watch::channel(Default::default()).1);
     let odd = Sample { help: "two\nlines".into(), ..sample("odd", "a\"} 1\nb\\", Count(1.0)) };
     metrics.record("wf", odd).unwrap();
-    let text = argosy_runtime::metrics::render().unwrap();
+    let text = prometheus::TextEncoder::new().encode_to_string(&argosy_runtime::metrics::registry().gather()).unwrap();
     assert!(text.contains("# HELP argo_workflows_odd two\\nlines\n"), "{text}");
     assert!(text.contains(r#"argo_workflows_odd{step="a\"} 1\nb\\"} 1"#), "{text}");
 }

@@ -1,0 +1,76 @@
+//! Adds a container's work to its workflow's trace. Unless the container has both a `TRACEPARENT` and a collector's
+//! address, nothing is set up, and each call here does nothing.
+
+use std::fmt::Display;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use argosy_core::layout::env;
+use argosy_otlp::{Context, Span, TRACEPARENT, Tracer, Variables};
+
+use crate::environment;
+
+/// Argo's, so that saved searches go on working.
+const SERVICE: &str = "argoexec";
+
+/// With the container's own span.
+static TRACE: OnceLock<(Tracer, Context)> = OnceLock::new();
+
+/// A part of the container's work that has begun.
+#[must_use]
+pub struct Step(Option<Span>);
+
+/// The span of all that this process does.
+#[must_use]
+pub struct Whole(Step);
+
+impl Whole {
+    pub fn begin(name: &str) -> Self {
+        let parent = environment::text(TRACEPARENT).and_then(|text| Context::parse(&text));
+        let start = |parent| {
+            let tracer = Tracer::start(SERVICE, &Variables::from_environment(), |_| {});
+            // The variables may be meant for the user's command, which must run whatever they say.
+            let tracer = tracer.inspect_err(|error| tracing::warn!(%error, "not sending spans")).ok()??;
+            let variable = |name| environment::text(name).unwrap_or_default();
+            let span = Span::child(name, parent)
+                .with("name", &variable(env::WORKFLOW_NAME))
+                .with("container_name", &variable(env::CONTAINER_NAME));
+            TRACE.set((tracer, span.context())).ok().map(|()| span)
+        };
+        Self(Step(parent.filter(|parent| parent.is_sampled).and_then(start)))
+    }
+
+    /// Sends all the spans, and waits a moment for that.
+    pub fn end<T>(self, outcome: &Result<T, impl Display>) {
+        self.0.end(outcome);
+        TRACE.get().into_iter().for_each(|(tracer, _)| tracer.close());
+    }
+}
+
+impl Step {
+    pub fn begin(name: &str) -> Self {
+        Self(TRACE.get().map(|(_, whole)| Span::child(name, *whole)))
+    }
+
+    pub fn with(self, key: &str, value: &str) -> Self {
+        Self(self.0.map(|span| span.with(key, value)))
+    }
+
+    /// Does the step's work, and ends it.
+    pub fn around<T, E: Display>(self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let outcome = work();
+        self.end(&outcome);
+        outcome
+    }
+
+    pub fn end<T>(self, outcome: &Result<T, impl Display>) {
+        if let Some((span, (tracer, _))) = self.0.zip(TRACE.get()) {
+            tracer.record(span.end(SystemTime::now(), outcome.as_ref().err().map(ToString::to_string).as_deref()));
+        }
+    }
+}
+
+/// The variable that puts a command's own spans under this container's.
+pub fn variable() -> Option<(&'static str, String)> {
+    TRACE.get().map(|(_, whole)| (TRACEPARENT, whole.to_string()))
+}

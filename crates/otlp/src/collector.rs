@@ -1,0 +1,271 @@
+//! Finds the collector, and sends it one request.
+
+use std::io::Write;
+use std::time::Duration;
+
+use flate2::write::GzEncoder;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Limited};
+use percent_encoding::percent_decode;
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Url};
+
+use crate::variables::Variable;
+use crate::{VariableError, Variables};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Signal {
+    Traces,
+    Metrics,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("the collector does not answer")]
+    Silent,
+    #[error("{0}")]
+    Transient(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub struct Collector {
+    client: Client,
+    url: Url,
+    is_grpc: bool,
+    compresses: bool,
+}
+
+/// The variables of one signal's exporter.
+#[derive(Clone, Copy)]
+struct Options<'a>(&'a Variables, Signal);
+
+impl Signal {
+    fn in_variables(self) -> &'static str {
+        match self {
+            Self::Traces => "TRACES",
+            Self::Metrics => "METRICS",
+        }
+    }
+
+    fn grpc_method(self) -> &'static str {
+        match self {
+            Self::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        }
+    }
+}
+
+impl Collector {
+    /// As in Argo, there is none unless an endpoint is given, and the protocol is gRPC unless another is.
+    pub fn find(signal: Signal, variables: &Variables) -> Result<Option<Self>, VariableError> {
+        let options = Options(variables, signal);
+        let Some(endpoint) = options.endpoint() else { return Ok(None) };
+        let is_grpc = options.choice("PROTOCOL", "grpc", "http/protobuf")?;
+        let compresses = !options.choice("COMPRESSION", "none", "gzip")?;
+        let url = options.url(endpoint, is_grpc)?;
+
+        let mut headers = options.headers()?;
+        let mut set = |name, value| headers.insert(name, HeaderValue::from_static(value));
+        set(CONTENT_TYPE, if is_grpc { "application/grpc" } else { "application/x-protobuf" });
+        if is_grpc {
+            set(TE, "trailers");
+        }
+        if compresses {
+            set(if is_grpc { HeaderName::from_static("grpc-encoding") } else { CONTENT_ENCODING }, "gzip");
+        }
+
+        // This fails only when a provider is installed already.
+        #[allow(deprecated, reason = "the other provider needs a C toolchain and cmake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder()
+            .user_agent(concat!("argosy/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(options.get("TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT), Variable::duration)?);
+        // Without pings, every later request would go down a connection whose other end has vanished.
+        let client = match is_grpc {
+            true => client.http2_prior_knowledge().http2_keep_alive_interval(Duration::from_secs(30)),
+            false => client.http1_only(),
+        };
+        let client = if url.scheme() == "https" { options.tls(client)? } else { client.tls_certs_only([]) };
+        let client =
+            client.build().map_err(|error| endpoint.invalid(format!("cannot set up TLS: {}", causes(&error))))?;
+        Ok(Some(Self { client, url, is_grpc, compresses }))
+    }
+
+    /// Tries once.
+    pub async fn send(&self, message: &[u8]) -> Result<(), SendError> {
+        let reply = self.client.post(self.url.clone()).body(self.body(message)).send().await.map_err(|error| {
+            if error.is_timeout() { SendError::Silent } else { SendError::Transient(causes(&error.without_url())) }
+        })?;
+        let (head, body) = http::Response::from(reply).into_parts();
+        if !head.status.is_success() {
+            let is_transient = matches!(head.status.as_u16(), 429 | 502..=504);
+            return Err(refusal(is_transient, format!("the collector answered {}", head.status)));
+        }
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        if !self.is_grpc {
+            return Ok(());
+        }
+        let body = body.map_err(|error| SendError::Transient(causes(&*error)))?;
+        // A failure may come with headers alone.
+        grpc_outcome(body.trailers().unwrap_or(&head.headers))
+    }
+
+    fn body(&self, message: &[u8]) -> Vec<u8> {
+        let compressed = self.compresses.then(|| {
+            let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            encoder.write_all(message).and_then(|()| encoder.finish()).expect("writing to memory succeeds")
+        });
+        let message = compressed.as_deref().unwrap_or(message);
+        match self.is_grpc {
+            true => [&[self.compresses.into()][..], &(message.len() as u32).to_be_bytes(), message].concat(),
+            false => message.to_vec(),
+        }
+    }
+}
+
+fn grpc_outcome(trailers: &HeaderMap) -> Result<(), SendError> {
+    let field = |name| percent_decode(trailers.get(name).map_or(&[][..], HeaderValue::as_bytes)).decode_utf8_lossy();
+    match &*field("grpc-status") {
+        "0" => Ok(()),
+        "" => Err(SendError::Refused("the collector's reply is not gRPC".to_owned())),
+        status => {
+            // CANCELLED, DEADLINE_EXCEEDED, ABORTED, OUT_OF_RANGE, UNAVAILABLE and DATA_LOSS.
+            let is_transient = matches!(status, "1" | "4" | "10" | "11" | "14" | "15");
+            Err(refusal(is_transient, format!("the collector answered {status}: {}", field("grpc-message"))))
+        }
+    }
+}
+
+fn refusal(is_transient: bool, text: String) -> SendError {
+    if is_transient { SendError::Transient(text) } else { SendError::Refused(text) }
+}
+
+fn causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}
+
+impl<'a> Options<'a> {
+    /// The signal's own variable, or else the common one.
+    fn get(self, option: &str) -> Option<Variable<'a>> {
+        let own = self.0.get(&format!("OTEL_EXPORTER_OTLP_{}_{option}", self.1.in_variables()));
+        own.or_else(|| self.0.get(&format!("OTEL_EXPORTER_OTLP_{option}")))
+    }
+
+    fn endpoint(self) -> Option<Variable<'a>> {
+        let is_off = self.0.says("OTEL_SDK_DISABLED", "true")
+            || self.0.says(&format!("OTEL_{}_EXPORTER", self.1.in_variables()), "none");
+        self.get("ENDPOINT").filter(|_| !is_off)
+    }
+
+    /// Whether the option has its default, and not the other value.
+    fn choice(self, option: &str, default: &str, other: &str) -> Result<bool, VariableError> {
+        match self.get(option).filter(|given| !given.is(default)) {
+            None => Ok(true),
+            Some(given) if given.is(other) => Ok(false),
+            Some(given) => Err(given.invalid(format!("expected {default} or {other}"))),
+        }
+    }
+
+    fn url(self, endpoint: Variable<'_>, is_grpc: bool) -> Result<Url, VariableError> {
+        let scheme = match self.get("INSECURE") {
+            _ if endpoint.value.contains("://") => "",
+            Some(insecure) if insecure.is("true") => "http://",
+            _ => "https://",
+        };
+        let mut url = Url::parse(&format!("{scheme}{}", endpoint.value)).map_err(|error| endpoint.invalid(error))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(endpoint.invalid("expected an http or https URL"));
+        }
+        if is_grpc {
+            url.set_path(self.1.grpc_method());
+        } else if endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT" {
+            let signal = self.1.in_variables().to_ascii_lowercase();
+            url.set_path(&format!("{}/v1/{signal}", url.path().trim_end_matches('/')));
+        }
+        Ok(url)
+    }
+
+    fn headers(self) -> Result<HeaderMap, VariableError> {
+        let Some(given) = self.get("HEADERS") else { return Ok(HeaderMap::new()) };
+        let header = |(name, value): (String, String)| {
+            let mut value = HeaderValue::try_from(value).ok()?;
+            value.set_sensitive(true);
+            Some((HeaderName::try_from(name).ok()?, value))
+        };
+        let headers = given.pairs()?.into_iter().map(header).collect::<Option<_>>();
+        headers.ok_or_else(|| given.invalid("a name or value has a character that HTTP does not allow"))
+    }
+
+    fn tls(self, mut client: ClientBuilder) -> Result<ClientBuilder, VariableError> {
+        if let Some(authority) = self.get("CERTIFICATE") {
+            let found = Certificate::from_pem_bundle(&authority.file()?).ok().filter(|found| !found.is_empty());
+            client = client.tls_certs_only(found.ok_or_else(|| authority.invalid("the file has no PEM certificate"))?);
+        }
+        match (self.get("CLIENT_CERTIFICATE"), self.get("CLIENT_KEY")) {
+            (None, None) => Ok(client),
+            (Some(chain), Some(key)) => {
+                let identity = Identity::from_pem(&[chain.file()?, key.file()?].join(&b'\n'));
+                Ok(client
+                    .identity(identity.map_err(|_| key.invalid("expected a key and a certificate in PEM format"))?))
+            }
+            (Some(one), None) | (None, Some(one)) => Err(one.invalid("a client needs both a certificate and a key")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The URL for traces, or the error.
+    fn found(options: &[(&str, &str)]) -> String {
+        let name =
+            |name: &str| if name.starts_with("OTEL") { name.into() } else { format!("OTEL_EXPORTER_OTLP_{name}") };
+        match Collector::find(Signal::Traces, &options.iter().map(|(key, value)| (name(key), value)).collect()) {
+            Ok(collector) => collector.map(|collector| collector.url.into()).unwrap_or_default(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_url_follows_the_specification() {
+        let (http, grpc) = (("PROTOCOL", "http/protobuf"), format!("http://a:4317{}", Signal::Traces.grpc_method()));
+        assert_eq!(found(&[("ENDPOINT", "http://a:4317")]), grpc);
+        assert_eq!(found(&[("ENDPOINT", "a:4317"), ("INSECURE", "TRUE"), http, ("TRACES_PROTOCOL", "grpc")]), grpc);
+        assert_eq!(found(&[("ENDPOINT", "http://a/otlp/"), http]), "http://a/otlp/v1/traces");
+        assert_eq!(found(&[("ENDPOINT", "http://a"), ("TRACES_ENDPOINT", "http://b/as-is"), http]), "http://b/as-is");
+    }
+
+    #[test]
+    fn nothing_is_sent_unless_asked_for() {
+        let endpoint = ("ENDPOINT", "http://a");
+        assert_eq!(found(&[("ENDPOINT", ""), ("METRICS_ENDPOINT", "http://a"), ("PROTOCOL", "unread")]), "");
+        assert_eq!(found(&[endpoint, ("OTEL_SDK_DISABLED", "true")]), "");
+        assert_eq!(found(&[endpoint, ("OTEL_TRACES_EXPORTER", "none")]), "");
+    }
+
+    #[test]
+    fn a_bad_variable_is_named_and_not_quoted() {
+        for (option, value) in [
+            ("TRACES_ENDPOINT", "ftp://secret"),
+            ("PROTOCOL", "http/secret"),
+            ("COMPRESSION", "secret"),
+            ("TIMEOUT", "secret"),
+            ("HEADERS", "secret"),
+            ("HEADERS", "key=secret%0A"),
+            ("CERTIFICATE", "/no/secret"),
+            ("CLIENT_KEY", "/no/secret"),
+        ] {
+            let error = found(&[("ENDPOINT", "https://a"), (option, value)]);
+            assert!(error.starts_with(&format!("OTEL_EXPORTER_OTLP_{option} is not valid: ")), "{error}");
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Sends spans and metrics to an OpenTelemetry collector, over gRPC or HTTP, as the `OTEL_*` variables say.
+//!
+//! It takes OpenTelemetry's messages and not its SDK. A workflow's spans outlive processes, so their IDs and times come
+//! from stored state, and the SDK's gRPC stack would be copied into every pod.
+
+mod collector;
+mod origin;
+mod span;
+mod tracer;
+mod variables;
+
+pub use collector::{Collector, SendError, Signal};
+pub use opentelemetry_proto::tonic::metrics::v1 as metrics;
+pub use origin::{Origin, attribute, unix_nanos};
+pub use span::{Context, Sampler, Span, TRACEPARENT};
+pub use tracer::Tracer;
+pub use variables::{VariableError, Variables};

@@ -1,0 +1,64 @@
+//! Follows a workflow for the metrics about its pace: how soon one step follows another, and what holds it up.
+
+use argosy_engine::Effect;
+use tokio::time::Instant;
+
+use super::{Driver, Stage};
+use crate::stalls::{Obstacle, Stall};
+
+pub(super) struct Vitals {
+    stall: Stall,
+    /// When the news of a step's end came, for as long as the run may yet answer it with a pod.
+    step_ended: Option<Instant>,
+    /// Whether the last write failed, other than by a conflict.
+    pub(super) cannot_write: bool,
+    /// Whether the last creation failed, and is to be tried again.
+    pub(super) cannot_create: bool,
+}
+
+impl Vitals {
+    pub(super) fn new(stall: Stall) -> Self {
+        Self { stall, step_ended: None, cannot_write: false, cannot_create: false }
+    }
+
+    pub(super) fn step_ended(&mut self) {
+        self.step_ended.get_or_insert_with(Instant::now);
+    }
+
+    /// When the hand-off began that a new pod completes. Only the first pod after an end has one.
+    pub(super) fn take_handoff(&mut self) -> Option<Instant> {
+        self.step_ended.take()
+    }
+
+    /// A node's end is stored.
+    pub(super) fn progressed(&mut self) {
+        self.cannot_create = false;
+        self.stall.set(None);
+    }
+}
+
+/// Whether the run will go on as soon as the API server has answered.
+pub(super) fn is_question(effect: &Effect) -> bool {
+    matches!(effect, Effect::Request(..) | Effect::ReadPod { .. })
+}
+
+impl Driver {
+    /// A pod that follows a wait for a lock, a timer or a person is no hand-off.
+    pub(super) fn end_turn(&mut self, has_asked: bool) {
+        if !has_asked && self.writing.is_none() {
+            self.vitals.step_ended = None;
+        }
+    }
+
+    pub(super) fn note_obstacle(&mut self) {
+        let obstacle = match self.stage {
+            Stage::Unseen(_) | Stage::Ended(_) => None,
+            Stage::Stale(_) | Stage::Failing(..) => Some(Obstacle::Status),
+            Stage::Running(_) if self.vitals.cannot_write => Some(Obstacle::Status),
+            Stage::Running(_) if self.vitals.cannot_create || self.creations > 0 => Some(Obstacle::PodCreation),
+            Stage::Running(_) if self.children.has_pending_pod() => Some(Obstacle::PodPending),
+            Stage::Running(_) => self.writing.is_some().then_some(Obstacle::Status),
+        };
+        self.vitals.stall.set(obstacle);
+    }
+}
