@@ -28,7 +28,7 @@
     - "pod annotations.workflows.argoproj.io/span-id is only in Argo"
     - "pod spec.*ontainers[*].env[TRACEPARENT] is only in Argo"
     - "pod spec.*ontainers[*].env[TRACESTATE] is only in Argo"
-  reason: Argosy does not emit traces.
+  reason: Pods get these only while tracing is on (docs/monitoring.md).
 
 - kinds:
     - "pod spec.*ontainers[*].env[ARGO_TEMPLATE].value.container.name is only in Argo"
