@@ -7,6 +7,7 @@ mod doctor;
 mod lint;
 mod manifests;
 mod output;
+mod shards;
 mod simulate;
 mod why;
 
@@ -32,6 +33,8 @@ enum Command {
     Why(why::Arguments),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
+    /// Show pools, replicas, buckets and load, and the autoscaler's plan
+    Shards(shards::Arguments),
     /// Run controllers in one process, with one health check
     Controllers(Box<controllers::Arguments>),
     /// Print the script that completes this program's commands in a shell
@@ -62,6 +65,7 @@ impl Command {
             Self::Controllers(arguments) => {
                 Ok(Outcome::findings_if(controllers::run(*arguments).inspect_err(report).is_err()))
             }
+            Self::Shards(arguments) => shards::run(arguments),
             Self::Completion(arguments) => completion::run(arguments),
         }
     }

@@ -1,0 +1,146 @@
+//! What an install's Leases say, as the command prints it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use argosy_core::names::DEFAULT_POOL;
+use argosy_runtime::{Buckets, Group, Load, Member, Part, Roster, Scaling};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::cluster::install::Leases;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Report {
+    pub(super) namespace: String,
+    #[serde(rename = "instanceID")]
+    pub(super) instance: Option<String>,
+    /// The holder of Argo's Lease, if no replica shares its work.
+    pub(super) alone: Option<String>,
+    pub(super) groups: Vec<GroupReport>,
+    pub(super) problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct GroupReport {
+    pub(super) group: String,
+    pub(super) part: String,
+    pub(super) pool: Option<String>,
+    /// Those whose label names the pool.
+    pub(super) namespaces: Vec<String>,
+    pub(super) replicas: Vec<Replica>,
+    /// The buckets that no live replica holds.
+    pub(super) unserved: Buckets,
+    pub(super) autoscaler: Option<Scaling>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Replica {
+    pub(super) name: String,
+    pub(super) state: State,
+    pub(super) version: String,
+    pub(super) renewed: Option<Timestamp>,
+    pub(super) buckets: Buckets,
+    pub(super) load: Load,
+    /// An idle bucket is left out.
+    pub(super) bucket_loads: BTreeMap<u32, Load>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum State {
+    Planner,
+    Member,
+    Leaving,
+    /// Its Lease has run out, and nobody has evicted it.
+    Silent,
+}
+
+impl Report {
+    /// `tenants` has each pool's namespaces.
+    pub(super) fn new(
+        namespace: String,
+        instance: Option<String>,
+        leases: &Leases,
+        mut tenants: BTreeMap<String, Vec<String>>,
+        now: Timestamp,
+    ) -> Self {
+        let alive: BTreeSet<&str> = leases.alive(now).map(|(_, member)| member.uid.as_str()).collect();
+        let mut report = Self { namespace, instance, alone: None, groups: Vec::new(), problems: Vec::new() };
+        if alive.is_empty() {
+            report.alone = leases.holder(now).map(String::from);
+            if report.alone.is_none() {
+                let instance =
+                    report.instance.as_ref().map(|id| format!(" of the instanceID {id}")).unwrap_or_default();
+                report.problems.push(format!(
+                    "no controller{instance} holds a Lease in the namespace {}: none runs, or it has no leader election",
+                    report.namespace
+                ));
+            }
+            return report;
+        }
+        let mut rosters = leases.groups.clone();
+        for pool in tenants.keys() {
+            rosters.entry(Group { part: Part::Workflow, pool: Some(pool.clone()) }).or_default();
+        }
+        for (group, roster) in &rosters {
+            let namespaces = group.pool.as_ref().and_then(|pool| tenants.remove(pool)).unwrap_or_default();
+            // A pool that was removed leaves its plan behind.
+            let is_optional = group.pool.as_ref().is_some_and(|pool| pool != DEFAULT_POOL) && namespaces.is_empty();
+            if !(is_optional && roster.members.is_empty()) {
+                report.groups.push(GroupReport::new(group, roster, namespaces, &alive));
+            }
+        }
+        report.problems = report.groups.iter().flat_map(GroupReport::problems).collect();
+        report
+    }
+}
+
+impl GroupReport {
+    fn new(group: &Group, roster: &Roster, namespaces: Vec<String>, alive: &BTreeSet<&str>) -> Self {
+        let state = |member: &Member| match roster.planner() {
+            _ if !alive.contains(member.uid.as_str()) => State::Silent,
+            _ if member.report.leaving => State::Leaving,
+            Some(planner) if planner.uid == member.uid => State::Planner,
+            _ => State::Member,
+        };
+        let replicas: Vec<_> = roster.members.iter().map(|member| Replica::new(member, state(member))).collect();
+        let serving = replicas.iter().filter(|replica| replica.state != State::Silent);
+        Self {
+            group: group.to_string(),
+            part: group.part.to_string(),
+            pool: group.pool.clone(),
+            unserved: serving.fold(Buckets::ALL, |unserved, replica| unserved - replica.buckets),
+            autoscaler: roster.scaling().filter(|_| !replicas.is_empty()),
+            namespaces,
+            replicas,
+        }
+    }
+
+    /// Buckets that are between two replicas are none: they are served again within a moment.
+    fn problems(&self) -> Vec<String> {
+        let silent = self.replicas.iter().filter(|replica| replica.state == State::Silent);
+        let silent = silent.map(|replica| format!("{} has stopped renewing its Lease", replica.name));
+        let empty = self.replicas.is_empty().then(|| "it has no replica".to_owned());
+        let autoscaler = self.autoscaler.as_ref().and_then(|scaling| scaling.problem.as_ref());
+        let problems =
+            empty.into_iter().chain(silent).chain(autoscaler.map(|problem| format!("autoscaler: {problem}")));
+        problems.map(|problem| format!("{}: {problem}", self.group)).collect()
+    }
+}
+
+impl Replica {
+    fn new(member: &Member, state: State) -> Self {
+        let report = &member.report;
+        let sum = |field: fn(&Load) -> f64| report.loads.values().fold(0.0, |sum, load| sum + field(load));
+        Self {
+            name: member.identity.clone(),
+            version: report.version.clone(),
+            renewed: member.renewed,
+            buckets: report.holds,
+            load: Load { events: sum(|it| it.events), bytes: sum(|it| it.bytes), objects: sum(|it| it.objects) },
+            bucket_loads: report.loads.clone(),
+            state,
+        }
+    }
+}
