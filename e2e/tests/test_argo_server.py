@@ -7,6 +7,7 @@ import json
 import ssl
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import pytest
 from support import flaky_workflow
@@ -59,6 +60,12 @@ def test_its_api_submits_lists_and_retries_with_the_callers_rights(argo, server)
     def listed():
         return {it["metadata"]["name"]: it["status"]["phase"] for it in json.loads(ask(viewer, "GET"))["items"] or []}
 
+    def answers():
+        # It listens before its gateway has reached its own gRPC port, and says 503 meanwhile.
+        with suppress(urllib.error.HTTPError):
+            return listed() == {}
+
+    kube.until("the server's API", answers)
     with pytest.raises(urllib.error.HTTPError, match="403"):
         ask(viewer, "POST", body={"workflow": flaky_workflow("refused")})
     ask(editor, "POST", body={"workflow": flaky_workflow("served")})

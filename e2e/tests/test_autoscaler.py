@@ -108,7 +108,7 @@ def test_a_deployment_grows_under_a_burst_shrinks_afterwards_and_yields_to_an_hp
     # Either way it may stop at two.
     assert counts(name) in ([1, *up, 3, *down, 1, 2] for up in ([], [2]) for down in ([], [2]))
     assert counts("cron-controller") == counts("gc-controller") == [1]
-    assert "forbidden" not in installs.logs(home).lower()
+    assert installs.refusals(home) == []
 
 
 @contextmanager

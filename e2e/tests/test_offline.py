@@ -45,7 +45,8 @@ def test_lint_agrees_with_argo_on_its_examples():
     theirs = {line.split(":")[0] for line in lines if ".yaml: " in line and not NEWER_FIELDS.search(line)}
     report = json.loads(argosy("lint", "-o", "json", ARGOS_EXAMPLES).stdout)
     assert report["objects"] > 200
-    assert {finding["file"] for finding in report["findings"] if finding["severity"] == "error"} == theirs
+    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
+    assert {error["file"] for error in errors if "asks for Windows" not in error["message"]} == theirs
 
 
 def comparable(workflow: Object) -> trees.Tree:

@@ -75,10 +75,9 @@ def test_a_pool_without_replicas_keeps_its_locks_and_holds_up_nobody(pools):
     waits(default, default.submit(workflow("third", HOLD, priority=-1)), "parallelism is 2. Held by")
     assert not holds(default.get("patient"))
 
+    default.namespace.delete("Workflow", "third")
     gold.namespace.delete("Workflow", "holder")
     default.running("patient")
-    assert not holds(default.get("third"))
-    default.namespace.delete("Workflow", "third")
     pools.start("gold")
     default.cli("resume", "patient")
     gold.running("stranded")

@@ -49,11 +49,11 @@ def put_in_flight(argo: Client, turn: str) -> None:
     """A DAG whose pod and daemon run under a mutex, a Suspend node under a semaphore, and a waiter for each."""
     word = {"parameters": [from_file("word", "/tmp/word")]}
     said = {"word": "{{tasks.held.outputs.parameters.word}}", "loop": "{{tasks.loop.outputs.result}}"}
-    check = f"[ {{{{inputs.parameters.word}}}} = {turn} ] && echo '{{{{inputs.parameters.loop}}}}' | grep 'a.*b'"
+    check = f"[ {{{{inputs.parameters.word}}}} = {turn} ] && echo '{{{{inputs.parameters.loop}}}}' | grep '1.*2'"
     templates = [
         dag(
             "daemon",
-            call("loop", arguments={"item": "{{item}}"}, withItems=["a", "b"]),
+            call("loop", arguments={"item": "{{item}}"}, withItems=[1, 2]),
             call("held", depends="daemon && loop"),
             call("last", arguments=said, depends="held"),
         ),
