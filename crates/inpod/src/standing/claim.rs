@@ -136,7 +136,13 @@ mod tests {
     }
 
     fn is_due(turn: &mut Turn, name: &str, holder: Option<&str>, view: &View, now: Instant) -> bool {
-        turn.is_due(&Identity { name: name.into(), service_account: "sa".into() }, "uid", holder, view, now)
+        turn.is_due(
+            &Identity { name: name.into(), service_account: "sa".into(), health_port: None },
+            "uid",
+            holder,
+            view,
+            now,
+        )
     }
 
     #[test]
