@@ -1,7 +1,9 @@
 //! Warnings of what a cluster accepts, and what then fails, hangs or swamps it.
 
 use argosy_core::{Dict, Hook, RetryStrategy, Step, Template, TemplateRef};
-use argosy_expr::{Expression, Tag, Tagged, parse_duration};
+use argosy_expr::{Expression, Tag, Tagged, evaluate_when, parse_duration};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::size::Census;
 use super::suggestions::{Site, names};
@@ -28,6 +30,7 @@ pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -
     let at = Trail::Start(&path);
     walk.check_retry(spec.retry_strategy.as_deref(), &at);
     walk.check_hooks(&spec.hooks, &at);
+    walk.check_patch(&spec.pod_spec_patch, &at);
     for (index, template) in spec.templates.iter().enumerate() {
         walk.check_template(template, &at.key("templates").index(index));
     }
@@ -91,6 +94,8 @@ impl<'a> Walk<'a> {
 
     fn check_template(&mut self, template: &'a Template, at: &Trail<'_>) {
         self.check_retry(template.retry_strategy.as_deref(), at);
+        self.check_patch(&template.pod_spec_patch, at);
+        self.check_mounts(template, at);
         self.check_duration(&template.timeout, &at.key("timeout"));
         self.check_duration(&template.pending_timeout, &at.key("pendingTimeout"));
         if let Some(suspend) = &template.suspend {
@@ -119,6 +124,11 @@ impl<'a> Walk<'a> {
     fn check_step(&mut self, holder: &Template, step: &'a Step, at: &Trail<'_>) {
         self.check_hooks(&step.hooks, at);
         self.check_callee(&step.on_exit, None, &at.key("onExit"));
+        self.check_condition(&step.when, &at.key("when"));
+        if is_fixed(&step.with_param) && serde_json::from_str::<Vec<IgnoredAny>>(&step.with_param).is_err() {
+            let help = r#"write it as in '["a", "b"]', or use `withItems`"#.to_owned();
+            self.warn(&at.key("withParam"), "this is not a JSON list, so the step will end in an error", Some(help));
+        }
         if let Some(inline) = &step.inline {
             self.check_template(inline, &at.key("inline"));
         }
@@ -150,6 +160,49 @@ impl<'a> Walk<'a> {
         if items >= WIDE_LOOP && !is_limited {
             let help = "set `parallelism` on the template or the workflow";
             self.warn(&at.key(key), format!("this loop starts {items} steps at once"), Some(help.to_owned()));
+        }
+    }
+
+    fn check_patch(&mut self, patch: &str, holder: &Trail<'_>) {
+        if is_fixed(patch) && !argosy_core::yaml::parse(patch).is_ok_and(|it| it.is_object() || it.is_null()) {
+            let message = "the patch is not a map in JSON or YAML, so its pods cannot be made";
+            self.warn(&holder.key("podSpecPatch"), message, None);
+        }
+    }
+
+    /// Whoever calls a WorkflowTemplate, and the controller's defaults, may bring more volumes.
+    fn check_mounts(&mut self, template: &Template, at: &Trail<'_>) {
+        let spec = &self.decoded.spec;
+        let is_whole = !self.object.kind.is_template() && self.manifests.config.workflow_defaults.is_none();
+        let inherited = spec.template_defaults.iter().flat_map(|defaults| &defaults.volumes);
+        let volumes = template.volumes.iter().chain(inherited).chain(&spec.volumes).map(|volume| &volume["name"]);
+        let claims = spec.volume_claim_templates.iter().map(|claim| &claim["metadata"]["name"]);
+        let known: Vec<_> = volumes.chain(claims).filter_map(Value::as_str).collect();
+        if !is_whole || !known.iter().all(|name| is_fixed(name)) {
+            return;
+        }
+        for (key, fields) in [("container", &template.container), ("script", &template.script)] {
+            let mounts = fields.iter().filter_map(|fields| fields.get("volumeMounts")?.as_array()).flatten();
+            for (index, name) in mounts.map(|mount| mount["name"].as_str().unwrap_or_default()).enumerate() {
+                if is_fixed(name) && !known.contains(&name) {
+                    let message = format!("no volume is named {name}, so the step will end in an error");
+                    self.warn(
+                        &at.key(key).key("volumeMounts").index(index).key("name"),
+                        message,
+                        suggestion(name, &known),
+                    );
+                }
+            }
+        }
+    }
+
+    /// No value of a tag mends an operator that does not exist, such as `=`.
+    fn check_condition(&mut self, when: &str, at: &Trail<'_>) {
+        let outside_tags = when.split("{{").map(|part| part.rsplit("}}").next().unwrap_or_default());
+        let sample = outside_tags.collect::<Vec<_>>().join("x");
+        let error = evaluate_when(&sample).err().map(|error| error.to_string()).unwrap_or_default();
+        if let Some((_, token)) = error.split_once("Invalid token") {
+            self.warn(at, format!("the condition does not parse: invalid token{token}"), None);
         }
     }
 
@@ -219,7 +272,7 @@ impl<'a> Walk<'a> {
     }
 
     fn check_duration(&mut self, text: &str, at: &Trail<'_>) {
-        if !text.is_empty() && !text.contains("{{") && text.parse::<i64>().is_err() && parse_duration(text).is_err() {
+        if is_fixed(text) && text.parse::<i64>().is_err() && parse_duration(text).is_err() {
             let help = "the units are h, m, s and ms, as in 1h30m";
             self.warn(
                 at,
@@ -230,8 +283,7 @@ impl<'a> Walk<'a> {
     }
 
     fn check_expression(&mut self, source: &str, at: &Trail<'_>) {
-        if !source.is_empty()
-            && !source.contains("{{")
+        if is_fixed(source)
             && let Err(error) = Expression::parse(source)
         {
             self.warn(at, unparsed(&error), None);
@@ -263,6 +315,11 @@ impl<'a> Walk<'a> {
             self.remarks.push(remark.marking(Mark::Word(word.to_owned())));
         }
     }
+}
+
+/// Whether the text is given, and has no tag.
+fn is_fixed(text: &str) -> bool {
+    !text.is_empty() && !text.contains("{{")
 }
 
 fn unparsed(error: &argosy_expr::Error) -> String {

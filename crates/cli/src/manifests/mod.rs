@@ -61,12 +61,7 @@ impl Manifests {
         let mut manifests = Self { config, ..Self::default() };
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         for (position, path) in flags.paths.iter().enumerate() {
-            let mut found = Vec::new();
-            if path.is_dir() {
-                search(path, &mut found)?
-            } else {
-                found.push(path.clone())
-            }
+            let mut found = files_at(path)?;
             // The paths may overlap.
             found.retain(|file| flags.paths.len() == 1 || seen.insert(file.canonicalize().unwrap_or(file.clone())));
             files.extend(found);
@@ -147,11 +142,27 @@ impl Manifests {
 
     /// All that a spec refers to. A template that cannot be decoded is left out, so that it is taken on trust.
     pub(crate) fn library(&self, user: &Object, spec: &WorkflowSpec) -> Library {
+        self.gather(user, spec, |_| {})
+    }
+
+    /// The object, and all that it refers to.
+    pub(crate) fn reached<'a>(&'a self, user: &'a Object) -> Vec<&'a Object> {
+        let mut objects = vec![user];
+        if let Ok(decoded) = user.decoded() {
+            self.gather(user, &decoded.spec, |found| {
+                objects.extend(objects.iter().all(|known| !std::ptr::eq(*known, found)).then_some(found));
+            });
+        }
+        objects
+    }
+
+    fn gather<'a>(&'a self, user: &Object, spec: &WorkflowSpec, mut visit: impl FnMut(&'a Object)) -> Library {
         let mut library = Library::default();
         loop {
             let mut has_grown = false;
             for key in library.missing(spec) {
-                if let Ok(decoded) = self.find_template(user, &key).map(Object::decoded).transpose() {
+                let found = self.find_template(user, &key).inspect(|found| visit(found));
+                if let Ok(decoded) = found.map(Object::decoded).transpose() {
                     library.insert(key, decoded.map(|decoded| decoded.spec.clone()));
                     has_grown = true;
                 }
@@ -182,6 +193,17 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> R +
     });
     results.sort_unstable_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// The file itself, or those in the folder.
+pub(crate) fn files_at(path: &std::path::Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    if path.is_dir() {
+        search(path, &mut files)?;
+    } else {
+        files.push(path.to_owned());
+    }
+    Ok(files)
 }
 
 /// Passes over what is hidden, and follows no link to a folder.

@@ -59,7 +59,8 @@ impl Kind {
         let group = version.split('/').next().unwrap_or_default();
         let is_argos = group == GROUP || spelling::nearest(group, [GROUP]).is_some();
         match Self::ARGOS.into_iter().find(|known| known.as_str() == kind) {
-            Some(kind) => Ok((is_argos || version.is_empty()).then_some(kind)),
+            // Another project's kind of the same name has a group of its own.
+            Some(kind) => Ok((is_argos || !version.contains('/')).then_some(kind)),
             None if kind == "ConfigMap" => Ok(Some(Self::ConfigMap)),
             None if version != API_VERSION => Ok(None),
             None if kind.is_empty()
@@ -67,9 +68,15 @@ impl Kind {
             {
                 Err(Remark::error(Path::default(), "kind is required"))
             }
-            None => spelling::suggestion(kind, Self::ARGOS.map(Self::as_str)).map_or(Ok(None), |help| {
+            None => {
+                let help = spelling::suggestion(kind, Self::ARGOS.map(Self::as_str));
+                // Argo's other projects share the group, and Rollouts has `templates` too.
+                let own_keys = ["entrypoint", "workflowSpec", "workflowTemplateRef"];
+                if help.is_none() && own_keys.iter().all(|key| document["spec"][key].is_null()) {
+                    return Ok(None);
+                }
                 Err(Remark::error(Path::of(&["kind"]), format!("unknown kind {kind}")).help(help))
-            }),
+            }
         }
     }
 }

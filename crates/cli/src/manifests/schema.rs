@@ -156,13 +156,15 @@ impl Found {
             Value::String(text) if text.parse::<i64>().is_ok() && wanted.contains("number") => {
                 Some("leave out the quotes")
             }
+            Value::String(_) if wanted.contains("quantity") => Some("the units are m, k, M, G, T, Ki, Mi, Gi and Ti"),
             Value::Object(_) if wanted == "a list" => Some("a dash is missing before it"),
             _ => None,
         };
         let path = at.path();
         let subject = if path.0.is_empty() { "the document".to_owned() } else { path.to_string() };
         self.0.borrow_mut().has_wrong_type = true;
-        let message = format!("{subject} must be {wanted}, and is {}", describe(value));
+        let given = if wanted.contains("quantity") && value.is_string() { value.to_string() } else { describe(value) };
+        let message = format!("{subject} must be {wanted}, and is {given}");
         self.add(Remark::error(path, message).help(help.map(str::to_owned)));
     }
 }

@@ -13,6 +13,8 @@ use serde_json::Value;
 use super::finding::{Finding, Remark, Severity};
 use super::outline::Outline;
 
+const PAST_A_LIMIT: &str = "the YAML is too deep or too large";
+
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
@@ -58,7 +60,10 @@ impl Contents {
             let finding = Finding::new(&source, Severity::Warning, start..start, message);
             findings.push(Finding { help: Some("save the file as UTF-8".to_owned()), ..finding });
         }
-        let documents = source.parse(yaml::documents_with_unique_keys).or_else(|_| {
+        let documents = source.parse(yaml::documents_with_unique_keys).or_else(|broken| {
+            if broken.message == PAST_A_LIMIT {
+                return Err(broken);
+            }
             let documents = source.parse(yaml::documents)?;
             findings.extend(source.outline().repeated_keys().into_iter().map(|(key, span)| {
                 let message = format!("the key `{key}` is repeated, and only its last value counts");
@@ -124,7 +129,9 @@ impl Source {
         }
         let message = error.to_string();
         let message = message.split_once(" at line ").map_or(message.as_str(), |(before, _)| before);
-        let help = ["budget", "limit"].iter().any(|word| message.contains(word)).then(|| {
+        let is_past_a_limit = ["budget", "limit"].iter().any(|word| message.contains(word));
+        let message = if is_past_a_limit { PAST_A_LIMIT } else { message };
+        let help = is_past_a_limit.then(|| {
             format!(
                 "a file may nest {MAX_DEPTH} deep and hold {MAX_NODES} keys and values; aliases may add \
                  {MAX_ALIASED_NODES} of those, and {} MiB",

@@ -1,8 +1,10 @@
 //! How a mock file says which nodes it means.
 
 use argosy_core::{AnyString, NodeStatus};
-use serde::{Deserialize, Deserializer};
+use argosy_engine::item_label;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
+use serde_json::value::to_raw_value;
 
 /// A value in a mock file, as the text that a step would give. A list or map stands for its JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +16,20 @@ impl<'de> Deserialize<'de> for Datum {
             json @ (Value::Array(_) | Value::Object(_)) => json.to_string(),
             scalar => AnyString::deserialize(scalar).unwrap_or_default().to_string(),
         }))
+    }
+}
+
+/// An item of a loop, as the workflow gives it or as the tree shows it.
+#[derive(Debug)]
+struct Item([String; 2]);
+
+impl<'de> Deserialize<'de> for Item {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let given = to_raw_value(&value).map(|json| item_label(&json)).map_err(de::Error::custom)?;
+        let Datum(shown) = Datum::deserialize(value).map_err(de::Error::custom)?;
+        // A node's name has its item without parentheses.
+        Ok(Self([given, shown].map(|text| text.replace(['(', ')'], ""))))
     }
 }
 
@@ -64,17 +80,14 @@ pub(super) fn last_step(steps: &str) -> &str {
 pub(super) struct Selector {
     pub step: Option<String>,
     pub template: Option<String>,
-    item: Option<Datum>,
+    item: Option<Item>,
     index: Option<usize>,
     pub attempt: Option<usize>,
 }
 
 impl Selector {
     pub(super) fn picks(&self, address: &Address<'_>) -> bool {
-        // A node's name has its item without parentheses.
-        let is_item = |Datum(wanted): &Datum| {
-            address.item.is_some_and(|(_, item)| wanted.chars().filter(|it| !matches!(it, '(' | ')')).eq(item.chars()))
-        };
+        let is_item = |Item(forms): &Item| address.item.is_some_and(|(_, item)| forms.iter().any(|form| form == item));
         self.index.is_none_or(|wanted| address.item.is_some_and(|(index, _)| index == wanted))
             && self.attempt.is_none_or(|attempt| address.attempt.unwrap_or(0) == attempt)
             && self
@@ -83,6 +96,10 @@ impl Selector {
                 .is_none_or(|step| address.steps.strip_suffix(step).is_some_and(|it| it.ends_with('.')))
             && self.template.as_deref().is_none_or(|template| template == address.template)
             && self.item.as_ref().is_none_or(is_item)
+    }
+
+    pub(super) fn has_item(&self) -> bool {
+        self.item.is_some()
     }
 
     /// How many things it asks of a node. Each name in `step` is one.

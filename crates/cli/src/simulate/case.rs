@@ -1,11 +1,12 @@
 //! A mock file. Each of its documents is a case: what to submit, what the steps do, and what must come of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use argosy_core::{Dict, List, Template, Text};
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::address::{Datum, Selector};
 use super::expect::Expectations;
@@ -22,6 +23,10 @@ Mock = +Selector +Exit inputs:{datum} call:int result:datum outputs:{datum} erro
 Expectations = phase message outputs:{datum} pods:int within:count steps:[StepExpectation]
 StepExpectation = +Selector phase message inputs:{datum} outputs:{datum} result:datum count:int attempts:int
 ";
+
+/// What stands in a node's name for an exit handler, and before the name of a hook.
+const HOOKS: [&str; 2] = ["onExit", "hooks"];
+const PHASES: [&str; 7] = ["Succeeded", "Failed", "Error", "Skipped", "Omitted", "Running", "Pending"];
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::parse(FIELDS));
 
@@ -65,11 +70,24 @@ pub(super) fn read(file: &std::path::Path, names: &Names<'_>) -> anyhow::Result<
                 findings.extend(names.check(&case).into_iter().map(place));
                 cases.push(Case { origin: Some((source.clone(), number)), ..case });
             }
-            Some(Err(remark)) => findings.push(place(remark)),
+            Some(Err(remark)) => findings.push(place(reworded(remark, document))),
             None => {}
         }
     }
     Ok((cases, findings))
+}
+
+/// Says what a field takes, in place of the decoder's types.
+fn reworded(remark: Remark, document: &Value) -> Remark {
+    let (path, given) = (&remark.path, remark.path.through(document).pop().and_then(Value::as_str));
+    match path.to_string().rsplit('.').next() {
+        Some("exitCode") => Remark { message: format!("{path} must be from 0 to 255"), ..remark },
+        Some("phase") => {
+            let message = format!("{path} must be one of {}", PHASES.join(", "));
+            Remark { message, help: given.and_then(|given| spelling::suggestion(given, PHASES)), ..remark }
+        }
+        _ => remark,
+    }
 }
 
 /// The names in the workflow's files. A mock with any other would silently do nothing.
@@ -80,31 +98,44 @@ pub(super) struct Names<'a> {
     inputs: BTreeSet<&'a str>,
     outputs: BTreeSet<&'a str>,
     containers: BTreeSet<&'a str>,
+    /// By step, the templates that it calls. An inline one goes by its step's name.
+    callees: BTreeMap<&'a str, Vec<&'a str>>,
+    /// Each template with each of its steps.
+    members: BTreeSet<(&'a str, &'a str)>,
 }
 
 impl<'a> Names<'a> {
     pub(super) fn of(manifests: &'a Manifests) -> Self {
-        let mut names = Self { steps: ["onExit", "hooks"].into(), ..Self::default() };
+        let mut names = Self { steps: HOOKS.into(), ..Self::default() };
         for decoded in manifests.objects.iter().filter_map(|object| object.decoded().ok()) {
             names.steps.extend(decoded.spec.hooks.keys().map(String::as_str));
             let defaults = decoded.spec.template_defaults.as_deref();
-            decoded.spec.templates.iter().chain(defaults).for_each(|template| names.add(template));
+            decoded.spec.templates.iter().chain(defaults).for_each(|template| names.add(&template.name, template));
         }
         names
     }
 
-    fn add(&mut self, template: &'a Template) {
+    fn add(&mut self, name: &'a str, template: &'a Template) {
         let members = template.container_set.iter().flat_map(|set| &set.containers);
         let members = members.filter_map(|member| member.get("name")?.as_str());
         self.templates.insert(&template.name);
         self.containers.extend(members.clone());
+        self.members.extend(members.clone().map(|member| (name, member)));
         self.steps.extend(members);
         self.inputs.extend(template.input_parameters().iter().map(|input| input.name.as_str()));
         self.outputs.extend(template.output_parameters().iter().map(|output| output.name.as_str()));
         for step in template.calls() {
             self.steps.extend(step.hooks.keys().map(String::as_str).chain([step.name.as_str()]));
-            step.inline.iter().for_each(|inline| self.add(inline));
+            self.members.insert((name, &step.name));
+            let callee = step.template_ref.as_ref().map_or(&step.template, |reference| &reference.template);
+            self.callees.entry(&step.name).or_default().push(callee.get().unwrap_or(&step.name));
+            step.inline.iter().for_each(|inline| self.add(&step.name, inline));
         }
+    }
+
+    fn may_hold(&self, outer: &str, inner: &str) -> bool {
+        let has_it = |callee: &&str| callee.contains("{{") || self.members.contains(&(*callee, inner));
+        HOOKS.contains(&inner) || self.callees.get(outer).is_none_or(|callees| callees.iter().any(has_it))
     }
 
     fn check(&self, case: &Case) -> Vec<Remark> {
@@ -129,8 +160,14 @@ impl<'a> Names<'a> {
     }
 
     fn check_selector(&self, selector: &Selector, path: &Path, remarks: &mut Vec<Remark>) {
-        let steps = selector.step.iter().flat_map(|steps| steps.split('.'));
-        remarks.extend(steps.filter_map(|step| unknown("step or task", step, &self.steps, path.clone().key("step"))));
+        let steps: Vec<_> = selector.step.iter().flat_map(|steps| steps.split('.')).collect();
+        let (at, before) = (path.clone().key("step"), remarks.len());
+        remarks.extend(steps.iter().filter_map(|step| unknown("step or task", step, &self.steps, at.clone())));
+        if let Some([outer, inner]) = steps.array_windows().find(|[outer, inner]| !self.may_hold(outer, inner))
+            && remarks.len() == before
+        {
+            remarks.push(Remark::error(at, format!("{outer} has no step or task {inner} within it")));
+        }
         let template = selector.template.as_deref();
         remarks
             .extend(template.and_then(|name| unknown("template", name, &self.templates, path.clone().key("template"))));

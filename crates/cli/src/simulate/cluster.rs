@@ -18,7 +18,7 @@ use super::mocks::{Behaviour, Mock, Mocks, after};
 use super::needs::Needs;
 use super::pod::MockPod;
 use super::store::Store;
-use crate::manifests::{Manifests, Object};
+use crate::manifests::{Manifests, Object, Remark};
 
 /// A retry without a limit would go on until the workflow had too many nodes.
 pub(super) const MAX_ATTEMPTS: usize = 1000;
@@ -30,7 +30,7 @@ pub(super) struct Simulation {
     pub pod_count: usize,
     /// The pods and their ConfigMaps, if they were asked for.
     pub manifests: Vec<Value>,
-    pub unused_mocks: Vec<usize>,
+    pub unused_mocks: Vec<Remark>,
 }
 
 pub(super) enum End {
@@ -228,8 +228,8 @@ impl<'a> Cluster<'a> {
         let deadline = self.builder.build(&plan)?;
         let node = self.run.node(&plan.node_id).ok_or("the pod has no node")?;
         let address = Address::of(node, &self.name);
-        let behaviour = self.mocks.behaviour(node, &address);
         let mut outputs = plan.template.outputs.clone().unwrap_or_default();
+        let behaviour = self.mocks.behaviour(node, &address, &outputs.parameters).into_saved();
         let has_outputs =
             self.needs.fill(&address, &behaviour, &mut outputs.parameters, |needs, it| needs.is_read(&address, it));
         let has_result = !plan.captures_result || self.needs.has_result(&address, &behaviour);
@@ -263,8 +263,8 @@ impl<'a> Cluster<'a> {
     fn start_task(&mut self, node_id: String, template: &Template) {
         let Some(node) = self.run.node(&node_id).filter(|_| self.attended.insert(node_id.clone())) else { return };
         let (address, name) = (Address::of(node, &self.name), node.name.to_string());
-        let behaviour = self.mocks.behaviour(node, &address);
         let mut parameters = template.output_parameters().to_vec();
+        let behaviour = self.mocks.behaviour(node, &address, &parameters);
         let has_outputs =
             self.needs.fill(&address, &behaviour, &mut parameters, |needs, it| needs.is_read(&address, it));
         let has_result = !self.needs.reads(address.step(), "result") || self.needs.has_result(&address, &behaviour);
@@ -280,12 +280,12 @@ impl<'a> Cluster<'a> {
         let node = self.run.node(id).filter(|node| node.kind == NodeKind::Suspend && node.phase == Phase::Running);
         let Some(node) = node.filter(|_| self.attended.insert(id.to_owned())) else { return };
         let address = Address::of(node, &self.name);
-        let behaviour = self.mocks.behaviour(node, &address);
+        let mut supplied = node.outputs.as_ref().map(|outputs| outputs.parameters.to_vec()).unwrap_or_default();
+        let behaviour = self.mocks.behaviour(node, &address, &supplied);
         let is_timed = self.timed.contains(if address.template.is_empty() { address.step() } else { address.template });
         if is_timed && behaviour.exit.duration.is_none() && behaviour.outputs.is_empty() && behaviour.succeeds() {
             return;
         }
-        let mut supplied = node.outputs.as_ref().map(|outputs| outputs.parameters.to_vec()).unwrap_or_default();
         if self.needs.fill(&address, &behaviour, &mut supplied, |_, _| true) {
             supplied.iter_mut().for_each(|output| output.value_from = None);
             let result = answer(&behaviour, supplied, None);

@@ -44,6 +44,11 @@ struct Judge<'a> {
 }
 
 impl Expectations {
+    /// A workflow that is refused fails too, so only its message tells that the refusal is what a case is about.
+    pub(super) fn foresee(&self, refusal: &str) -> bool {
+        self.message.get().is_some_and(|part| refusal.contains(part))
+    }
+
     /// Those that are not met.
     pub(super) fn check(&self, name: &str, status: &WorkflowStatus, pods: usize) -> Vec<Remark> {
         let mut judge = Judge { subject: "the workflow", path: Path::of(&["expect"]), unmet: Vec::new() };

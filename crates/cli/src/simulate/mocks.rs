@@ -1,13 +1,14 @@
 //! What the steps do: picks a node's mocks, and lays them over each other.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use argosy_core::{Dict, IntOrString, NodeStatus};
+use argosy_core::{Dict, IntOrString, NodeStatus, Parameter};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, de};
 
 use super::address::{Address, Datum, Selector, last_step};
+use crate::manifests::{Mark, Path, Remark};
 
 /// How long a step takes whose mock does not say.
 pub(super) const USUAL_DURATION: SignedDuration = SignedDuration::from_secs(1);
@@ -91,6 +92,14 @@ pub(super) struct Behaviour<'a> {
 }
 
 impl Behaviour<'_> {
+    /// The supervisor drops one newline from the end of each output.
+    pub(super) fn into_saved(mut self) -> Self {
+        for text in self.result.iter_mut().chain(self.outputs.values_mut()) {
+            *text = text.strip_suffix('\n').unwrap_or(text);
+        }
+        self
+    }
+
     pub(super) fn succeeds(&self) -> bool {
         self.error.is_none() && !self.containers.values().chain([&self.exit]).any(Exit::is_failure)
     }
@@ -102,6 +111,8 @@ pub(super) struct Mocks<'a> {
     by_step: HashMap<Option<&'a str>, Vec<usize>>,
     /// How many nodes each has picked, whatever its `call` says.
     calls: Vec<usize>,
+    /// The outputs that a node has taken, with their mock's position.
+    taken: HashSet<(usize, &'a str)>,
 }
 
 impl<'a> Mocks<'a> {
@@ -110,11 +121,16 @@ impl<'a> Mocks<'a> {
         for (position, mock) in all.iter().enumerate() {
             by_step.entry(mock.selector.step.as_deref().map(last_step)).or_default().push(position);
         }
-        Self { all, by_step, calls: vec![0; all.len()] }
+        Self { all, by_step, calls: vec![0; all.len()], taken: HashSet::new() }
     }
 
-    /// To be asked once for each node.
-    pub(super) fn behaviour(&mut self, node: &NodeStatus, address: &Address<'_>) -> Behaviour<'a> {
+    /// To be asked once for each node, with the outputs that it declares.
+    pub(super) fn behaviour(
+        &mut self,
+        node: &NodeStatus,
+        address: &Address<'_>,
+        outputs: &[Parameter],
+    ) -> Behaviour<'a> {
         let has_input = |(name, Datum(wanted)): (&String, &Datum)| {
             node.inputs.as_ref().and_then(|inputs| inputs.parameter(name)?.value.as_deref()) == Some(wanted)
         };
@@ -125,6 +141,8 @@ impl<'a> Mocks<'a> {
             if mock.selector.picks(address) && mock.inputs.iter().all(has_input) {
                 picked.extend(mock.call.is_none_or(|call| call == self.calls[position]).then_some(mock));
                 self.calls[position] += 1;
+                let declared = mock.outputs.keys().filter(|name| outputs.iter().any(|it| it.name == name.as_str()));
+                self.taken.extend(declared.map(|name| (position, name.as_str())));
             }
         }
         picked.sort_by_key(|mock| {
@@ -150,8 +168,26 @@ impl<'a> Mocks<'a> {
         all
     }
 
-    /// The positions of those that no node has had.
-    pub(super) fn unused(&self) -> Vec<usize> {
-        (0..self.all.len()).filter(|&position| self.calls[position] <= self.all[position].call.unwrap_or(0)).collect()
+    /// Warnings of the mocks, and the outputs in them, that no node has had.
+    pub(super) fn unused(&self) -> Vec<Remark> {
+        let mut remarks = Vec::new();
+        for (position, mock) in self.all.iter().enumerate() {
+            let path = Path::of(&["mocks"]).index(position);
+            if self.calls[position] <= mock.call.unwrap_or(0) {
+                let help = match mock.selector.has_item() {
+                    true => "the tree shows the items of each loop, and whether the step was skipped",
+                    false => {
+                        "a mock applies to a step that does work itself: not to one that is skipped, or that has steps or a DAG"
+                    }
+                };
+                remarks.push(Remark::warning(path, "no step used this mock").help(help.to_owned()));
+                continue;
+            }
+            for name in mock.outputs.keys().filter(|name| !self.taken.contains(&(position, name.as_str()))) {
+                let message = format!("no step that this mock picks has the output {name}");
+                remarks.push(Remark::warning(path.clone().key("outputs").key(name), message).marking(Mark::Key));
+            }
+        }
+        remarks
     }
 }

@@ -22,7 +22,7 @@ use self::case::{Case, Names};
 use self::cluster::{Cluster, End, MAX_ATTEMPTS, Simulation};
 use self::graph::Graph;
 use self::submission::Submission;
-use crate::manifests::{self, Finding, Manifests, Object, Path, Remark, render_all, schema};
+use crate::manifests::{self, Finding, Manifests, Object, render_all, schema};
 use crate::output::{self, Tone, count, plain};
 use crate::{Outcome, lint};
 
@@ -49,8 +49,9 @@ Exit status: 1 if the workflow is invalid, or does not end as expected (Succeede
 pub(crate) struct Arguments {
     #[command(flatten)]
     manifests: manifests::Flags,
-    /// Files that say what the steps do, and what is expected; each document in them is one case
-    #[arg(short, long, value_name = "FILE", num_args = 1.., value_hint = clap::ValueHint::FilePath)]
+    /// Files or folders that say what the steps do, and what is expected; each document is one case. It takes every
+    /// path that follows, so give the workflow's first
+    #[arg(short, long, value_name = "MOCKS", num_args = 1.., value_hint = clap::ValueHint::AnyPath)]
     mocks: Vec<PathBuf>,
     /// Set a parameter of the workflow
     #[arg(short = 'p', long = "parameter", value_name = "NAME=VALUE", value_parser = parse_parameter)]
@@ -73,7 +74,7 @@ pub(crate) struct Arguments {
 enum Format {
     /// The tree that `argo get` would show
     Text,
-    /// The finished Workflow
+    /// The finished Workflow; with several cases, one after another
     Json,
     /// The finished Workflow
     Yaml,
@@ -99,8 +100,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     }
     let subject = submission::pick(&manifests, arguments.workflow.as_deref())?;
     // The engine would pass over a misspelt field, but `argo submit` does not.
-    let faults = lint::place_faults(schema::ARGO.check(subject.kind.as_str(), &subject.value), |it| subject.place(it));
-    if arguments.show_any_error(&faults)? {
+    let faults = manifests.reached(subject).into_iter().flat_map(|object| {
+        lint::place_faults(schema::ARGO.check(object.kind.as_str(), &object.value), |remark| object.place(remark))
+    });
+    if arguments.show_any_error(&faults.collect::<Vec<_>>())? {
         return Ok(Outcome::Findings);
     }
     let cases = arguments.cases(&manifests)?;
@@ -135,13 +138,16 @@ impl Arguments {
     fn cases(&self, manifests: &Manifests) -> anyhow::Result<Vec<Case>> {
         let mut cases = Vec::new();
         let names = if self.mocks.is_empty() { Names::default() } else { Names::of(manifests) };
-        for file in &self.mocks {
-            let (found, findings) = case::read(file, &names)?;
+        for file in self.mocks.iter().map(|path| manifests::files_at(path)).collect::<Result<Vec<_>, _>>()?.concat() {
+            let (found, findings) = case::read(&file, &names)?;
             render_all(&findings).lines().for_each(output::note);
             if findings.iter().any(Finding::is_error) {
                 bail!("the mock file {} is invalid", file.display());
             }
             cases.extend(found);
+        }
+        if cases.is_empty() && self.mocks.iter().any(|path| path.is_dir()) {
+            bail!("--mocks names a folder that holds no case");
         }
         cases.extend(cases.is_empty().then(Case::default));
         Ok(cases)
@@ -158,31 +164,34 @@ impl Arguments {
         };
         let simulation = {
             let _progress = output::progress("Simulating");
-            let workflow = submission.workflow(manifests, subject)?;
+            let workflow = submission.workflow(manifests, subject).map_err(|error| match case.title() {
+                Some(title) => error.context(format!("cannot run {title:?}")),
+                None => error,
+            })?;
             Cluster::new(manifests, subject, workflow, &case.mocks).simulate(self.format == Format::Pods)?
         };
-        let expected_phase = case.expect.as_ref().and_then(|expect| expect.phase);
         let status = simulation.workflow.status.as_ref().context("the workflow has no status")?;
-        if status.nodes.is_empty() && expected_phase.is_none() && status.phase.is_unsuccessful() {
+        let is_foreseen = case.expect.as_ref().is_some_and(|expect| expect.foresee(&status.message));
+        if status.nodes.is_empty() && status.phase.is_unsuccessful() && !is_foreseen {
             let mut faults = lint::check(manifests, &submission::as_submitted(subject, &simulation.workflow.spec));
             faults.retain(Finding::is_error);
             if self.show_any_error(&faults)? {
+                self.say(&(submission.changes() + &verdict(case, false)))?;
                 return Ok(false);
             }
         }
         self.show(&simulation, status, position)?;
 
-        let title = case.title();
         if let End::Unmocked(mocks) = &simulation.end {
-            let place = title.map_or("a file, and name that with --mocks".to_owned(), |title| format!("{title:?}"));
+            let place =
+                case.title().map_or("a file, and name that with --mocks".to_owned(), |title| format!("{title:?}"));
             bail!("the workflow reads outputs that no mock gives. Add this to {place}:\n\n{mocks}");
         }
         let (findings, fault) = judge(case, &simulation, status);
         let mut text = render_all(&findings);
         let passes = fault.is_none() && !findings.iter().any(Finding::is_error);
         text.extend(fault.map(|fault| format!("{} {}\n", Tone::Bad.paint("error:"), plain(&fault))));
-        let mark = if passes { Tone::Good.paint("PASS") } else { Tone::Bad.paint("FAIL") };
-        text.extend(title.map(|title| format!("{mark} {}\n", plain(&title))));
+        text += &verdict(case, passes);
         self.say(&if text.is_empty() || self.format == Format::None { text } else { format!("\n{text}") })?;
         Ok(passes)
     }
@@ -201,6 +210,12 @@ impl Arguments {
     }
 }
 
+/// Nothing, without a mock file.
+fn verdict(case: &Case, passes: bool) -> String {
+    let mark = if passes { Tone::Good.paint("PASS") } else { Tone::Bad.paint("FAIL") };
+    case.title().map(|title| format!("{mark} {}\n", plain(&title))).unwrap_or_default()
+}
+
 fn yaml_document(object: &impl serde::Serialize) -> anyhow::Result<String> {
     Ok(format!("---\n{}", output::yaml(object)?))
 }
@@ -208,11 +223,7 @@ fn yaml_document(object: &impl serde::Serialize) -> anyhow::Result<String> {
 /// What is to be said at places in the mock file, and a fault that has no place there.
 fn judge(case: &Case, simulation: &Simulation, status: &WorkflowStatus) -> (Vec<Finding>, Option<String>) {
     let name = &simulation.workflow.metadata.name;
-    let unused = simulation.unused_mocks.iter().map(|&index| {
-        let help =
-            "a mock applies to a step that does work itself: not to one that is skipped, or that has steps or a DAG";
-        Remark::warning(Path::of(&["mocks"]).index(index), "no step used this mock").help(help.to_owned())
-    });
+    let unused = simulation.unused_mocks.iter().cloned();
     let unmet = case.expect.iter().flat_map(|expect| expect.check(name, status, simulation.pod_count));
     let may_fail = case.expect.as_ref().is_some_and(|expect| expect.phase.is_some());
     let fault = match &simulation.end {

@@ -6,15 +6,18 @@ use anyhow::{anyhow, bail};
 use argosy_core::keys::{annotation, label};
 use argosy_core::{API_VERSION, Parameter, Workflow, WorkflowSpec, WorkflowTemplateRef};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::manifests::{Kind, Manifests, Object, Path, decode, spelling};
+use crate::output::plain;
 
 /// The same in every run, so that the output is too.
 const USUAL_START: Timestamp = Timestamp::constant(1_735_689_600, 0);
 const UID: &str = "00000000-0000-4000-8000-000000000000";
 /// As long as what the API server adds to a `generateName`.
 const NAME_SUFFIX: &str = "local";
+/// The API server cuts a longer `generateName` to this.
+const LONGEST_PREFIX: usize = 58;
 const MOST_LISTED: usize = 10;
 
 /// The one that is named, or else the only one of the likeliest sort in the first path that has any.
@@ -70,7 +73,7 @@ impl Submission<'_> {
             let cluster_scope = (subject.kind == Kind::ClusterWorkflowTemplate).then_some(true);
             spec.workflow_template_ref =
                 Some(WorkflowTemplateRef { name: subject.name().into(), cluster_scope, ..Default::default() });
-            metadata.name = format!("{}-{NAME_SUFFIX}", subject.name()).into();
+            metadata.name = generated(&format!("{}-", subject.name())).into();
         } else if subject.kind == Kind::CronWorkflow {
             *metadata = decode(&subject.value["spec"]["workflowMetadata"], Path::default()).unwrap_or_default();
             metadata.name = format!("{}-{}", subject.name(), start.as_second()).into();
@@ -79,8 +82,7 @@ impl Submission<'_> {
             *spec = WorkflowSpec::clone(&decoded.spec);
         } else {
             (*metadata, *spec) = (decoded.metadata.clone(), WorkflowSpec::clone(&decoded.spec));
-            metadata.name =
-                metadata.name.get().map_or_else(|| format!("{}{NAME_SUFFIX}", subject.name()), String::from).into();
+            metadata.name = metadata.name.get().map_or_else(|| generated(subject.name()), String::from).into();
         }
         self.name.into_iter().for_each(|name| metadata.name = name.into());
         metadata.namespace = decoded.metadata.namespace.get().unwrap_or("default").into();
@@ -89,21 +91,35 @@ impl Submission<'_> {
         spec.suspend = None;
         self.entrypoint.into_iter().for_each(|entrypoint| spec.entrypoint = entrypoint.into());
         let inherited = manifests.home(subject).decoded().map_or(&*decoded.spec, |home| &home.spec);
-        self.set_parameters(spec, inherited)?;
+        self.set_parameters(manifests, spec, inherited)?;
         Ok(workflow)
     }
 
-    fn set_parameters(&self, spec: &mut WorkflowSpec, inherited: &WorkflowSpec) -> anyhow::Result<()> {
+    /// A line that names what was submitted besides the files, since a fault may be there.
+    pub(super) fn changes(&self) -> String {
+        let entrypoint = self.entrypoint.map(|name| format!("the entrypoint {name}"));
+        let parameters = self.parameters.iter().map(|(name, value)| format!("{name}={value:?}"));
+        let all = entrypoint.into_iter().chain(parameters).collect::<Vec<_>>().join(", ");
+        if all.is_empty() { all } else { format!("It was submitted with {}\n", plain(&all)) }
+    }
+
+    fn set_parameters(
+        &self,
+        manifests: &Manifests,
+        spec: &mut WorkflowSpec,
+        inherited: &WorkflowSpec,
+    ) -> anyhow::Result<()> {
         let entrypoint = inherited.template(spec.entrypoint.get().unwrap_or(&inherited.entrypoint));
-        let declared = spec.parameters().iter().chain(inherited.parameters());
+        let defaults = manifests.config.workflow_defaults.iter().flat_map(|defaults| defaults.spec.parameters());
+        let declared = spec.parameters().iter().chain(inherited.parameters()).chain(defaults);
         let known: Vec<_> = declared
             .chain(entrypoint.iter().flat_map(|it| it.input_parameters()))
             .map(|it| it.name.to_string())
             .collect();
         for &(name, value) in &self.parameters {
-            // A template may read a parameter that nothing declares, so only a near miss is refused.
-            if let Some(help) = spelling::suggestion(name, &known).filter(|_| !reads(inherited, name)) {
-                bail!("the workflow has no parameter {name}; {help}");
+            if !known.iter().any(|known| known == name) && !is_read(manifests, name) {
+                let help = spelling::suggestion(name, &known).map(|help| format!("; {help}"));
+                bail!("the workflow has no parameter {name}{}", help.unwrap_or_default());
             }
             let parameters = &mut spec.arguments.get_or_insert_default().parameters;
             match parameters.iter_mut().find(|parameter| parameter.name == name) {
@@ -120,8 +136,19 @@ impl Submission<'_> {
     }
 }
 
-fn reads(spec: &WorkflowSpec, parameter: &str) -> bool {
-    json!(spec).to_string().contains(&format!("workflow.parameters.{parameter}}}"))
+fn generated(prefix: &str) -> String {
+    format!("{}{NAME_SUFFIX}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)])
+}
+
+/// A template may read a parameter that nothing declares: by its name, or with all the others.
+fn is_read(manifests: &Manifests, parameter: &str) -> bool {
+    let is_of_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_');
+    let uses = manifests.sources.iter().flat_map(|source| source.text.split("workflow.parameters").skip(1));
+    let mut names = uses.map(|rest| {
+        let rest = rest.trim_start_matches(['?', '.', '[', '\'', '"', '\\']);
+        &rest[..rest.len() - rest.trim_start_matches(is_of_name).len()]
+    });
+    names.any(|name| ["", "json", parameter].contains(&name))
 }
 
 /// The subject with the submitted entrypoint and arguments, to find the faults for which the workflow was refused.

@@ -57,6 +57,16 @@ fn a_folder_may_hold_other_things() {
 }
 
 #[test]
+fn a_workflow_is_not_skipped_for_a_wrong_version_or_kind() {
+    for (right, wrong, said) in [
+        ("argoproj.io/v1alpha1", "v1alpha1", "apiVersion must be"),
+        ("kind: Workflow", "kind: CronWorkflowTemplate", "unknown kind"),
+    ] {
+        Folder::new().with("a.yaml", SOUND).with("b.yaml", SOUND.replace(right, wrong)).run("lint .").says(1, &[said]);
+    }
+}
+
+#[test]
 fn standard_input_is_a_file() {
     let folder = Folder::new().with("wf", SOUND.replace("image", "imgae"));
     Ran::of(folder.command("lint -").stdin(File::open(folder.0.path().join("wf")).unwrap())).says(1, &["<stdin>:9:19"]);

@@ -92,8 +92,9 @@ fn a_mistake_in_the_mock_file_is_shown_at_its_place() {
         ("mocks: [{step: a, exitcode: 1}]", "did you mean `exitCode`?"),
         ("mocks: [{outputs: {ouy: 1}}]", "did you mean `out`?"),
         ("mocks: [{duration: soon}]", "soon is not a duration"),
-        ("mocks: [{exitCode: 256}]", "mocks[0].exitCode"),
-        ("expect: {phase: Done}", "expect.phase"),
+        ("mocks: [{exitCode: 256}]", "mocks[0].exitCode must be from 0 to 255"),
+        ("expect: {phase: succeeded}", "did you mean `Succeeded`?"),
+        ("expect: {steps: [{step: b.a, count: 0}]}", "b has no step or task a within it"),
         ("[a]", "the document must be a map"),
     ] {
         simulate(READER, mocks).says(2, &[said, "mocks:1:"]);
@@ -216,6 +217,7 @@ fn parameters_reach_the_pods() {
     let folder = folder(spec, "parameters: {person: case}");
     folder.run("simulate wf").says(2, &["-p person=VALUE"]);
     folder.run("simulate wf -p persno=x").says(2, &["did you mean `person`?"]);
+    folder.run("simulate wf -m mocks -p somebody=x").says(2, &["mocks, case 1", "has no parameter somebody"]);
     for (flags, person) in [("-m mocks", "case"), ("-m mocks -p person=a=b", "a=b")] {
         let pod = yaml::parse(&folder.run(&format!("simulate wf -o pods {flags}")).out).unwrap();
         let main = pod["spec"]["containers"].as_array().unwrap().iter().find(|it| it["name"] == "main").unwrap();
@@ -239,6 +241,53 @@ fn an_invalid_workflow_is_shown_as_lint_shows_it() {
     simulate("templates: [{name: main, steps: [[{name: a, template: wrok}]]}]", "").says(1, &["did you mean `work`?"]);
     simulate("templates: [{name: main, container: {image: a, volumeMounts: [{name: v, mountPath: /v}]}}]", "")
         .says(1, &["volume 'v' not found"]);
+}
+
+#[test]
+fn an_invalid_workflow_fails_a_case_that_does_not_expect_its_very_refusal() {
+    let spec =
+        "{arguments: {parameters: [{name: env, value: dev, enum: [dev]}]}, templates: [{name: main, suspend: {}}]}";
+    let case = "name: bad\nparameters: {env: qa}\nexpect: {phase: Failed";
+    simulate(spec, &format!("{case}}}")).says(1, &["submitted with env=\"qa\"", "FAIL bad"]);
+    passes(spec, &format!("{case}, message: enum}}"));
+}
+
+#[test]
+fn a_misspelt_field_in_a_template_that_is_used_is_found() {
+    let template = SOUND.replace("kind: Workflow", "kind: WorkflowTemplate").replace("command", "comand");
+    let caller = "templates: [{name: main, steps: [[{name: a, templateRef: {name: wf, template: main}}]]}]";
+    folder(caller, "").with("t", &template).run("simulate wf t").says(1, &["did you mean `command`?"]);
+    Folder::new().with("wf", SOUND).with("t", &template).run("simulate wf t").says(0, &[]);
+}
+
+#[test]
+fn a_pods_outputs_lose_their_last_newline_and_one_that_it_lacks_is_warned_of() {
+    let mocks = r#"
+mocks: [{step: a, outputs: {out: "x\n"}}, {step: b, result: "y\n\n", outputs: {out: z}}]
+expect: {steps: [{step: c, inputs: {in: "[\"x\",\"x\"] y\n"}}]}"#;
+    simulate(READER, mocks).says(0, &["PASS", "no step that this mock picks has the output out", "mocks:2:80"]);
+}
+
+#[test]
+fn an_item_is_picked_as_it_is_given_or_as_it_is_shown() {
+    let spec = "templates: [{name: main, steps: [[{name: a, template: work, withItems: [{os: x, v: '1'}, {os: z, v: '2'}]}]]}]";
+    for item in ["{v: '2', os: z}", "'os:z,v:2'"] {
+        let expect = "{phase: Failed, steps: [{index: 0, phase: Succeeded}]}";
+        passes(spec, &format!("mocks: [{{item: {item}, exitCode: 1}}]\nexpect: {expect}"));
+    }
+}
+
+#[test]
+fn a_generated_name_is_cut_as_the_api_server_cuts_it() {
+    let workflow = SOUND.replace("name: wf", &format!("generateName: {}", "a".repeat(62)));
+    Folder::new().with("wf", workflow).run("simulate wf").says(0, &[&format!(" {}local", "a".repeat(58))]);
+}
+
+#[test]
+fn a_folder_of_mock_files_is_searched() {
+    let folder = Folder::new().with("wf", SOUND).with("tests/a.yaml", "name: a").with("tests/b/c.yml", "name: c");
+    folder.run("simulate wf -o none -m tests").says(0, &["PASS a\nPASS c\n"]);
+    folder.with("none/notes.txt", "").run("simulate wf -m none").says(2, &["holds no case"]);
 }
 
 #[test]

@@ -91,6 +91,11 @@ impl Items {
     }
 }
 
+/// How a node's name shows this item of its loop, but for the parentheses that it drops.
+pub fn item_label(json: &RawValue) -> String {
+    Item::from_json(json).label
+}
+
 impl Item {
     fn from_json(json: &RawValue) -> Self {
         let text = json.get();

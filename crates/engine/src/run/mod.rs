@@ -54,6 +54,7 @@ use jiff::Timestamp;
 
 use self::evaluator::Evaluator;
 use self::frames::{Frame, FrameId, Frames};
+pub use self::items::item_label;
 pub use self::pod_request::PodRequest;
 use self::pods::Presence;
 pub use self::restore::Stored;
