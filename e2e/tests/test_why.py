@@ -5,6 +5,7 @@ import socket
 
 import pytest
 from command import argosy, kubeconfig, reader
+from pools import stop
 from support import PREFIX, call, dag, shell, steps, workflow
 
 from harness import databases, kube
@@ -118,6 +119,18 @@ def test_no_controller_and_a_pool_with_no_replica(argo, own_controller):
     own_controller(environment={"LEADER_ELECTION_DISABLE": "false"})
     argo.until(argo.submit(workflow("gilded", GATE)), "a message", lambda run: "replica of the pool" in run.message)
     cause(argo, "gilded", "NoReplica", "Its pool, gold, has no replica", "Pools that have one: default")
+
+
+def test_a_workflow_that_is_stranded_in_a_pool_shows_after_the_label_has_gone(pools):
+    pools.start("default")
+    replica, gold = pools.start("gold"), pools.gold
+    gold.running(gold.submit(workflow("stranded", GATE)))
+    stop(replica)
+    gold.namespace.patch("Namespace", gold.namespace.name, {"metadata": {"labels": {"argosy.io/pool": None}}})
+    gold.until("stranded", "a message", lambda run: "replica of the pool" in run.message)
+    assert "stays in its pool" in argosy("why", "-n", gold.namespace.name, "stranded").stdout
+    shown = argosy("shards", "-n", "argo", f"--instanceid={gold.instance}")
+    assert shown.returncode == 1 and "workflow-controller/gold: it has no replica" in shown.stdout, shown.stdout
 
 
 def test_a_failure_is_traced_to_its_step_and_log_and_the_time_to_the_critical_path(argo, tmp_path):

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
+use argosy_core::Workflow;
 use argosy_core::config::Config;
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
@@ -38,6 +39,8 @@ pub(crate) struct Component {
     pub(crate) account: String,
     pub(crate) wanted: u64,
     pub(crate) ready: u64,
+    /// Those that a rollout has yet to replace with one that is ready.
+    pub(crate) unavailable: u64,
     pub(crate) is_from_helm: bool,
     /// The label selector of its pods.
     pub(crate) selector: String,
@@ -113,6 +116,31 @@ impl Cluster {
         Ok(Leases { argos: argos.map(|mut lease| lease["spec"].take()), groups: Roster::gather(&leases) })
     }
 
+    /// By pool, the namespaces whose label names it. A pool that is not `served` also has those of its unfinished
+    /// workflows, if they may be listed, since a workflow that has begun stays when the label changes.
+    pub(crate) async fn tenants(
+        &self,
+        instance: Option<&str>,
+        served: &BTreeSet<&str>,
+    ) -> Result<BTreeMap<String, BTreeSet<String>>, ApiError> {
+        let (pool, served) = (label::POOL, Vec::from_iter(served.iter().copied()).join(","));
+        let stranded =
+            format!("{}!=true,{pool},{pool} notin ({served}),{}", label::COMPLETED, instance_selector(instance));
+        let [namespaces, workflows] = [(Resource::NAMESPACES, pool), (Resource::of::<Workflow>(), &stranded)]
+            .map(|(resource, selector)| Call::list(resource, "").query("labelSelector", selector).metadata_only());
+        let (namespaces, workflows) = tokio::join!(self.items::<Value>(&namespaces), self.items::<Value>(&workflows));
+        let mut tenants = BTreeMap::<_, BTreeSet<_>>::new();
+        for metadata in namespaces?.iter().chain(workflows.iter().flatten()).map(|object| &object["metadata"]) {
+            let namespace = metadata["namespace"].as_str().or(metadata["name"].as_str());
+            if let Some((pool, namespace)) =
+                metadata["labels"][pool].as_str().filter(|it| !it.is_empty()).zip(namespace)
+            {
+                tenants.entry(pool.to_owned()).or_default().insert(namespace.to_owned());
+            }
+        }
+        Ok(tenants)
+    }
+
     /// `None` if there is no such ConfigMap.
     pub(crate) async fn config_map(
         &self,
@@ -168,6 +196,7 @@ impl Component {
                 account: pod["serviceAccountName"].as_str().unwrap_or("default").to_owned(),
                 wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
                 ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
+                unavailable: deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0),
                 is_from_helm: metadata["labels"]["app.kubernetes.io/managed-by"] == "Helm",
                 selector: selector.join(","),
                 arguments: command.iter().skip(1).chain(&list(&container["args"])).map(text).collect(),

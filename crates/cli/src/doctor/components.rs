@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use argosy_core::keys::label;
-use argosy_runtime::{Call, Part, Resource};
+use argosy_runtime::Part;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Install;
 use super::report::{Check, Status};
@@ -18,7 +16,8 @@ const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
     let mut checks = Vec::from_iter(install.refusal.iter().map(|error| Check::unknown("the Deployments", error)));
     for component in &install.components {
-        let troubles = if component.ready < component.wanted { cluster.troubles(component).await } else { Vec::new() };
+        let is_short = component.ready < component.wanted || component.unavailable > 0;
+        let troubles = if is_short { cluster.troubles(component).await } else { Vec::new() };
         checks.push(deployment(component).details(troubles));
     }
     checks.extend(rivalry(install));
@@ -35,7 +34,7 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
 }
 
 fn deployment(component: &Component) -> Check {
-    let Component { name, image, ready, wanted, .. } = component;
+    let Component { name, image, ready, wanted, unavailable, .. } = component;
     let parts = match component.maker {
         Maker::Argo => "Argo's controller".to_owned(),
         Maker::Argosy => component.parts.iter().map(Part::to_string).collect::<Vec<_>>().join(", "),
@@ -44,10 +43,11 @@ fn deployment(component: &Component) -> Check {
     let status = match (*ready, *wanted) {
         (_, 0) => Status::Note,
         (0, _) => Status::Problem,
-        _ if ready < wanted => Status::Warning,
+        _ if ready < wanted || *unavailable > 0 => Status::Warning,
         _ => Status::Ok,
     };
-    status.says(format!("{name}{parts}: {ready} of {wanted} ready, image {image}"))
+    let rollout = if ready >= wanted && *unavailable > 0 { ", but its rollout has not ended" } else { "" };
+    status.says(format!("{name}{parts}: {ready} of {wanted} ready{rollout}, image {image}"))
 }
 
 /// Controllers that would act on the same workflows, since no Lease keeps them apart.
@@ -131,27 +131,18 @@ async fn vacant_pools(cluster: &Cluster, install: &Install, served: &BTreeSet<&s
     if served.is_empty() || install.managed_namespace().is_some() {
         return Vec::new();
     }
-    let call = Call::list(Resource::NAMESPACES, "").query("labelSelector", label::POOL).metadata_only();
-    let namespaces: Vec<Value> = match cluster.items(&call).await {
-        Ok(namespaces) => namespaces,
+    let mut tenants = match cluster.tenants(install.instance(), served).await {
+        Ok(tenants) => tenants,
         Err(error) => return vec![Check::unknown("the pools of namespaces", error)],
     };
-    let mut vacant = BTreeMap::<&str, Vec<String>>::new();
-    for metadata in namespaces.iter().map(|namespace| &namespace["metadata"]) {
-        if let Some(pool) =
-            metadata["labels"][label::POOL].as_str().filter(|pool| !pool.is_empty() && !served.contains(pool))
-        {
-            vacant
-                .entry(pool)
-                .or_default()
-                .push(format!("Namespace {}", metadata["name"].as_str().unwrap_or_default()));
-        }
-    }
-    let report = |(pool, namespaces)| {
-        let check = Status::Problem.says(format!("The pool {pool} has no replica, so its workflows wait"));
-        check.details(namespaces).advice(format!("Start a workflow-controller with --pool {pool}, or change the label"))
+    tenants.retain(|pool, _| !served.contains(pool.as_str()));
+    let report = |(pool, namespaces): (String, BTreeSet<String>)| {
+        Status::Problem
+            .says(format!("The pool {pool} has no replica, so its workflows wait"))
+            .details(namespaces.iter().map(|namespace| format!("Namespace {namespace}")).collect::<Vec<_>>())
+            .advice(format!("Start a workflow-controller with --pool {pool}. Relabelling moves only new workflows"))
     };
-    vacant.into_iter().map(report).collect()
+    tenants.into_iter().map(report).collect()
 }
 
 #[cfg(test)]
@@ -172,6 +163,13 @@ mod tests {
         assert_eq!(status(&[&lawless]), None);
         assert_eq!(status(&[ours, "image: r/workflow-controller"]), Some(Status::Warning));
         assert_eq!(status(&[ours, &lawless]), Some(Status::Problem));
+    }
+
+    #[test]
+    fn old_pods_that_are_ready_do_not_hide_a_rollout_that_is_stuck() {
+        let sound = component("image: r/argosy").unwrap();
+        let stuck = Component { unavailable: 1, ..sound.clone() };
+        assert_eq!([sound, stuck].map(|one| deployment(&one).status), [Status::Ok, Status::Warning]);
     }
 
     #[test]

@@ -5,13 +5,9 @@ mod report;
 mod tests;
 mod text;
 
-use std::collections::BTreeMap;
-
 use anyhow::Context;
-use argosy_core::keys::label;
-use argosy_runtime::{Call, Resource, parse_config};
+use argosy_runtime::parse_config;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use self::report::Report;
 use crate::cluster::{self, Cluster};
@@ -49,27 +45,15 @@ async fn read(cluster: &Cluster, instance: Option<String>) -> anyhow::Result<Rep
         Some(given) => Some(given).filter(|given| !given.is_empty()),
         None => configured_instance(cluster, &namespace).await,
     };
-    let (leases, tenants) = tokio::join!(cluster.leases(&namespace, instance.as_deref()), tenants(cluster));
+    let (leases, now) = (cluster.leases(&namespace, instance.as_deref()).await, Timestamp::now());
     let leases = leases.with_context(|| format!("cannot read the Leases in the namespace {namespace}"))?;
-    Ok(Report::new(namespace, instance, &leases, tenants, Timestamp::now()))
+    // There are none for a user who may not list namespaces.
+    let tenants = cluster.tenants(instance.as_deref(), &leases.pools(now)).await.unwrap_or_default();
+    Ok(Report::new(namespace, instance, &leases, tenants, now))
 }
 
 /// The right to read Leases is enough for this command, so a ConfigMap that cannot be read counts as naming none.
 async fn configured_instance(cluster: &Cluster, namespace: &str) -> Option<String> {
     let data = cluster.config_map(namespace, "workflow-controller-configmap").await.ok()??;
     parse_config(&data).ok()?.0.instance_id.get().map(String::from)
-}
-
-/// By pool, the namespaces whose label names it. There are none for a user who may not list them.
-async fn tenants(cluster: &Cluster) -> BTreeMap<String, Vec<String>> {
-    let call = Call::list(Resource::NAMESPACES, "").query("labelSelector", label::POOL).metadata_only();
-    let mut tenants = BTreeMap::<_, Vec<_>>::new();
-    for namespace in cluster.items::<Value>(&call).await.unwrap_or_default() {
-        let metadata = &namespace["metadata"];
-        let pool = metadata["labels"][label::POOL].as_str().filter(|pool| !pool.is_empty());
-        if let Some((pool, name)) = pool.zip(metadata["name"].as_str()) {
-            tenants.entry(pool.to_owned()).or_default().push(name.to_owned());
-        }
-    }
-    tenants
 }

@@ -25,7 +25,7 @@ pub(super) struct GroupReport {
     pub(super) group: String,
     pub(super) part: String,
     pub(super) pool: Option<String>,
-    /// Those whose label names the pool.
+    /// Those whose label names the pool, or whose workflows wait for it.
     pub(super) namespaces: Vec<String>,
     pub(super) replicas: Vec<Replica>,
     /// The buckets that no live replica holds.
@@ -62,7 +62,7 @@ impl Report {
         namespace: String,
         instance: Option<String>,
         leases: &Leases,
-        mut tenants: BTreeMap<String, Vec<String>>,
+        mut tenants: BTreeMap<String, BTreeSet<String>>,
         now: Timestamp,
     ) -> Self {
         let alive: BTreeSet<&str> = leases.alive(now).map(|(_, member)| member.uid.as_str()).collect();
@@ -88,7 +88,7 @@ impl Report {
             // A pool that was removed leaves its plan behind.
             let is_optional = group.pool.as_ref().is_some_and(|pool| pool != DEFAULT_POOL) && namespaces.is_empty();
             if !(is_optional && roster.members.is_empty()) {
-                report.groups.push(GroupReport::new(group, roster, namespaces, &alive));
+                report.groups.push(GroupReport::new(group, roster, Vec::from_iter(namespaces), &alive));
             }
         }
         report.problems = report.groups.iter().flat_map(GroupReport::problems).collect();

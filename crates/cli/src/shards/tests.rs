@@ -1,7 +1,8 @@
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use argosy_runtime::{GroupLease, Object, Roster};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::cluster::install::Leases;
@@ -30,7 +31,7 @@ fn plan(pool: &str, scaling: Value) -> GroupLease {
 
 fn report(leases: &[GroupLease], holder: &str, tenants: &[(&str, &str)]) -> Report {
     let argos = Some(json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": NOW}));
-    let tenants = tenants.iter().map(|(pool, name)| ((*pool).to_owned(), vec![(*name).to_owned()])).collect();
+    let tenants = tenants.iter().map(|(pool, name)| ((*pool).to_owned(), [(*name).to_owned()].into())).collect();
     let leases = Leases { argos, groups: Roster::gather(leases) };
     Report::new("argo".to_owned(), None, &leases, tenants, NOW.parse().unwrap())
 }

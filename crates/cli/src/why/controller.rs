@@ -51,12 +51,13 @@ impl Inquiry<'_> {
                 .advice("A handover takes seconds. If this lasts, see argosy shards")
         } else if vacant.is_some() || (pool != DEFAULT_POOL && !search.pools.is_empty()) {
             let others = Vec::from_iter(search.pools).join(", ");
+            let or_move = match status.phase {
+                Phase::Unset => format!(", or change the namespace's label {}", label::POOL),
+                _ => ". A workflow that has begun stays in its pool".to_owned(),
+            };
             Cause::new(Reason::NoReplica, format!("Its pool, {pool}, has no replica"))
                 .detail(if others.is_empty() { others } else { format!("Pools that have one: {others}") })
-                .advice(format!(
-                    "Start a workflow-controller with --pool {pool}, or change the namespace's label {}",
-                    label::POOL
-                ))
+                .advice(format!("Start a workflow-controller with --pool {pool}{or_move}"))
         } else if search.is_expected || status.phase == Phase::Unset {
             let whose = subject.instance().map(|id| format!(" of the instanceID {id}")).unwrap_or_default();
             Cause::new(Reason::NoController, format!("No controller{whose} is running for it")).advice("argosy doctor")

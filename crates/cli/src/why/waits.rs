@@ -41,7 +41,7 @@ impl Inquiry<'_> {
             let cause = subject.at(node, self.state_of(subject, tree, at)?);
             let likeness = match (cause.reason, awaited(node)) {
                 (_, Some(lock)) => lock,
-                (Reason::Running | Reason::Starting | Reason::Quota, _) => "",
+                (Reason::Quota, _) => "",
                 (Reason::ImagePull, _) => &cause.summary,
                 _ => node.template(),
             };
