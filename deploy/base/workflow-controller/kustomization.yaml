@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - configmap.yaml
   - deployment.yaml
+  - own-configmap.yaml
   - rbac.yaml
 labels:
   - pairs:

@@ -2,5 +2,6 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
-  - configmap.yaml
   - rbac.yaml
+patches:
+  - path: configmap.yaml
