@@ -34,8 +34,8 @@ def is_cached(path: str) -> bool:
 
 def install() -> None:
     """What both controllers need. The CRDs are as small as Argo's minimal ones."""
-    HOME.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME.name}})
-    HOME.kubectl("create", "--validate=false", "--kustomize", files.DEPLOY / "base/crds")
+    HOME.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME.name}})
+    HOME.kubectl("apply", "--server-side", "--validate=false", "--kustomize", files.DEPLOY / "base/crds")
     HOME.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "argosy-webhook"}})
     simulated.admit_pods(WORK.name)
     kube.until("the CRDs", lambda: is_cached("/apis/argoproj.io/v1alpha1/workflows"), timeout=900)

@@ -7,6 +7,7 @@ mod suggestions;
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -59,7 +60,8 @@ struct Report {
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let report = {
         let _progress = output::progress("Checking");
-        Report::new(Manifests::read(&arguments.manifests)?)
+        // Freeing them bit by bit, just before the exit, would take a tenth of the time.
+        Report::new(&mut ManuallyDrop::new(Manifests::read(&arguments.manifests)?))
     };
     if report.objects == 0 && report.errors == 0 {
         let files = count(report.files, "file");
@@ -70,10 +72,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 }
 
 impl Report {
-    fn new(mut manifests: Manifests) -> Self {
+    fn new(manifests: &mut Manifests) -> Self {
         let mut findings = std::mem::take(&mut manifests.findings);
         let objects: Vec<_> = manifests.objects.iter().filter(|object| object.kind != Kind::ConfigMap).collect();
-        findings.extend(in_parallel(&objects, |object| check(&manifests, object)).into_iter().flatten());
+        findings.extend(in_parallel(&objects, |object| check(manifests, object)).into_iter().flatten());
 
         // A template's own fault is found again through each of its users.
         let order: HashMap<_, _> = manifests.sources.iter().map(Arc::as_ptr).zip(0_usize..).collect();

@@ -113,7 +113,7 @@ impl<'a> Cluster<'a> {
         cluster
     }
 
-    pub(super) fn simulate(mut self, keeps_manifests: bool) -> anyhow::Result<Simulation> {
+    pub(super) fn simulate(&mut self, keeps_manifests: bool) -> anyhow::Result<Simulation> {
         self.builder.manifests = keeps_manifests.then(Vec::new);
         let end = loop {
             self.events.drain(..).for_each(|event| self.run.observe(event));
@@ -140,7 +140,7 @@ impl<'a> Cluster<'a> {
             workflow: self.store.workflow(&self.run)?,
             end: if self.needs.are_met() { end } else { End::Unmocked(self.needs.wanted_mocks()) },
             pod_count: self.builder.count(),
-            manifests: self.builder.manifests.unwrap_or_default(),
+            manifests: self.builder.manifests.take().unwrap_or_default(),
             unused_mocks: self.mocks.unused(),
         })
     }

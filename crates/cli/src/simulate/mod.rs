@@ -13,6 +13,7 @@ mod store;
 mod submission;
 mod tree;
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -94,7 +95,8 @@ fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let manifests = Manifests::read(&arguments.manifests)?;
+    // Freeing a large workflow bit by bit, just before the exit, would take a sixth of the time.
+    let manifests = ManuallyDrop::new(Manifests::read(&arguments.manifests)?);
     if arguments.show_any_error(&manifests.findings)? {
         return Ok(Outcome::Findings);
     }
@@ -109,7 +111,19 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let cases = arguments.cases(&manifests)?;
     let mut failures = 0;
     for (position, case) in cases.iter().enumerate() {
-        failures += usize::from(!arguments.try_case(&manifests, subject, case, position)?);
+        let (cluster, submission) = arguments.submit(&manifests, subject, case)?;
+        let mut cluster = ManuallyDrop::new(cluster);
+        let progress = output::progress("Simulating");
+        let simulation = ManuallyDrop::new(cluster.simulate(arguments.format == Format::Pods)?);
+        drop(progress);
+        let is_refused = arguments.show_any_refusal(&manifests, subject, case, &simulation)?;
+        if is_refused {
+            arguments.say(&(submission.changes() + &verdict(case, false)))?;
+        }
+        failures += usize::from(is_refused || !arguments.conclude(case, &simulation, position)?);
+        if position + 1 < cases.len() {
+            drop((ManuallyDrop::into_inner(cluster), ManuallyDrop::into_inner(simulation)));
+        }
     }
     if cases.len() > 1 {
         let verdict =
@@ -153,8 +167,12 @@ impl Arguments {
         Ok(cases)
     }
 
-    /// Says whether the case passes.
-    fn try_case(&self, manifests: &Manifests, subject: &Object, case: &Case, position: usize) -> anyhow::Result<bool> {
+    fn submit<'a>(
+        &'a self,
+        manifests: &'a Manifests,
+        subject: &'a Object,
+        case: &'a Case,
+    ) -> anyhow::Result<(Cluster<'a>, Submission<'a>)> {
         let of_case = case.parameters.iter().map(|(name, value)| (name.as_str(), value.0.as_str()));
         let submission = Submission {
             name: self.name.as_deref(),
@@ -162,32 +180,42 @@ impl Arguments {
             parameters: of_case.chain(self.parameters.iter().map(|(name, value)| (&**name, &**value))).collect(),
             start: case.starts_at,
         };
-        let simulation = {
-            let _progress = output::progress("Simulating");
-            let workflow = submission.workflow(manifests, subject).map_err(|error| match case.title() {
-                Some(title) => error.context(format!("cannot run {title:?}")),
-                None => error,
-            })?;
-            Cluster::new(manifests, subject, workflow, &case.mocks).simulate(self.format == Format::Pods)?
-        };
+        let workflow = submission.workflow(manifests, subject).map_err(|error| match case.title() {
+            Some(title) => error.context(format!("cannot run {title:?}")),
+            None => error,
+        })?;
+        Ok((Cluster::new(manifests, subject, workflow, &case.mocks), submission))
+    }
+
+    /// Shows the faults for which the workflow never began, unless the case expects that, and says whether it did.
+    fn show_any_refusal(
+        &self,
+        manifests: &Manifests,
+        subject: &Object,
+        case: &Case,
+        simulation: &Simulation,
+    ) -> anyhow::Result<bool> {
         let status = simulation.workflow.status.as_ref().context("the workflow has no status")?;
         let is_foreseen = case.expect.as_ref().is_some_and(|expect| expect.foresee(&status.message));
-        if status.nodes.is_empty() && status.phase.is_unsuccessful() && !is_foreseen {
-            let mut faults = lint::check(manifests, &submission::as_submitted(subject, &simulation.workflow.spec));
-            faults.retain(Finding::is_error);
-            if self.show_any_error(&faults)? {
-                self.say(&(submission.changes() + &verdict(case, false)))?;
-                return Ok(false);
-            }
+        if !status.nodes.is_empty() || !status.phase.is_unsuccessful() || is_foreseen {
+            return Ok(false);
         }
-        self.show(&simulation, status, position)?;
+        let mut faults = lint::check(manifests, &submission::as_submitted(subject, &simulation.workflow.spec));
+        faults.retain(Finding::is_error);
+        self.show_any_error(&faults)
+    }
+
+    /// Shows the outcome, and says whether the case passes.
+    fn conclude(&self, case: &Case, simulation: &Simulation, position: usize) -> anyhow::Result<bool> {
+        let status = simulation.workflow.status.as_ref().context("the workflow has no status")?;
+        self.show(simulation, status, position)?;
 
         if let End::Unmocked(mocks) = &simulation.end {
             let place =
                 case.title().map_or("a file, and name that with --mocks".to_owned(), |title| format!("{title:?}"));
             bail!("the workflow reads outputs that no mock gives. Add this to {place}:\n\n{mocks}");
         }
-        let (findings, fault) = judge(case, &simulation, status);
+        let (findings, fault) = judge(case, simulation, status);
         let mut text = render_all(&findings);
         let passes = fault.is_none() && !findings.iter().any(Finding::is_error);
         text.extend(fault.map(|fault| format!("{} {}\n", Tone::Bad.paint("error:"), plain(&fault))));
