@@ -28,6 +28,7 @@ from versus.sides import WORK
 CLUSTER = "api"
 
 REPLICAS, TASKS = 4, 3
+WATCH_RATIO = 10
 PLAN = "argosy.io/plan"
 # In `ss`'s output: a connection's own address, process, and bytes sent and received.
 CONNECTION = re.compile(r"(\S+) +\S+ +users:\S+pid=(\d+),.*\n.*bytes_sent:(\d+) .*bytes_received:(\d+)")
@@ -56,13 +57,14 @@ class Gauge:
                 self.connections[address] = int(sent), int(received)
 
     def read(self) -> dict[str, float]:
-        """A connection carries one request at a time, so one that has sent nothing has only watched."""
+        """A connection carries one request at a time, and only a watch brings many times what it has sent."""
         self.sample()
         watched = received = 0
         for address, (sent, total) in self.connections.items():
             sent_before, total_before = self.opened.get(address, (0, 0))
-            received += total - total_before
-            watched += total - total_before if sent == sent_before else 0
+            taken = total - total_before
+            received += taken
+            watched += taken if taken > WATCH_RATIO * (sent - sent_before) else 0
         return {
             "CPU time, s": meters.cpu_seconds(self.pid) - self.cpu,
             "Memory above idle, MiB": self.peak - self.idle,

@@ -114,7 +114,7 @@ pub(super) async fn send(environment: &Environment, call: Call) -> Result<Value,
 }
 
 fn refusal(verb: &str, deployment: &str, error: &ApiError) -> String {
-    let hint = if error.is_forbidden() { "; deploy/components/autoscaler grants the right" } else { "" };
+    let hint = if error.is_forbidden() { "; the Role in deploy/components/autoscaler must name it" } else { "" };
     format!("cannot {verb} the replicas of the Deployment {deployment}: {error}{hint}")
 }
 
