@@ -154,7 +154,8 @@ def draw(chance: Random, count: int) -> list[Job]:
     def job(number: int) -> Job:
         [shape] = chance.choices(list(SHAPES), [shape.weight for shape in SHAPES.values()])
         [tenant] = chance.choices(TENANTS, [tenant.weight for tenant in TENANTS])
-        mutex, semaphore = chance.choice(MUTEXES), chance.choice(SEMAPHORES)
+        # Spread over all the semaphores, those that come together would seldom fill one.
+        mutex, semaphore = chance.choice(MUTEXES), SEMAPHORES[number * 2 * len(SEMAPHORES) // count % len(SEMAPHORES)]
         [locks] = chance.choices([(), (mutex,), (semaphore,), (mutex, semaphore)], [76, 8, 14, 2])
         is_per_step = chance.random() < 0.3
         return Job(

@@ -61,7 +61,7 @@ class Run:
         try:
             for number, fault in enumerate(schedule):
                 own, next_at = Random(chance.random()), time.monotonic() + GAP
-                self.submit(jobs[number :: len(schedule)])
+                self.submit(jobs[number * len(jobs) // len(schedule) : (number + 1) * len(jobs) // len(schedule)])
                 time.sleep(own.uniform(0, 0.3))
                 self.under_way.append(in_background(partial(fault, own)))
                 self.wait("room for more workflows", lambda: max(self.unfinished() - WINDOW, 0))
