@@ -69,7 +69,8 @@ def says(text):
 def test_a_deployment_grows_under_a_burst_shrinks_afterwards_and_yields_to_an_hpa(argo):
     home, name = argo.namespace, "workflow-controller"
     client = Client(home, home.name)
-    settings = {"scaleDownAfter": "8s", "groups": {GROUP: {"metrics": {"objects": {"capacity": 10}}}}}
+    metrics = {"objects": {"capacity": 10}, "events": {"weight": 0}, "bytes": {"weight": 0}}
+    settings = {"scaleDownAfter": "8s", "groups": {GROUP: {"metrics": metrics}}}
     install(home)
     configure(home, "argosy-config", settings)
 
@@ -82,13 +83,14 @@ def test_a_deployment_grows_under_a_burst_shrinks_afterwards_and_yields_to_an_hp
 
     def is_as_planned(group):
         planned = {one["replica"]: one["buckets"] for one in group["autoscaler"]["placement"]}
-        return planned == {one["name"]: one["buckets"] for one in group["replicas"]}
+        # A replica may come while the burst is still arriving, and the load is evened out later.
+        is_even = all(0 < replica["load"]["objects"] < BURST / 2 for replica in group["replicas"])
+        return is_even and planned == {one["name"]: one["buckets"] for one in group["replicas"]}
 
     with home.history("Deployment") as versions:
         names = burst(client)
         grown = reported(home, "three replicas", lambda group: serves(3, BURST)(group) and is_as_planned(group))
         assert grown["autoscaler"]["deployment"] == name
-        assert all(0 < replica["load"]["objects"] < BURST / 2 for replica in grown["replicas"])
         for held in names:
             home.patch("Workflow", held, {"spec": {"shutdown": "Terminate"}})
         reported(home, "one replica", serves(1, 0))
