@@ -39,5 +39,4 @@ def reader(namespace: Namespace, folder: Path, *resources: str) -> Path:
     namespace.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
     namespace.apply({"apiVersion": f"{group}/v1", "kind": "Role", "metadata": metadata, "rules": [rule]})
     namespace.apply({"apiVersion": f"{group}/v1", "kind": "RoleBinding", "metadata": metadata, **binding})
-    token = kube.request("POST", namespace.path("ServiceAccount", "reader/token"), {"spec": {}})["status"]["token"]
-    return kubeconfig(folder, kube.server().url, token, namespace.name)
+    return controller.write_kubeconfig(folder / "user.kubeconfig", namespace, "reader")

@@ -8,6 +8,7 @@ import urllib.request
 from collections import Counter
 from contextlib import closing, contextmanager
 
+from command import argosy
 from support import PREFIX, Client, workflow
 
 from harness import controller, files, installs, kube
@@ -46,8 +47,7 @@ def burst(client):
 
 
 def shards(home, *flags):
-    command = [controller.our_controller().with_name("argosy"), "shards", "-n", home.name, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=kube.TIMEOUT)
+    done = argosy("shards", "-n", home.name, *flags)
     assert done.returncode in (0, 1), done.stderr
     return done.stdout
 
