@@ -71,10 +71,6 @@ impl Command {
     }
 }
 
-/// glibc's allocator takes a third of a large simulation's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     if let Some(arguments) = controllers::AsArgos::if_called() {
         return arguments.run().inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);

@@ -87,9 +87,8 @@ wire! {
 
     pub struct WorkflowRestrictions {
         /// `Strict` or `Secure`.
-        template_referencing: Text,
+        template_referencing: Text;
         /// More fields of the spec that a workflow may set, from `WORKFLOW_USER_OVERRIDE_ALLOWLIST`.
-        #[serde(skip_deserializing)]
         allowed_overrides: List<String>,
     }
 

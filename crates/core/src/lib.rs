@@ -5,7 +5,7 @@
 //! through.
 
 #[macro_use]
-mod wire;
+mod parts;
 
 pub mod artifact_gc;
 mod call;
@@ -26,13 +26,15 @@ pub mod sql;
 pub mod standing;
 mod status;
 mod template;
+mod wire;
 #[cfg(feature = "yaml")]
 pub mod yaml;
 
 pub use call::*;
 pub use data::*;
+pub use parts::Wire;
 pub use resources::*;
 pub use spec::*;
 pub use status::*;
 pub use template::*;
-pub use wire::{AnyString, Dict, IntOrString, List, Object, Text, Time, Wire};
+pub use wire::{AnyString, Dict, IntOrString, List, Object, Text, Time};

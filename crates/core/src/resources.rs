@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::wire::{Field, or_default};
+use crate::wire::Field;
 use crate::{
     Arguments, Artifact, Condition, Dict, List, Object, Outputs, Phase, Template, Text, Time, WorkflowSpec,
     WorkflowStatus, WorkflowTemplateRef,
@@ -72,9 +72,7 @@ wire! {
     pub struct Workflow {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
-        #[serde(deserialize_with = "or_default")]
         spec: WorkflowSpec,
         status: Option<WorkflowStatus>,
     }
@@ -82,32 +80,26 @@ wire! {
     pub struct WorkflowTemplate {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
-        #[serde(deserialize_with = "or_default")]
         spec: WorkflowSpec,
     }
 
     pub struct ClusterWorkflowTemplate {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
-        #[serde(deserialize_with = "or_default")]
         spec: WorkflowSpec,
     }
 
     pub struct CronWorkflow {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
         spec: Option<CronSpec>,
         status: Option<CronStatus>,
     }
 
     pub struct CronSpec {
-        #[serde(deserialize_with = "or_default")]
         workflow_spec: WorkflowSpec,
         workflow_metadata: Option<ObjectMeta>,
         schedules: List<String>,
@@ -139,7 +131,6 @@ wire! {
     pub struct WorkflowEventBinding {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
         spec: Option<EventBindingSpec>,
     }
@@ -163,9 +154,7 @@ wire! {
     pub struct WorkflowTaskResult {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
-        #[serde(deserialize_with = "or_default")]
         phase: Phase,
         message: Text,
         outputs: Option<Outputs>,
@@ -176,7 +165,6 @@ wire! {
     pub struct WorkflowTaskSet {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
         spec: Option<TaskSetSpec>,
         status: Option<TaskSetStatus>,
@@ -191,7 +179,6 @@ wire! {
     }
 
     pub struct NodeResult {
-        #[serde(deserialize_with = "or_default")]
         phase: Phase,
         message: Text,
         outputs: Option<Outputs>,
@@ -201,7 +188,6 @@ wire! {
     pub struct WorkflowArtifactGCTask {
         api_version: Text,
         kind: Text,
-        #[serde(deserialize_with = "or_default")]
         metadata: ObjectMeta,
         spec: Option<ArtifactGcSpec>,
         status: Option<ArtifactGcStatus>,

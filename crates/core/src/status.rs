@@ -5,12 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::wire::{Field, or_default};
+use crate::wire::Field;
 use crate::{Dict, Inputs, List, Outputs, Template, TemplateRef, Text, Time, WorkflowSpec};
 
 wire! {
     pub struct WorkflowStatus {
-        #[serde(deserialize_with = "or_default")]
         phase: Phase,
         started_at: Time,
         finished_at: Time,
@@ -36,12 +35,10 @@ wire! {
         id: Text,
         name: Text,
         display_name: Text,
-        #[serde(deserialize_with = "or_default")]
         kind as "type": NodeKind,
         template_name: Text,
         template_ref: Option<Box<TemplateRef>>,
         template_scope: Text,
-        #[serde(deserialize_with = "or_default")]
         phase: Phase,
         boundary_id as "boundaryID": Text,
         message: Text,

@@ -1,73 +1,16 @@
-//! Field types that read JSON as Argo does, and the macro that declares a resource's parts with them.
+//! Field types that read JSON as Argo does.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 /// A JSON object that passes through untouched.
 pub type Object = serde_json::Map<String, Value>;
-
-/// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`. On the wire
-/// a field has its name in camel case, or the one after `as`.
-macro_rules! wire {
-    ($(
-        $(#[$meta:meta])*
-        pub struct $name:ident { $($(#[$field_meta:meta])* $field:ident $(as $key:literal)?: $kind:ty),* $(,)? }
-    )*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(default, rename_all = "camelCase", expecting = "an object")]
-        pub struct $name {
-            $(
-                $(#[$field_meta])*
-                $(#[serde(rename = $key)])?
-                #[serde(skip_serializing_if = "crate::wire::Field::is_omitted")]
-                pub $field: $kind,
-            )*
-            /// The fields that this version does not know.
-            #[serde(flatten)]
-            pub unknown: crate::wire::Object,
-        }
-
-        impl crate::wire::Wire for $name {
-            fn known_keys() -> Vec<String> {
-                vec![$(crate::wire::key(&[stringify!($field) $(, $key)?])),*]
-            }
-
-            fn unknown(&self) -> &crate::wire::Object {
-                &self.unknown
-            }
-        }
-    )*};
-}
-
-/// A part of a resource that tells the keys it knows from those that it only keeps.
-pub trait Wire {
-    fn known_keys() -> Vec<String>;
-    fn unknown(&self) -> &Object;
-}
-
-/// The last of a field's names, in camel case.
-pub(crate) fn key(names: &[&str]) -> String {
-    let mut words = names.last().into_iter().flat_map(|name| name.split('_'));
-    let mut key = words.next().unwrap_or_default().to_owned();
-    for mut letters in words.map(str::chars) {
-        key.extend(letters.next().map(|first| first.to_ascii_uppercase()));
-        key.extend(letters);
-    }
-    key
-}
-
-/// Reads `null` as Go does, for a field whose type has no room for it.
-pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
 
 /// A field's rule for being left out of the JSON.
 pub(crate) trait Field {
@@ -82,10 +25,10 @@ impl<T> Field for Option<T> {
     }
 }
 
-/// A string that reads as empty when it is missing, and is then not written.
+/// A string that reads as empty when it is missing, and is then not written. A short one needs no allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Text(Option<String>);
+pub struct Text(Option<CompactString>);
 
 impl Text {
     /// The text, unless it is empty.
@@ -108,13 +51,13 @@ impl Deref for Text {
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        Self((!text.is_empty()).then_some(text))
+        Self((!text.is_empty()).then(|| text.into()))
     }
 }
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        text.to_owned().into()
+        Self((!text.is_empty()).then(|| text.into()))
     }
 }
 
@@ -317,7 +260,7 @@ impl<V> Field for Dict<V> {
 /// A parameter's value: a string, or a number or boolean that stands for its text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AnyString {
-    text: String,
+    text: CompactString,
     /// What the user wrote, where that was not a string.
     literal: Option<Box<Value>>,
 }
@@ -338,13 +281,13 @@ impl Deref for AnyString {
 
 impl From<String> for AnyString {
     fn from(text: String) -> Self {
-        Self { text, literal: None }
+        Self { text: text.into(), literal: None }
     }
 }
 
 impl From<&str> for AnyString {
     fn from(text: &str) -> Self {
-        text.to_owned().into()
+        Self { text: text.into(), literal: None }
     }
 }
 
@@ -368,7 +311,7 @@ impl<'de> Deserialize<'de> for AnyString {
             // As Argo's AnyString, which takes any other value for the empty string.
             _ => String::new(),
         };
-        Ok(Self { text, literal: Some(Box::new(literal)) })
+        Ok(Self { text: text.into(), literal: Some(Box::new(literal)) })
     }
 }
 

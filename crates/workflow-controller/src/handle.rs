@@ -80,7 +80,7 @@ impl RunHandle {
 
     /// Does some work for the run, and abandons it if the run is dropped.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.dropped.clone().run_until_cancelled_owned(work).in_current_span());
+        tokio::spawn(self.dropped.clone().run_until_cancelled_owned(Box::pin(work)).in_current_span());
     }
 
     /// Cancelled when the run is dropped.

@@ -18,8 +18,7 @@ wire! {
         reconnection_config: Option<Reconnection>,
         connection_timeout_seconds: Option<u32>,
 
-        #[serde(alias = "nodeStatusOffload")]
-        node_status_offload as "nodeStatusOffLoad": Option<bool>,
+        node_status_offload as "nodeStatusOffLoad" | "nodeStatusOffload": Option<bool>,
         archive: Option<bool>,
         archive_label_selector: Option<LabelSelector>,
         archive_ttl as "archiveTTL": Option<Ttl>,
@@ -55,14 +54,12 @@ wire! {
         database: Text,
         /// The table of offloaded nodes.
         table_name: Text,
-        #[serde(alias = "usernameSecret")]
-        user_name_secret: Option<SecretKey>,
+        user_name_secret | "usernameSecret": Option<SecretKey>,
         password_secret: Option<SecretKey>,
 
         /// For PostgreSQL, like the next three.
         ssl: Option<bool>,
-        #[serde(alias = "sslmode")]
-        ssl_mode: Text,
+        ssl_mode | "sslmode": Text,
         azure_token: Option<AzureToken>,
         aws_rds_token as "awsRDSToken": Option<AwsRdsToken>,
 

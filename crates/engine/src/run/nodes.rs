@@ -220,6 +220,10 @@ impl Nodes {
         self.by_id.insert(status.id.as_str().into(), key);
         self.running_pods += usize::from(is_running_pod(&status));
         let (progress, stored_phase) = (Progress::default(), Phase::Unset);
+        // Nodes are large, and doubling would leave a third of their room unused.
+        if self.nodes.len() == self.nodes.capacity() {
+            self.nodes.reserve_exact(self.nodes.len() / 4 + 2);
+        }
         self.nodes.push(Node {
             status,
             container,

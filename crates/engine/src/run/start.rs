@@ -9,13 +9,12 @@ use argosy_expr::Value;
 
 use super::Run;
 use super::activity::Ending;
+use super::fixed::Fixed;
 use super::frames::Frames;
+use super::own_templates::OwnTemplates;
 use super::variables::{Table, parameters_json};
 use crate::library::LibraryKey;
 use crate::{Request, spec, validate};
-
-/// The letters of `workflow.creationTimestamp.<letter>`.
-const TIME_LETTERS: &str = "BbmAadHIMSYypZz";
 
 /// The annotation that records, under `templateReferencing: Secure`, which template the workflow began with.
 const TEMPLATE_HASH: &str = "argosy.io/template-hash";
@@ -54,20 +53,16 @@ impl Run {
             }
             source.is_validated = true;
             let templates = std::mem::take(&mut source.spec.templates).into_vec();
-            if self.may_queue(&source.spec) {
-                self.templates.park(templates)
-            } else {
-                self.templates.set_local(templates)
-            }
+            self.templates.own = OwnTemplates::share(templates, self.may_queue(&source.spec));
         }
         ready!(self.find_repository(&source.spec)).map_err(error)?;
         let failed = |error| Ending::new(Phase::Failed, format!("failed to set global parameters: {error}"));
         let mut fixed = self.fixed_variables(source);
-        self.globals.fixed = Arc::new(fixed.clone());
+        self.fix(&fixed);
         ready!(self.add_parameters(&source.spec, &mut fixed)).map_err(failed)?;
-        self.globals.fixed = Arc::new(fixed);
+        self.fix(&fixed);
         if self.is_new_attempt {
-            self.apply_workflow_metadata(source).map_err(error)?;
+            self.apply_workflow_metadata(source, &mut fixed).map_err(error)?;
         }
         let lineage = [label::WORKFLOW_TEMPLATE, label::CLUSTER_WORKFLOW_TEMPLATE, label::CRON_WORKFLOW];
         self.lineage = lineage.into_iter().find_map(|key| Some((key, source.metadata.labels.text(key)?.to_owned())));
@@ -211,10 +206,14 @@ impl Run {
         Poll::Ready(if problems.is_empty() { Ok(()) } else { Err(invalid(problems.join("; "))) })
     }
 
+    fn fix(&mut self, by_field: &Table) {
+        self.globals.fixed = Fixed::new(self.context.created, by_field);
+    }
+
     fn fixed_variables(&self, source: &Source) -> Table {
         let (context, spec, metadata) = (&self.context, &source.spec, &source.metadata);
         let mut fixed = Table::new();
-        let mut set = |name: &str, value: &str| fixed.insert(format!("workflow.{name}"), value.into());
+        let mut set = |name: &str, value: &str| fixed.insert(name.to_owned(), value.into());
         set("name", &context.name);
         set("namespace", &context.namespace);
         set("uid", &context.uid);
@@ -225,14 +224,6 @@ impl Run {
         }
         if let Some(scheduled) = metadata.annotations.text(annotation::SCHEDULED_TIME) {
             set("scheduledTime", scheduled);
-        }
-        set("creationTimestamp", &context.created.to_string());
-        set("creationTimestamp.RFC3339", &context.created.to_string());
-        set("creationTimestamp.s", &context.created.as_second().to_string());
-        set("creationTimestamp.L", ".000");
-        let created = context.created.to_zoned(jiff::tz::TimeZone::UTC);
-        for letter in TIME_LETTERS.chars() {
-            set(&format!("creationTimestamp.{letter}"), &created.strftime(&format!("%{letter}")).to_string());
         }
         let parameters = parameters_json(spec.parameters());
         set("parameters", &parameters);
@@ -260,27 +251,28 @@ impl Run {
                     )));
                 }
             };
-            fixed.insert(format!("workflow.parameters.{name}"), value.as_str().into());
+            fixed.insert(format!("parameters.{name}"), value.as_str().into());
             values.push((name, value));
         }
         // A parameter may name other global variables.
-        self.globals.fixed = Arc::new(fixed.clone());
+        self.fix(fixed);
         let mut evaluator = self.start_evaluator();
         for (name, value) in values {
             if let Ok(std::borrow::Cow::Owned(value)) = evaluator.text(&value) {
-                fixed.insert(format!("workflow.parameters.{name}"), value.into());
+                fixed.insert(format!("parameters.{name}"), value.into());
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    fn apply_workflow_metadata(&mut self, source: &mut Source) -> Result<(), String> {
+    fn apply_workflow_metadata(&mut self, source: &mut Source, fixed: &mut Table) -> Result<(), String> {
         let Some(wanted) = &source.spec.workflow_metadata else { return Ok(()) };
         let mut wanted = self.start_evaluator().part(wanted)?;
         source.metadata.labels.extend(wanted.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
         source.metadata.annotations.extend(wanted.annotations.iter().map(|(key, value)| (key.clone(), value.clone())));
-        add_metadata(Arc::make_mut(&mut self.globals.fixed), "labels", &source.metadata.labels);
-        add_metadata(Arc::make_mut(&mut self.globals.fixed), "annotations", &source.metadata.annotations);
+        add_metadata(fixed, "labels", &source.metadata.labels);
+        add_metadata(fixed, "annotations", &source.metadata.annotations);
+        self.fix(fixed);
         for (key, from) in wanted.labels_from.iter() {
             let failed = |error: String| {
                 format!("failed to evaluate label \"{key}\" expression \"{}\": {error}", from.expression)
@@ -302,16 +294,17 @@ impl Run {
             }
         }
         wanted.annotations.iter().for_each(|(key, value)| self.store.set_annotation(key, value));
-        add_metadata(Arc::make_mut(&mut self.globals.fixed), "labels", &source.metadata.labels);
+        add_metadata(fixed, "labels", &source.metadata.labels);
+        self.fix(fixed);
         Ok(())
     }
 }
 
 fn add_metadata(fixed: &mut Table, kind: &str, entries: &Dict<String>) {
     let json = Value::from(super::store::to_json(&(!entries.is_empty()).then_some(entries)).as_str());
-    fixed.insert(format!("workflow.{kind}"), json.clone());
-    fixed.insert(format!("workflow.{kind}.json"), json);
-    fixed.extend(entries.iter().map(|(key, value)| (format!("workflow.{kind}.{key}"), value.as_str().into())));
+    fixed.insert(kind.to_owned(), json.clone());
+    fixed.insert(format!("{kind}.json"), json);
+    fixed.extend(entries.iter().map(|(key, value)| (format!("{kind}.{key}"), value.as_str().into())));
 }
 
 fn is_label_value(value: &str) -> bool {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::Run;
 use super::dag::Graph;
 use super::frames::FrameId;
+use super::own_templates::OwnTemplates;
 use crate::library::{Library, LibraryKey};
 use crate::{Request, spec, validate};
 
@@ -127,39 +128,16 @@ fn last_name(text: &str) -> &str {
 /// The templates of one run.
 #[derive(Default)]
 pub(super) struct Templates {
-    /// The workflow's own.
-    local: HashMap<String, Arc<Template>>,
-    /// The same, while it may have to wait to start. As JSON they take a tenth of the memory, and thousands may wait.
-    parked: Option<Box<str>>,
+    pub own: Arc<OwnTemplates>,
     pub library: Library,
     /// By scope, then by name.
     compiled: HashMap<String, HashMap<String, Arc<Compiled>>>,
 }
 
-impl Templates {
-    fn local(&self) -> Vec<Arc<Template>> {
-        self.local.values().cloned().collect()
-    }
-
-    pub(super) fn set_local(&mut self, templates: Vec<Template>) {
-        self.local =
-            templates.into_iter().rev().map(|template| (template.name.to_string(), Arc::new(template))).collect();
-    }
-
-    pub(super) fn park(&mut self, templates: Vec<Template>) {
-        self.parked = Some(super::store::to_json(&templates).into());
-    }
-}
-
 impl Run {
     /// Readies the workflow's own templates, once it is admitted.
-    pub(super) fn unpark_templates(&mut self) -> Result<(), String> {
-        if let Some(json) = self.templates.parked.take() {
-            let templates =
-                serde_json::from_str(&json).map_err(|error| format!("cannot read the templates: {error}"))?;
-            self.templates.set_local(templates);
-        }
-        self.templates.local().iter().for_each(|template| self.guard_artifacts(template));
+    pub(super) fn ready_templates(&mut self) -> Result<(), String> {
+        self.templates.own.clone().get()?.values().for_each(|template| self.guard_artifacts(template));
         Ok(())
     }
 
@@ -176,9 +154,13 @@ impl Run {
         }
         let template = match &home.library {
             Some(key) => Arc::new(ready!(self.library_template(frame, key, &home.scope, name))?),
-            None => {
-                self.templates.local.get(name.as_str()).ok_or_else(|| format!("template {name} not found"))?.clone()
-            }
+            None => self
+                .templates
+                .own
+                .get()?
+                .get(name.as_str())
+                .ok_or_else(|| format!("template {name} not found"))?
+                .clone(),
         };
         let compiled = self.compile(template, home.clone())?;
         self.templates.compiled.entry(home.scope.clone()).or_default().insert(name.to_string(), compiled.clone());

@@ -7,6 +7,7 @@ use argosy_core::{Inputs, Outputs, Parameter, Phase};
 use argosy_expr::{Scope, Value};
 
 use super::artifacts;
+use super::fixed::Fixed;
 use super::items::Item;
 use super::siblings::Siblings;
 use super::templates::Compiled;
@@ -16,8 +17,7 @@ pub(super) type Table = BTreeMap<String, Value>;
 /// The `workflow.*` variables. A clone is a cheap snapshot.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Globals {
-    /// Those that stay the same for a whole attempt.
-    pub fixed: Arc<Table>,
+    pub fixed: Fixed,
     pub outputs: Arc<Outputs>,
     pub status: Phase,
     pub failures: Option<Value>,
@@ -65,7 +65,7 @@ impl Scope for Variables<'_> {
         }
         let (root, rest) = name.split_once('.').unwrap_or((name, ""));
         match root {
-            "workflow" => self.globals.get(name, rest, self.with_artifacts),
+            "workflow" => self.globals.get(rest, self.with_artifacts),
             "item" => self.item?.get(name),
             "steps" | "tasks" if rest != "name" => self.siblings?.get(root, rest, self.with_artifacts),
             _ => self.locals?.get(name, self.with_artifacts),
@@ -103,20 +103,20 @@ impl Scope for Variables<'_> {
 }
 
 impl Globals {
-    fn get(&self, name: &str, field: &str, with_artifacts: bool) -> Option<Value> {
+    fn get(&self, field: &str, with_artifacts: bool) -> Option<Value> {
         match field {
             "status" => (self.status != Phase::Unset).then(|| self.status.as_str().into()),
             "duration" => (self.status != Phase::Unset).then(|| format!("{:.6}", self.duration).into()),
             "failures" => self.failures.clone(),
             _ => match field.strip_prefix("outputs.") {
                 Some(output) => output_variable(&self.outputs, output, with_artifacts),
-                None => self.fixed.get(name).cloned(),
+                None => self.fixed.get(field),
             },
         }
     }
 
     fn list(&self, names: &mut Vec<String>) {
-        names.extend(self.fixed.keys().cloned());
+        names.extend(self.fixed.fields().map(|field| format!("workflow.{field}")));
         names.extend(["workflow.status", "workflow.duration", "workflow.failures"].map(String::from));
         list_outputs("workflow", &self.outputs, names);
     }

@@ -89,7 +89,7 @@ impl Run {
         if !was_admitted {
             ready!(self.await_admission())?;
         }
-        self.unpark_templates().map_err(|error| Ending::new(Phase::Error, error))?;
+        self.ready_templates().map_err(|error| Ending::new(Phase::Error, error))?;
         if self.store.status().started_at.get().is_none() {
             self.store.edit().started_at = self.now.into();
         }

@@ -96,8 +96,9 @@ impl Tenure {
     }
 
     /// Runs the work, but drops it if it is still going 10 s after the tenure ended.
-    pub async fn bound<F: Future>(&self, work: F) -> Option<F::Output> {
-        self.term.overdue.run_until_cancelled(work).await
+    pub fn bound<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> {
+        // Boxed, since each `async fn` that takes a future has room for it twice.
+        self.term.overdue.run_until_cancelled(Box::pin(work))
     }
 }
 

@@ -44,6 +44,7 @@ enum RequestError {
     Repository(#[from] repository::RepositoryError),
 }
 
+/// After a start, thousands of runs wait here for one shared read. All else is boxed, so that each of them is small.
 pub(crate) async fn answer(
     shared: &Arc<Shared>,
     workflow: &Arc<WorkflowId>,
@@ -67,19 +68,19 @@ pub(crate) async fn answer(
             Request::ClusterWorkflowTemplate { name } => {
                 fresh(Resource::of::<ClusterWorkflowTemplate>(), "", &name).await?
             }
-            Request::ReadCache { name, key } => cache::read(shared, name, key).await?,
+            Request::ReadCache { name, key } => Box::pin(cache::read(shared, name, key)).await?,
             Request::WriteCache { name, key, node_id, outputs } => {
-                Some(cache::write(shared, &name, &key, &node_id, outputs.as_deref()).await?)
+                Some(Box::pin(cache::write(shared, &name, &key, &node_id, outputs.as_deref())).await?)
             }
-            Request::CreateVolumeClaim(claim) => Some(create_claim(shared, workflow, claim).await?),
+            Request::CreateVolumeClaim(claim) => Some(Box::pin(create_claim(shared, workflow, claim)).await?),
             Request::DeleteVolumeClaim { name } => delete(shared, workflow, Resource::VOLUME_CLAIMS, &name).await?,
             Request::CreateBudget(budget) => {
-                create(shared, workflow, Resource::BUDGETS, &budget).await?;
+                Box::pin(create(shared, workflow, Resource::BUDGETS, &budget)).await?;
                 Some(Arc::new(budget))
             }
             Request::DeleteBudget { name } => delete(shared, workflow, Resource::BUDGETS, &name).await?,
-            Request::TaskResult { node_id } => task_result(shared, namespace, &node_id).await?,
-            Request::Baseline { label, value } => baseline::find(shared, namespace, label, &value).await,
+            Request::TaskResult { node_id } => Box::pin(task_result(shared, namespace, &node_id)).await?,
+            Request::Baseline { label, value } => Box::pin(baseline::find(shared, namespace, label, &value)).await,
         })
     };
     outcome.await.map_err(|error| error.to_string())
@@ -111,7 +112,7 @@ async fn read(
     age: Duration,
 ) -> Result<Found, ApiError> {
     let look_up = async {
-        let mut found = get(shared, resource, namespace, name).await?;
+        let mut found = Box::pin(get(shared, resource, namespace, name)).await?;
         if let Some(metadata) = found.as_mut().and_then(|object| object.get_mut("metadata")?.as_object_mut()) {
             metadata.remove("managedFields");
         }
@@ -171,5 +172,5 @@ async fn wait(shared: &Shared, workflow: &Arc<WorkflowId>, backoff: &mut Backoff
 
 /// Deletes the object if it is this workflow's.
 async fn delete(shared: &Shared, workflow: &WorkflowId, resource: Resource, name: &str) -> Result<Found, ApiError> {
-    shared.client.delete_owned(resource, &workflow.namespace, name, &workflow.uid).await.map(|()| None)
+    Box::pin(shared.client.delete_owned(resource, &workflow.namespace, name, &workflow.uid)).await.map(|()| None)
 }
