@@ -136,7 +136,8 @@ def nodes_of(status: Object, offloaded: Callable[[str], str]) -> list[Object]:
 
 def check(load: Load, status: Object, nodes: list[Object], pods: list[PodRun]) -> None:
     """Each task ran once, with the right input and not too early, and has its output."""
-    expect(status["phase"], "Succeeded", f"the phase of {load.name} ({status.get('message')})")
+    messages = [status.get("message"), *(node.get("message") for node in nodes)]
+    expect(status["phase"], "Succeeded", f"the phase of {load.name} ({next(filter(None, messages), None)})")
     inputs = load.inputs()
     expect(sorted(pod.node for pod in pods), sorted(inputs), f"the pods of {load.name}")
     found = {node["name"]: node for node in nodes if node["type"] == "Pod"}

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Index};
 
 use compact_str::CompactString;
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
@@ -165,17 +166,12 @@ impl<T> Field for List<T> {
     }
 }
 
-/// A map that reads as empty when it is missing, and is then not written.
+/// A map that reads as empty when it is missing, and is then not written. Most have a few entries, so it is a sorted
+/// list: add many entries at once, not one by one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dict<V> {
-    entries: BTreeMap<String, V>,
+    entries: LiteMap<String, V>,
     given_empty: bool,
-}
-
-impl<V> Dict<V> {
-    pub fn into_map(self) -> BTreeMap<String, V> {
-        self.entries
-    }
 }
 
 impl Dict<String> {
@@ -187,24 +183,43 @@ impl Dict<String> {
 
 impl<V> Default for Dict<V> {
     fn default() -> Self {
-        BTreeMap::new().into()
+        Self { entries: LiteMap::new(), given_empty: false }
     }
 }
 
 impl<V> From<BTreeMap<String, V>> for Dict<V> {
     fn from(entries: BTreeMap<String, V>) -> Self {
-        Self { entries, given_empty: false }
+        entries.into_iter().collect()
+    }
+}
+
+impl<V> Index<&str> for Dict<V> {
+    type Output = V;
+
+    fn index(&self, key: &str) -> &V {
+        self.entries.get(key).expect("the map has the key")
+    }
+}
+
+impl<V> IntoIterator for Dict<V> {
+    type Item = (String, V);
+    type IntoIter = std::vec::IntoIter<(String, V)>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.entries.into_tuple_vec().into_iter()
     }
 }
 
 impl<V> FromIterator<(String, V)> for Dict<V> {
     fn from_iter<I: IntoIterator<Item = (String, V)>>(entries: I) -> Self {
-        BTreeMap::from_iter(entries).into()
+        let mut sorted = LiteMap::<_, _>::from_iter(entries).into_tuple_vec();
+        sorted.shrink_to_fit();
+        Self { entries: LiteMap::from_sorted_store_unchecked(sorted), given_empty: false }
     }
 }
 
 impl<V> Deref for Dict<V> {
-    type Target = BTreeMap<String, V>;
+    type Target = LiteMap<String, V>;
 
     fn deref(&self) -> &Self::Target {
         &self.entries
@@ -219,7 +234,7 @@ impl<V> DerefMut for Dict<V> {
 
 impl<V: Serialize> Serialize for Dict<V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.entries.serialize(serializer)
+        serializer.collect_map(&self.entries)
     }
 }
 
@@ -243,11 +258,11 @@ impl<'de, V: Deserialize<'de> + Default> de::Visitor<'de> for DictVisitor<V> {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut given: A) -> Result<Dict<V>, A::Error> {
-        let mut entries = self.0.entries;
+        let mut entries = Vec::new();
         while let Some((key, value)) = given.next_entry::<String, Option<V>>()? {
-            entries.insert(key, value.unwrap_or_default());
+            entries.push((key, value.unwrap_or_default()));
         }
-        Ok(Dict { given_empty: entries.is_empty(), entries })
+        Ok(Dict { given_empty: entries.is_empty(), ..Dict::from_iter(entries) })
     }
 }
 

@@ -64,7 +64,7 @@ impl Cron {
         let inherited = own.labels.iter().filter(|(key, _)| INHERITED_LABELS.contains(&key.as_str()));
         let mut labels: BTreeMap<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
         labels.insert(label::CRON_WORKFLOW.to_owned(), own.name.to_string());
-        labels.extend(given.labels.into_map());
+        labels.extend(given.labels);
         // The child has no UID yet.
         labels.insert(label::BUCKET.to_owned(), buckets::of_name(&own.namespace, &name).to_string());
         labels.insert(label::CRON_BUCKET.to_owned(), buckets::of_name(&own.namespace, &own.name).to_string());
@@ -73,7 +73,7 @@ impl Cron {
         let offset = zone.to_offset(tick);
         let scheduled = if offset.is_zero() { tick.to_string() } else { tick.display_with_offset(offset).to_string() };
         let mut annotations = BTreeMap::from([(annotation::SCHEDULED_TIME.to_owned(), scheduled)]);
-        annotations.extend(given.annotations.into_map());
+        annotations.extend(given.annotations);
 
         let owner = json!({
             "apiVersion": API_VERSION, "kind": CronWorkflow::KIND, "name": own.name, "uid": own.uid,

@@ -29,6 +29,7 @@ mod templates;
 mod threads;
 mod traces;
 mod turns;
+mod view;
 mod watch;
 
 pub use argos_lease::SHARED_IDENTITY;

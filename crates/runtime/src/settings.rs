@@ -3,7 +3,6 @@
 mod availability;
 pub(crate) mod own;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use argosy_core::config::{Config, Persistence, RetentionPolicy};
@@ -80,7 +79,7 @@ struct Parsed {
 }
 
 /// The settings in the `data` of Argo's ConfigMap, and the warnings that a controller would log for them.
-pub fn parse_config(data: &BTreeMap<String, String>) -> Result<(Config, Vec<String>), SettingsError> {
+pub fn parse_config(data: &Dict<String>) -> Result<(Config, Vec<String>), SettingsError> {
     parse(data).map(|parsed| (parsed.config, parsed.warnings))
 }
 
@@ -108,7 +107,7 @@ fn keep_fixed(mut config: Config, current: &Config) -> Config {
     config
 }
 
-fn parse(data: &BTreeMap<String, String>) -> Result<Parsed, SettingsError> {
+fn parse(data: &Dict<String>) -> Result<Parsed, SettingsError> {
     let mut fields = fields(data)?;
     respell::<Config>(Some(&mut fields));
     respell::<Persistence>(fields.get_mut("persistence").and_then(Value::as_object_mut));
@@ -143,7 +142,7 @@ fn typed<T: DeserializeOwned>(fields: Object) -> Result<T, SettingsError> {
 }
 
 /// The ConfigMap holds either one document under `config`, or one for each field.
-fn fields(data: &BTreeMap<String, String>) -> Result<Object, SettingsError> {
+fn fields(data: &Dict<String>) -> Result<Object, SettingsError> {
     let document = |key: &str, text: &str| yaml::parse(text).map_err(|error| invalid(key, error));
     match data.get("config") {
         Some(_) if data.len() > 1 => Err(SettingsError::ConfigNotAlone),

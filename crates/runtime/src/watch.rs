@@ -1,7 +1,6 @@
 //! Lists and watches one kind of object, and hands each over undecoded, so that a bad one stops nothing.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -11,7 +10,8 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, envelope, parse_bucket};
+use crate::view::View;
+use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, envelope, parse_bucket, threads};
 
 const WATCH_SECONDS: u64 = 290;
 /// A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
@@ -216,6 +216,7 @@ impl Watch {
     }
 
     fn take_event(&self, line: &Bytes, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
+        threads::note_event();
         let (kind, json) = envelope::open(line).map_err(unreadable)?;
         if kind == "ERROR" {
             return Err(ApiError::from_reply(500, &json));
@@ -297,75 +298,6 @@ impl Cursor {
         self.version.clone_from(&header.resource_version);
         self.ahead.retain(|(_, listed)| !is_newer(&self.version, listed));
         !self.ahead.iter().any(|(buckets, _)| header.bucket.is_some_and(|bucket| buckets.contains(bucket)))
-    }
-}
-
-/// What the handler has been told is there, by UID.
-#[derive(Default)]
-pub(crate) struct View {
-    known: HashMap<String, Header>,
-    /// What the list that is under way has shown.
-    listed: Option<HashSet<String>>,
-}
-
-impl View {
-    /// `count` hears of each object that comes (1) or goes (-1).
-    pub(crate) fn take(
-        &mut self,
-        sighting: Sighting,
-        handle: &mut impl FnMut(Change),
-        count: &mut impl FnMut(&Header, i64),
-    ) {
-        match sighting {
-            Sighting::ListBegan => self.listed = Some(HashSet::new()),
-            Sighting::Present(object) => {
-                if self.apply(&object.header, count) {
-                    handle(Change::Applied(object));
-                }
-            }
-            Sighting::Gone(header) => {
-                if let Some(known) = self.known.remove(&header.uid) {
-                    count(&known, -1);
-                }
-                handle(Change::Left(header));
-            }
-            // An object that was replaced during the gap leaves after its successor came, so handlers compare UIDs.
-            Sighting::ListEnded => {
-                let present = self.listed.take().unwrap_or_default();
-                for (_, header) in self.known.extract_if(|uid, _| !present.contains(uid)) {
-                    count(&header, -1);
-                    handle(Change::Left(Header { resource_version: String::new(), ..header }));
-                }
-                handle(Change::Listed);
-            }
-            Sighting::Extended => handle(Change::Listed),
-            Sighting::Dropped(_) => {}
-        }
-    }
-
-    pub(crate) fn forget(&mut self, is_lost: impl Fn(&Header) -> bool) {
-        self.known.retain(|_, header| !is_lost(header));
-        self.known.shrink_to_fit();
-    }
-
-    /// Returns whether this is news.
-    fn apply(&mut self, header: &Header, count: &mut impl FnMut(&Header, i64)) -> bool {
-        if let Some(listed) = &mut self.listed {
-            listed.insert(header.uid.clone());
-        }
-        match self.known.get_mut(&header.uid) {
-            Some(known) if known.resource_version == header.resource_version => return false,
-            Some(known) if known.bucket == header.bucket && known.owner_references == header.owner_references => {
-                known.resource_version.clone_from(&header.resource_version);
-            }
-            _ => {
-                if let Some(moved) = self.known.insert(header.uid.clone(), header.clone()) {
-                    count(&moved, -1);
-                }
-                count(header, 1);
-            }
-        }
-        true
     }
 }
 

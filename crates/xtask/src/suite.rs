@@ -163,6 +163,7 @@ impl<'a> Suite<'a> {
             return Ok(());
         }
         let mut small = bench::side_by_side(self.project, Profile::Dev)?;
+        small.args(["dags", "fanout", "chain", "backlog", "steps", "dags-events", "dags-takeover"]);
         self.step("benchmark", || small.args(["--runs=1", "--scale=0.02"]).run())
     }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
-use argosy_core::Workflow;
 use argosy_core::config::Config;
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
+use argosy_core::{Dict, Workflow};
 use argosy_runtime::{ApiError, Call, GROUP_LABEL, Group, GroupLease, Member, Part, Resource, Roster};
 use argosy_runtime::{is_false, parse_config};
 use clap::ValueEnum;
@@ -142,11 +142,7 @@ impl Cluster {
     }
 
     /// `None` if there is no such ConfigMap.
-    pub(crate) async fn config_map(
-        &self,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<BTreeMap<String, String>>, ApiError> {
+    pub(crate) async fn config_map(&self, namespace: &str, name: &str) -> Result<Option<Dict<String>>, ApiError> {
         let found = self.get::<Value>(&Call::get(Resource::CONFIG_MAPS, namespace, name)).await?;
         Ok(found.map(|mut object| serde_json::from_value(object["data"].take()).unwrap_or_default()))
     }

@@ -1,7 +1,6 @@
 //! What Argosy makes of the two ConfigMaps, and of the Deployments' flags and variables.
 
-use std::collections::BTreeMap;
-
+use argosy_core::Dict;
 use argosy_core::config::Config;
 use argosy_runtime::{Part, parse_config, parse_own_config};
 
@@ -32,7 +31,7 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
     checks
 }
 
-fn argos(name: &str, data: &BTreeMap<String, String>) -> Vec<Check> {
+fn argos(name: &str, data: &Dict<String>) -> Vec<Check> {
     let (config, warnings) = match parse_config(data) {
         Ok(parsed) => parsed,
         Err(error) => return vec![invalid(name, &error.to_string())],
@@ -124,7 +123,7 @@ env: [{name: DEFAULT_REQUEUE_TIME, value: hush}, {name: PASSWORD, value: hush}]"
 
     #[test]
     fn a_broken_setting_is_named_and_not_quoted() {
-        let data = BTreeMap::from([("executor".to_owned(), "env: [{name: KEY, value: hush}\nimage: [".to_owned())]);
+        let data = Dict::from_iter([("executor".to_owned(), "env: [{name: KEY, value: hush}\nimage: [".to_owned())]);
         let checks = argos("settings", &data);
         assert_eq!(checks[0].status, Status::Problem);
         assert!(

@@ -9,7 +9,7 @@ pub(crate) mod schema;
 mod source;
 pub(crate) mod spelling;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, anyhow, bail};
 use argosy_core::config::Config;
-use argosy_core::{Template, TemplateRef, WorkflowSpec};
+use argosy_core::{Dict, Template, TemplateRef, WorkflowSpec};
 use argosy_engine::library::{Library, LibraryKey};
 use serde::Deserialize;
 use serde_json::Value;
@@ -255,7 +255,7 @@ fn read_config(file: &std::path::Path) -> anyhow::Result<Config> {
     let [map] = &maps[..] else {
         bail!("{} must hold one ConfigMap, or one named workflow-controller-configmap", source.name);
     };
-    let data = Option::<BTreeMap<String, String>>::deserialize(&map["data"]).map_err(|error| anyhow!("data: {error}"));
-    let parsed = data.and_then(|data| Ok(argosy_runtime::parse_config(&data.unwrap_or_default())?));
+    let data = Dict::deserialize(&map["data"]).map_err(|error| anyhow!("data: {error}"));
+    let parsed = data.and_then(|data| Ok(argosy_runtime::parse_config(&data)?));
     Ok(parsed.with_context(|| format!("the settings in {} are invalid", source.name))?.0)
 }

@@ -66,8 +66,8 @@ impl Access {
                 name.clone_into(&mut access.service_account);
             }
             let metadata = pod_metadata.unwrap_or_default();
-            access.labels.extend(metadata.labels.into_map());
-            access.annotations.extend(metadata.annotations.into_map());
+            access.labels.extend(metadata.labels);
+            access.annotations.extend(metadata.annotations);
         }
         Ok(access)
     }

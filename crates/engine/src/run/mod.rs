@@ -79,6 +79,8 @@ pub struct Run {
     /// Durations of an earlier run, by the part of a node's name that follows the workflow's.
     estimates: HashMap<String, i64>,
     is_new_attempt: bool,
+    /// Whether the workflow had never started when it was restored.
+    is_first_start: bool,
     /// The workflow's finalizers, for as long as that of artifact GC may have to join them.
     open_finalizers: Option<Vec<String>>,
     seed: u64,

@@ -1,9 +1,8 @@
 //! The nodes of a run. They change only through this type, which therefore knows what to write.
 
-use std::collections::BTreeMap;
 use std::ops::Index;
 
-use argosy_core::{NodeKind, NodeStatus, Phase, Time, names};
+use argosy_core::{Dict, NodeKind, NodeStatus, Phase, Time, names};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -72,7 +71,7 @@ pub(super) struct Nodes {
     /// How many of the nodes have been written.
     stored: usize,
     progress: Progress,
-    resources: BTreeMap<String, i64>,
+    resources: Dict<i64>,
     running_pods: usize,
 }
 
@@ -96,7 +95,7 @@ impl Index<NodeKey> for Nodes {
 }
 
 impl Nodes {
-    pub(super) fn restore(stored: BTreeMap<String, NodeStatus>) -> Self {
+    pub(super) fn restore(stored: Dict<NodeStatus>) -> Self {
         let mut nodes = Self { nodes: Vec::with_capacity(stored.len()), ..Self::default() };
         for (id, mut status) in stored {
             status.id = id.into();
@@ -128,7 +127,7 @@ impl Nodes {
                 nodes.set_progress(key, Progress::parse(&nodes[key].progress).unwrap_or(Progress::UNIT));
             }
             if nodes[key].kind == NodeKind::Pod {
-                let used = nodes[key].resources_duration.clone().into_map();
+                let used = nodes[key].resources_duration.clone();
                 nodes.count_resources(key, &used);
             }
         }
@@ -330,14 +329,14 @@ impl Nodes {
     }
 
     /// Records what a pod used, once.
-    pub(super) fn set_resources(&mut self, key: NodeKey, used: BTreeMap<String, i64>) {
+    pub(super) fn set_resources(&mut self, key: NodeKey, used: Dict<i64>) {
         if self[key].resources_duration.is_empty() && !used.is_empty() {
             self.count_resources(key, &used);
-            self.edit(key).resources_duration = used.into();
+            self.edit(key).resources_duration = used;
         }
     }
 
-    fn count_resources(&mut self, key: NodeKey, used: &BTreeMap<String, i64>) {
+    fn count_resources(&mut self, key: NodeKey, used: &Dict<i64>) {
         add_resources(&mut self.resources, used);
         let mut inner = key;
         while let Some(outer) = self.nodes[inner.0].container {
@@ -350,7 +349,7 @@ impl Nodes {
         self.progress
     }
 
-    pub(super) fn resources(&self) -> &BTreeMap<String, i64> {
+    pub(super) fn resources(&self) -> &Dict<i64> {
         &self.resources
     }
 
@@ -453,8 +452,8 @@ impl Nodes {
     }
 }
 
-fn add_resources(sum: &mut BTreeMap<String, i64>, used: &BTreeMap<String, i64>) {
-    for (name, &seconds) in used {
+fn add_resources(sum: &mut Dict<i64>, used: &Dict<i64>) {
+    for (name, &seconds) in used.iter() {
         match sum.get_mut(name) {
             Some(total) => *total = total.saturating_add(seconds),
             None => drop(sum.insert(name.clone(), seconds)),

@@ -347,7 +347,7 @@ impl Run {
             }
         }
         self.set_outputs(job, result, members.exit_code().map(|code| code.to_string()));
-        self.nodes.set_resources(job.node, resources::used_by(pod));
+        self.nodes.set_resources(job.node, resources::used_by(pod).into());
         // The kubelet and we enforce the workflow's deadline at the same moment. Whoever is first, it reads the same.
         if is_open
             && ending.phase.is_unsuccessful()

@@ -157,7 +157,10 @@ impl Run {
             .results
             .get(id)
             .is_some_and(|known| is_older(&metadata.resource_version, &known.metadata.resource_version));
-        let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && self.is_this_attempt(&metadata.labels);
+        // Argo's executor names no attempt, and at a first start there is no other that its result could be from.
+        let is_current = self.is_this_attempt(&metadata.labels)
+            || self.is_first_start && !metadata.labels.contains_key(label::ATTEMPT);
+        let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && is_current;
         if is_stale || !is_ours || self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
             return;
         }

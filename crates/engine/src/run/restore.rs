@@ -52,9 +52,10 @@ impl Run {
                 | u64::from(names::hash(&format!("{}/{}", context.attempt, context.uid))),
             context: Arc::new(context),
             is_new_attempt,
+            is_first_start: is_new_attempt && status.nodes.is_empty() && status.started_at.get().is_none(),
             is_replaying: true,
             budgets: Budgets::of(&metadata),
-            nodes: Nodes::restore(std::mem::take(&mut status.nodes).into_map()),
+            nodes: Nodes::restore(std::mem::take(&mut status.nodes)),
             store: Store::restore(status, stored_fields),
             ..Self::default()
         };

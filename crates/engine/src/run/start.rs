@@ -73,6 +73,8 @@ impl Run {
             }
         }
         Arc::make_mut(&mut self.context).spec = spec;
+        // The replies hold whole objects.
+        self.asks.forget(Frames::ROOT);
         Poll::Ready(Ok(()))
     }
 

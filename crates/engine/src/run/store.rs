@@ -311,8 +311,8 @@ impl Run {
         }
         let status = &mut self.store.status;
         status.progress = self.nodes.progress().text().into();
-        if *status.resources_duration != *self.nodes.resources() {
-            status.resources_duration = self.nodes.resources().clone().into();
+        if *status.resources_duration != **self.nodes.resources() {
+            status.resources_duration = self.nodes.resources().clone();
         }
         if is_edited {
             status.synchronization = self.locks.to_status();

@@ -109,8 +109,8 @@ fn check_unassembled(
     }
     let mut metadata = metadata.clone();
     if let Some(defaults) = &config.workflow_defaults {
-        metadata.labels.extend(defaults.metadata.labels.clone().into_map());
-        metadata.annotations.extend(defaults.metadata.annotations.clone().into_map());
+        metadata.labels.extend(defaults.metadata.labels.clone());
+        metadata.annotations.extend(defaults.metadata.annotations.clone());
     }
     match assemble(own, key.and_then(|key| library.get(&key)).map(AsRef::as_ref), config) {
         Ok(mut spec) => {

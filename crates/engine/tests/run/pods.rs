@@ -18,6 +18,13 @@ fn a_running_pod_that_is_deleted_is_an_error_that_a_retry_can_mend() {
 }
 
 #[test]
+fn a_result_in_argos_shape_counts_in_a_new_workflow() {
+    let mut sim = pod("outputs: {parameters: [{name: x, valueFrom: {path: /x}}]},", "argoexec, out.x=7");
+    assert_eq!(sim.finish().phase(), "Succeeded");
+    assert_eq!(sim.workflow["status"]["nodes"]["wf"]["outputs"]["parameters"][0]["value"], "7");
+}
+
+#[test]
 fn a_pending_pod_that_is_deleted_is_made_again() {
     let mut sim = pod("", "pending");
     sim.run_for(5).delete_pod("wf");

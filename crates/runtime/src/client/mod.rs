@@ -26,7 +26,7 @@ use self::latency::Latency;
 use self::readiness::Readiness;
 use crate::metrics::{self, Counted};
 use crate::turns::Slots;
-use crate::{Backoff, CommonFlags, Rate, RateLimiter, lock};
+use crate::{Backoff, CommonFlags, Rate, RateLimiter, lock, threads};
 
 /// The API server gives up on a request after a minute.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
@@ -268,7 +268,7 @@ impl Client {
         metrics::REQUESTS.with_label_values(&labels).inc();
         metrics::REQUEST_SECONDS.with_label_values(&labels).observe(took.as_secs_f64());
         if matches!(call.method, Method::POST | Method::PATCH) {
-            lock(&self.0.latency).record(took, started + took);
+            threads::note_reply(lock(&self.0.latency).record(took, started + took));
         }
 
         let (head, body) = response.map_err(|error| ApiError::unreachable(&error))?.into_parts();

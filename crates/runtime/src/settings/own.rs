@@ -1,9 +1,9 @@
 //! Reads Argosy's own ConfigMap, which is optional, and follows it as it changes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use argosy_core::Dict;
 use argosy_core::config::OwnConfig;
 use tokio::sync::watch;
 
@@ -76,7 +76,7 @@ impl Follower {
 }
 
 /// The settings in the data of `argosy-config`.
-pub fn parse(data: &BTreeMap<String, String>) -> Result<OwnConfig, SettingsError> {
+pub fn parse(data: &Dict<String>) -> Result<OwnConfig, SettingsError> {
     let mut fields = fields(data)?;
     fields.retain(|_, value| !value.is_null());
     let config: OwnConfig = typed(fields)?;
@@ -107,7 +107,7 @@ mod tests {
             ("autoscaler", "period: often", "autoscaler.period: "),
             ("autoscaler", "metrics: {events: {weight: heavy}}", "autoscaler.metrics.events.weight: "),
         ] {
-            let error = parse(&[(key.to_owned(), text.to_owned())].into()).unwrap_err().to_string();
+            let error = parse(&Dict::from_iter([(key.to_owned(), text.to_owned())])).unwrap_err().to_string();
             assert!(error.starts_with(place), "{error}");
         }
     }

@@ -4,7 +4,8 @@ use argosy_core::keys::label;
 use argosy_core::names;
 
 use super::{Buckets, Held, Shard};
-use crate::watch::{Cursor, View};
+use crate::view::View;
+use crate::watch::Cursor;
 use crate::{Change, Client, Header, Sighting, Watch};
 
 /// Who sees the objects that have no valid bucket.

@@ -64,7 +64,7 @@ async fn newest(shared: &Shared, namespace: &str, selector: &str) -> Found {
     let (name, WorkflowStatus { started_at, finished_at, nodes, .. }) = (workflow.metadata.name, workflow.status?);
     let times =
         |node: NodeStatus| json!({"name": node.name, "startedAt": node.started_at, "finishedAt": node.finished_at});
-    let nodes: Object = nodes.into_map().into_iter().map(|(id, node)| (id, times(node))).collect();
+    let nodes: Object = nodes.into_iter().map(|(id, node)| (id, times(node))).collect();
     let mut baseline =
         json!({"metadata": {"name": name}, "status": {"startedAt": started_at, "finishedAt": finished_at}});
     baseline["status"]["nodes"] = nodes.into();

@@ -128,7 +128,12 @@ impl Sim {
         });
         if !pod.script.contains(&"silent".to_owned()) {
             let outputs = serde_json::from_value(outputs).unwrap();
-            let result = Arc::new(simulated::task_result(&pod.observed(), Some(outputs), code, now));
+            let mut result = simulated::task_result(&pod.observed(), Some(outputs), code, now);
+            if pod.script.contains(&"argoexec".to_owned()) {
+                result.metadata.labels.retain(|key, _| !key.starts_with("argosy.io/"));
+                result.metadata.annotations.clear();
+            }
+            let result = Arc::new(result);
             self.watches[1].push_back(Event::TaskResult(Arc::clone(&result)));
             self.results.insert(result.metadata.name.to_string(), result);
         }

@@ -1,8 +1,9 @@
 //! A simulated cluster, shell and clock around a run.
 //!
 //! A pod does what its container's `args` say: `exit=N`, `secs=N`, `result=TEXT`, `out.NAME=TEXT`, `pending` (never
-//! starts) and `evict` (the first pod of that name is turned away). With [`Sim::faults`], a seed decides when events are
-//! late or repeated, when writes have unknown outcomes, and when the controller dies.
+//! starts), `evict` (the first pod of that name is turned away) and `argoexec` (its result is in Argo's shape). With
+//! [`Sim::faults`], a seed decides when events are late or repeated, when writes have unknown outcomes, and when the
+//! controller dies.
 
 mod kubelet;
 mod shell;
