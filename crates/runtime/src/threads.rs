@@ -1,14 +1,12 @@
 //! The threads that a process runs on.
 //!
 //! Waking for one event costs several times what the event does: two context switches, and caches that have gone cold.
-//! So in a process that is woken often, a thread that has run out of work naps before it looks for more, and then finds
-//! several events at once. A quiet process never naps.
-//!
-//! One of several replicas hears of fewer events, and needs a longer nap to find as many. It takes one only while the API
-//! server is so slow that the nap is small beside any request.
+//! So in a process that hears much from the API server, a thread that has run out of work naps before it looks for more,
+//! and then finds several events at once. One of several replicas hears less, and naps longer to find as many. A quiet
+//! process never naps.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -18,47 +16,22 @@ use crate::lock;
 
 /// Expressions and templates nest. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 16 << 20;
-const NAP: Duration = Duration::from_millis(5);
+/// A nap is long enough for this many events, within the next two bounds.
+const EVENTS_PER_NAP: u32 = 3;
+const SHORTEST_NAP: Duration = Duration::from_millis(5);
+const LONGEST_NAP: Duration = Duration::from_millis(25);
+/// With more time than this between events, most naps would find nothing.
+const LONGEST_GAP: Duration = Duration::from_millis(16);
 /// One thread is enough to look for work. The others stay out of its way, and take over from one that is held up.
 const STANDBY_NAP: Duration = Duration::from_millis(50);
 const WINDOW: Duration = Duration::from_secs(1);
-/// How often threads must run out of work in a window for naps to begin, and to go on. Naps lower the count.
-const BEGIN_AT: u32 = 200;
-const GO_ON_AT: u32 = 80;
-/// While the server is slow, a nap is long enough for this many events and replies, within the next two limits.
-const EVENTS_PER_NAP: u32 = 4;
-const NAPS_PER_LATENCY: u32 = 4;
-const LONGEST_NAP: Duration = Duration::from_millis(30);
 
-static TRAFFIC: Mutex<Traffic> = Mutex::new(Traffic::NONE);
+/// In this window.
+static EVENTS: AtomicU32 = AtomicU32::new(0);
 
-/// What came from the API server in one window.
-struct Traffic {
-    events: u32,
-    latency: Duration,
-}
-
-impl Traffic {
-    const NONE: Self = Self { events: 0, latency: Duration::ZERO };
-
-    /// No nap is worth it that would mostly find nothing.
-    fn nap(&self, window: Duration) -> Duration {
-        let gap = window.checked_div(self.events).unwrap_or(window);
-        let nap = (gap * EVENTS_PER_NAP).min(self.latency / NAPS_PER_LATENCY).min(LONGEST_NAP);
-        if nap > gap { nap } else { Duration::ZERO }
-    }
-}
-
-/// Counts an event of a watch.
+/// Counts an event of a watch, or a reply.
 pub(crate) fn note_event() {
-    let mut traffic = lock(&TRAFFIC);
-    traffic.events = traffic.events.saturating_add(1);
-}
-
-/// Counts the reply to a write, with what writes have lately taken.
-pub(crate) fn note_reply(latency: Duration) {
-    note_event();
-    lock(&TRAFFIC).latency = latency;
+    EVENTS.fetch_add(1, Ordering::Relaxed);
 }
 
 pub(crate) fn runtime(may_nap: bool) -> io::Result<Runtime> {
@@ -69,7 +42,7 @@ pub(crate) fn runtime(may_nap: bool) -> io::Result<Runtime> {
     if may_nap {
         let (pace, is_napping) = (Mutex::new(Pace::new(Instant::now())), AtomicBool::new(false));
         builder.on_thread_park(move || {
-            let nap = lock(&pace).count(Instant::now(), || std::mem::replace(&mut lock(&TRAFFIC), Traffic::NONE));
+            let nap = lock(&pace).nap(Instant::now(), &EVENTS);
             if nap.is_zero() {
                 return;
             }
@@ -83,27 +56,24 @@ pub(crate) fn runtime(may_nap: bool) -> io::Result<Runtime> {
     builder.build()
 }
 
-/// How often threads run out of work.
+/// The nap that the last window's events call for.
 struct Pace {
     since: Instant,
-    times: u32,
     nap: Duration,
 }
 
 impl Pace {
     fn new(now: Instant) -> Self {
-        Self { since: now, times: 0, nap: Duration::ZERO }
+        Self { since: now, nap: Duration::ZERO }
     }
 
-    /// Counts one more time, and returns how long to nap.
-    fn count(&mut self, now: Instant, take_traffic: impl FnOnce() -> Traffic) -> Duration {
+    fn nap(&mut self, now: Instant, events: &AtomicU32) -> Duration {
         let elapsed = now.saturating_duration_since(self.since);
         if elapsed >= WINDOW {
-            let least = if self.nap.is_zero() { BEGIN_AT } else { GO_ON_AT };
-            let usual = if WINDOW * self.times >= elapsed * least { NAP } else { Duration::ZERO };
-            *self = Self { since: now, times: 0, nap: usual.max(take_traffic().nap(elapsed)) };
+            let gap = elapsed.checked_div(events.swap(0, Ordering::Relaxed)).filter(|gap| *gap <= LONGEST_GAP);
+            let nap = gap.map(|gap| (gap * EVENTS_PER_NAP).clamp(SHORTEST_NAP, LONGEST_NAP));
+            *self = Self { since: now, nap: nap.unwrap_or_default() };
         }
-        self.times += 1;
         self.nap
     }
 }
@@ -113,25 +83,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn naps_begin_under_load_and_end_with_it() {
+    fn naps_are_longer_for_fewer_events_and_end_with_the_load() {
         let mut now = Instant::now();
         let mut pace = Pace::new(now);
-        let mut naps_after = |times: u32, milliseconds| {
-            (0..times).fold(false, |_, _| {
-                now += Duration::from_millis(milliseconds);
-                pace.count(now, || Traffic::NONE) == NAP
-            })
-        };
-        assert!(!naps_after(300, 10));
-        assert!(naps_after(2000, 1) && naps_after(300, 10));
-        assert!(!naps_after(1, 2000));
-    }
-
-    #[test]
-    fn a_nap_grows_only_while_the_server_is_slow_and_events_are_sparse() {
-        let nap = |events, latency| Traffic { events, latency: Duration::from_millis(latency) }.nap(WINDOW).as_millis();
-        assert_eq!([nap(800, 400), nap(200, 400), nap(100, 400), nap(200, 40)], [5, 20, 30, 10]);
-        assert_eq!([nap(200, 8), nap(20, 400), nap(0, 400)], [0, 0, 0]);
+        let naps = [(5000, 1), (200, 1), (100, 1), (50, 1), (200, 1), (200, 10), (0, 1)].map(|(events, windows)| {
+            now += WINDOW * windows;
+            pace.nap(now, &AtomicU32::new(events)).as_millis()
+        });
+        assert_eq!(naps, [5, 15, 25, 0, 15, 0, 0]);
     }
 
     #[test]
@@ -139,6 +98,7 @@ mod tests {
         runtime(true).unwrap().block_on(async {
             let began = Instant::now();
             while began.elapsed() < WINDOW * 3 / 2 {
+                (0..10).for_each(|_| note_event());
                 tokio::spawn(tokio::time::sleep(Duration::from_millis(1))).await.unwrap();
             }
             let (release, released) = std::sync::mpsc::channel();

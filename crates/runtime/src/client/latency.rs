@@ -18,11 +18,9 @@ pub(super) struct Latency {
 }
 
 impl Latency {
-    /// Returns the new average.
-    pub(super) fn record(&mut self, took: Duration, now: Instant) -> Duration {
+    pub(super) fn record(&mut self, took: Duration, now: Instant) {
         self.average = (self.at(now) * (WINDOW - 1) + took.min(LONGEST_SAMPLE)) / WINDOW;
         self.sampled = Some(now);
-        self.average
     }
 
     pub(super) fn at(&self, now: Instant) -> Duration {
@@ -39,9 +37,7 @@ mod tests {
         let (mut latency, now) = (Latency::default(), Instant::now());
         latency.record(Duration::from_secs(60), now);
         assert!(latency.at(now) < Duration::from_millis(100));
-        for _ in 0..100 {
-            latency.record(Duration::from_millis(200), now);
-        }
+        (0..100).for_each(|_| latency.record(Duration::from_millis(200), now));
         assert!((195..=200).contains(&latency.at(now).as_millis()));
         assert_eq!(latency.at(now + MEMORY), Duration::ZERO);
     }

@@ -263,12 +263,13 @@ impl Client {
     async fn open_once(&self, call: &Call) -> Result<Body, ApiError> {
         let started = Instant::now();
         let response = self.0.kube.send(call.request()?).await;
+        threads::note_event();
         let (status, took) = (response.as_ref().map(Response::status).ok(), started.elapsed());
         let labels = [call.resource.plural, call.verb, status.as_ref().map_or("0", StatusCode::as_str)];
         metrics::REQUESTS.with_label_values(&labels).inc();
         metrics::REQUEST_SECONDS.with_label_values(&labels).observe(took.as_secs_f64());
         if matches!(call.method, Method::POST | Method::PATCH) {
-            threads::note_reply(lock(&self.0.latency).record(took, started + took));
+            lock(&self.0.latency).record(took, started + took);
         }
 
         let (head, body) = response.map_err(|error| ApiError::unreachable(&error))?.into_parts();
