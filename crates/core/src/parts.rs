@@ -6,9 +6,9 @@
 use std::fmt;
 
 use compact_str::CompactString;
-use serde::de::{Deserialize, MapAccess, Visitor};
+use serde::de::{Deserialize, Error, MapAccess, Visitor};
 
-use crate::Object;
+use crate::wire::{Field, Object};
 
 /// Declares structs whose fields may all be missing or `null`, and which keep unknown fields in `unknown`. On the wire
 /// a field has its name in camel case, or the one after `as`. The one after `|` is read too. A field that follows `;`
@@ -55,6 +55,7 @@ macro_rules! wire {
             fn read<'de, A: serde::de::MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
                 $(
                     if const { crate::parts::Key::new(&[stringify!($field) $(, $key)?]) }.is(key) $(|| key == $alias)? {
+                        $(crate::parts::refuse_second(&self.$field, $alias)?;)?
                         return crate::parts::read_field(map, &mut self.$field);
                     }
                 )*
@@ -106,6 +107,11 @@ fn next_key<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Option<CompactString>
     map.next_key()
 }
 
+/// A field that has two names may be given under only one.
+pub(crate) fn refuse_second<E: Error>(field: &impl Field, alias: &'static str) -> Result<(), E> {
+    if field.is_omitted() { Ok(()) } else { Err(E::duplicate_field(alias)) }
+}
+
 /// Reads `null` as Go does, as the type's default.
 #[inline(never)]
 pub(crate) fn read_field<'de, A: MapAccess<'de>, T: Deserialize<'de> + Default>(
@@ -155,5 +161,18 @@ impl Key {
 
     pub(crate) fn text(&self) -> String {
         self.bytes[..self.length].iter().copied().map(char::from).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Server;
+
+    #[test]
+    fn a_field_is_read_under_either_name_but_not_both() {
+        let read = |json| serde_json::from_str::<Server>(json).map(|it| it.ssl_mode.to_string());
+        assert_eq!([r#"{"sslMode":"a"}"#, r#"{"sslmode":"a"}"#].map(|json| read(json).unwrap()), ["a", "a"]);
+        let error = read(r#"{"sslMode":"verify-full","sslmode":"disable"}"#).unwrap_err();
+        assert!(error.to_string().starts_with("duplicate field `sslmode`"), "{error}");
     }
 }

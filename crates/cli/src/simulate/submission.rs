@@ -1,5 +1,6 @@
 //! Picks the object to run, and makes the Workflow that a client would submit for it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
@@ -128,8 +129,9 @@ impl Submission<'_> {
             }
         }
         let all = || spec.parameters().iter().chain(inherited.parameters());
-        let is_given = |name: &str| all().any(|it| it.name == name && (it.value.is_some() || it.value_from.is_some()));
-        match all().find(|parameter| !is_given(&parameter.name)) {
+        let given = all().filter(|it| it.value.is_some() || it.value_from.is_some());
+        let given: HashSet<&str> = given.map(|parameter| parameter.name.as_str()).collect();
+        match all().find(|parameter| !given.contains(parameter.name.as_str())) {
             Some(Parameter { name, .. }) => bail!("the parameter {name} has no value: give it with -p {name}=VALUE"),
             None => Ok(()),
         }

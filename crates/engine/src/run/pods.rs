@@ -157,9 +157,9 @@ impl Run {
             .results
             .get(id)
             .is_some_and(|known| is_older(&metadata.resource_version, &known.metadata.resource_version));
-        // Argo's executor names no attempt, and at a first start there is no other that its result could be from.
+        // Argo's executor names no attempt. Argo may have begun a pod and stored nothing, so this run must have its own.
         let is_current = self.is_this_attempt(&metadata.labels)
-            || self.is_first_start && !metadata.labels.contains_key(label::ATTEMPT);
+            || self.is_first_start && !metadata.labels.contains_key(label::ATTEMPT) && self.has_pod_for(id);
         let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && is_current;
         if is_stale || !is_ours || self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
             return;
@@ -168,6 +168,11 @@ impl Run {
             self.frames.wake(frame);
         }
         self.pods.results.insert(id.to_owned(), result);
+    }
+
+    fn has_pod_for(&self, node_id: &str) -> bool {
+        let name = self.node(node_id).map(|node| self.pod_names.pod_name(&self.context.name, node.template(), node_id));
+        name.and_then(|name| self.pods.tracked.get(&name)).is_some_and(|tracked| tracked.pod.is_some())
     }
 
     /// Retires or stops a pod that has no frame, if its node has ended.

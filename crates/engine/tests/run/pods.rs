@@ -1,5 +1,7 @@
 //! Pods that are deleted, refused, stuck or turned away, and container sets.
 
+use serde_json::json;
+
 use crate::sim::Sim;
 
 fn pod(fields: &str, args: &str) -> Sim {
@@ -22,6 +24,16 @@ fn a_result_in_argos_shape_counts_in_a_new_workflow() {
     let mut sim = pod("outputs: {parameters: [{name: x, valueFrom: {path: /x}}]},", "argoexec, out.x=7");
     assert_eq!(sim.finish().phase(), "Succeeded");
     assert_eq!(sim.workflow["status"]["nodes"]["wf"]["outputs"]["parameters"][0]["value"], "7");
+}
+
+#[test]
+fn a_result_that_argo_left_before_its_first_write_does_not_stand_for_the_step() {
+    let mut sim = pod("", "");
+    let labels = json!({"workflows.argoproj.io/report-outputs-completed": "true"});
+    let metadata = json!({"name": "wf", "labels": labels, "ownerReferences": [{"kind": "Workflow", "uid": "uid-1"}]});
+    sim.results.insert("wf".into(), serde_json::from_value(json!({"metadata": metadata})).unwrap());
+    assert_eq!(sim.finish().phase(), "Succeeded");
+    assert_eq!(sim.started(), ["wf"]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub(crate) struct Sim {
     pub workflow: Value,
     pub objects: Objects,
     pub pods: BTreeMap<String, SimPod>,
-    results: BTreeMap<String, Arc<WorkflowTaskResult>>,
+    pub results: BTreeMap<String, Arc<WorkflowTaskResult>>,
     version: u64,
     run: Option<Run>,
     /// Replies go to the run that asked. Watches outlive runs.
