@@ -74,10 +74,8 @@ impl View {
                 }
             }
             Sighting::Gone(header) => {
-                match self.known.remove(header.uid.as_str()) {
-                    Some(known) if known.is_placed_like(&header) => count(&header, -1),
-                    Some(known) => count(&known.header(&header.uid), -1),
-                    None => {}
+                if let Some(known) = self.known.remove(header.uid.as_str()) {
+                    count(&known.header(&header.uid), -1);
                 }
                 handle(Change::Left(header));
             }

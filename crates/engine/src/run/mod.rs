@@ -202,6 +202,10 @@ impl Run {
         self.nodes.with_id(id).map(|key| &self.nodes[key])
     }
 
+    fn pod_name_of(&self, node: &NodeStatus) -> String {
+        self.pod_names.pod_name(&self.context.name, node.template(), &node.id)
+    }
+
     fn set_time(&mut self, now: Timestamp) {
         self.now = now.max(self.now);
         self.globals.duration =

@@ -171,7 +171,7 @@ impl Run {
     }
 
     fn has_pod_for(&self, node_id: &str) -> bool {
-        let name = self.node(node_id).map(|node| self.pod_names.pod_name(&self.context.name, node.template(), node_id));
+        let name = self.node(node_id).map(|node| self.pod_name_of(node));
         name.and_then(|name| self.pods.tracked.get(&name)).is_some_and(|tracked| tracked.pod.is_some())
     }
 

@@ -75,8 +75,7 @@ impl Run {
             message: format!("{phase} node {}{detail}", node.name),
             warning: !matches!(phase, Phase::Running | Phase::Succeeded),
             annotations: annotations.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-            pod: (is_about_pod && node.kind == NodeKind::Pod)
-                .then(|| self.pod_names.pod_name(&self.context.name, node.template(), &node.id)),
+            pod: (is_about_pod && node.kind == NodeKind::Pod).then(|| self.pod_name_of(node)),
         }
     }
 

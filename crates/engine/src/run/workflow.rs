@@ -170,7 +170,7 @@ impl Run {
             message: &node.message,
             template_name: node.template(),
             phase: node.phase,
-            pod_name: self.pod_names.pod_name(&self.context.name, node.template(), &node.id),
+            pod_name: self.pod_name_of(node),
             finished_at: node.finished_at,
         });
         // Quoted once more, as in Argo: clients decode it twice.
