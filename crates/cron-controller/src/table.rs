@@ -100,10 +100,10 @@ impl Table {
         record.take_copy(&mut self.copied_bytes);
         // A copy from before our last write would show its ticks as still to fire.
         if is_newer(&header.resource_version, &record.version)
-            && self.copied_bytes + object.json.len() <= MAX_COPIED_BYTES
+            && self.copied_bytes + object.body.len() <= MAX_COPIED_BYTES
         {
-            self.copied_bytes += object.json.len();
-            record.copy = Some(Bytes::copy_from_slice(&object.json));
+            self.copied_bytes += object.body.len();
+            record.copy = Some(Bytes::copy_from_slice(&object.body));
         }
         self.enqueue(&uid, now);
     }

@@ -76,7 +76,7 @@ impl Controller {
         let labeller = Mutex::new(Labeller::new(environment, WORKFLOWS, label::CRON_BUCKET));
         let note = |held: &Held, change| match change {
             Change::Applied(object) => {
-                let (home, metadata) = (buckets::of_child(&object.header), children::metadata(&object.json));
+                let (home, metadata) = (buckets::of_child(&object.header), children::metadata(&object.body));
                 let is_held = held.epoch(home).is_some();
                 let given = metadata.as_ref().and_then(|it| parse_bucket(it.labels.text(label::CRON_BUCKET)?));
                 lock(&labeller).seen(&object.header, given, home, is_held);

@@ -67,9 +67,9 @@ impl Archiver {
             );
         }
         let mut held = lock(&self.held);
-        if held.bytes + workflow.json.len() <= HELD_BYTES {
-            held.bytes += workflow.json.len();
-            let copy = (workflow.header.resource_version.clone(), workflow.json.to_vec());
+        if held.bytes + workflow.body.len() <= HELD_BYTES {
+            held.bytes += workflow.body.len();
+            let copy = (workflow.header.resource_version.clone(), workflow.body.to_vec());
             held.workflows.insert(workflow.header.uid.clone(), copy);
         }
     }
@@ -111,7 +111,7 @@ impl Archiver {
             return Ok(Some(json));
         }
         let live = shared.read(Call::get(WORKFLOWS, &id.namespace, &id.name)).await?;
-        Ok(live.filter(|live| live.header.resource_version == *id.version).map(|live| live.json.into()))
+        Ok(live.filter(|live| live.header.resource_version == *id.version).map(|live| live.body.into()))
     }
 
     async fn save(&self, shared: &Shared, json: &[u8]) -> Result<(), ArchiveError> {

@@ -123,7 +123,7 @@ impl Metadata {
         struct Any {
             metadata: Metadata,
         }
-        serde_json::from_slice::<Any>(&object.json).map(|any| any.metadata).unwrap_or_default()
+        serde_json::from_slice::<Any>(&object.body).map(|any| any.metadata).unwrap_or_default()
     }
 
     fn attempt(&self) -> u32 {
@@ -133,7 +133,7 @@ impl Metadata {
 
 impl Outline {
     pub(crate) fn of(object: &Object) -> serde_json::Result<Self> {
-        serde_json::from_slice(&object.json)
+        serde_json::from_slice(&object.body)
     }
 
     pub(crate) fn pod_selector(&self) -> &Value {

@@ -24,7 +24,7 @@ pub(crate) async fn is_unrecorded(shared: &Shared, workflow: &Finished) -> Resul
         Err(error) if error.is_forbidden() => None,
         found => found?.filter(|owner| owner.header.uid == **cron_uid),
     };
-    Ok(owner.is_some_and(|owner| may_fire(&owner.json, *time, Timestamp::now())))
+    Ok(owner.is_some_and(|owner| may_fire(&owner.body, *time, Timestamp::now())))
 }
 
 fn may_fire(cron: &[u8], tick: Timestamp, now: Timestamp) -> bool {

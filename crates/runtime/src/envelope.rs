@@ -1,9 +1,6 @@
-//! Cuts what is not needed out of a watch's event, without parsing it. Each pass over a pod costs as much as decoding it.
-
-use std::sync::LazyLock;
+//! Takes the object out of a watch's JSON event without parsing it, since each pass costs as much as decoding it.
 
 use bytes::Bytes;
-use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -28,19 +25,6 @@ pub(crate) fn open(line: &Bytes) -> serde_json::Result<(&str, Bytes)> {
     Ok((kind, line.slice_ref(object)))
 }
 
-/// A pod without `managedFields`, which are half of it. The server writes them last in the metadata, before the spec.
-///
-/// No text can pass for either mark, since its quotes are escaped, and all keys inside them are of other forms.
-pub(crate) fn without_managed_fields(pod: Bytes) -> Bytes {
-    static START: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#","managedFields":[{"#));
-    static END: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#"}]},"spec":{"#));
-    let marks = START.find(&pod).and_then(|start| Some((start, start + END.find(&pod[start..])? + "}]".len())));
-    match marks {
-        Some((start, end)) => [&pod[..start], &pod[end..]].concat().into(),
-        None => pod,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,16 +40,5 @@ mod tests {
             assert_eq!(open(&line.into()).unwrap(), (kind, r#"{"a":{}}"#.into()));
         }
         assert!(open(&"<html>\n".into()).is_err());
-    }
-
-    #[test]
-    fn only_the_managed_fields_are_cut() {
-        let decoy = serde_json::json!(r#","managedFields":[{}]},"spec":{"#);
-        let pod = |managed: &str| {
-            Bytes::from(format!(r#"{{"metadata":{{"annotations":{{"a":{decoy}}}{managed}}},"spec":{{"b":{decoy}}}}}"#))
-        };
-        let managed = format!(r#","managedFields":[{{"manager":{decoy}}},{{"fieldsV1":{{"f:spec":{{}}}}}}]"#);
-        assert_eq!(without_managed_fields(pod(&managed)), pod(""));
-        assert_eq!(without_managed_fields(pod("")), pod(""));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use argosy_core::Time;
+use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -12,6 +13,7 @@ use crate::turns::Turns;
 use crate::{Call, Client, Lane, Part, Rate, RateLimiter, Resource, lock, metrics};
 
 const MAX_QUEUED: usize = 4000;
+const QUEUED_PER_SENT: usize = 32;
 const MAX_MESSAGE: usize = 1024;
 const RATE: Rate = Rate { per_second: 50.0, burst: 200 };
 
@@ -78,30 +80,36 @@ impl Events {
         self.filled.notify_one();
     }
 
-    /// Sends one event at a time.
+    /// Events wait behind other background work, so the more are queued, the more are sent at a time.
     pub async fn send_queued(&self, client: &Client, source: Part) {
         let limiter = RateLimiter::default();
         let (mut stamp, mut failing) = (0, false);
-        while let Some((event, at)) = self.next().await {
-            limiter.take(RATE).await;
-            // Events of one object are listed by name, so each name is later than the last.
-            stamp = at.as_nanosecond().max(stamp + 1);
-            let namespace = &event.subject.namespace;
-            let call = Call::create(Resource::EVENTS, namespace, &event.to_json(source, at, stamp));
-            let outcome = client.send(&call.metadata_only().lane(Lane::Background)).await;
-            if let (Err(error), false) = (&outcome, failing) {
-                tracing::warn!(namespace, %error, "cannot record events");
+        while let Some(batch) = self.next().await {
+            let mut calls = Vec::with_capacity(batch.len());
+            for (event, at) in batch {
+                limiter.take(RATE).await;
+                // Events of one object are listed by name, so each name is later than the last.
+                stamp = at.as_nanosecond().max(stamp + 1);
+                let call = Call::create(Resource::EVENTS, &event.subject.namespace, &event.to_json(source, at, stamp));
+                calls.push((event.subject.namespace, call.metadata_only().lane(Lane::Background)));
             }
-            failing = outcome.is_err();
+            let outcomes = join_all(calls.iter().map(|(_, call)| client.send(call))).await;
+            for ((namespace, _), outcome) in calls.iter().zip(outcomes) {
+                if let (Err(error), false) = (&outcome, failing) {
+                    tracing::warn!(namespace, %error, "cannot record events");
+                }
+                failing = outcome.is_err();
+            }
         }
     }
 
-    async fn next(&self) -> Option<(Event, Timestamp)> {
+    async fn next(&self) -> Option<Vec<(Event, Timestamp)>> {
         loop {
             {
                 let mut queue = lock(&self.queue);
-                if queue.is_closed || queue.waiting.len() > 0 {
-                    return queue.waiting.pop();
+                let size = queue.waiting.len().div_ceil(QUEUED_PER_SENT);
+                if size > 0 || queue.is_closed {
+                    return (size > 0).then(|| std::iter::from_fn(|| queue.waiting.pop()).take(size).collect());
                 }
             }
             self.filled.notified().await;
@@ -144,7 +152,19 @@ mod tests {
         (0..2 * MAX_QUEUED).for_each(|_| events.push(about("loud")));
         events.push_minor(about("quiet"));
         assert_eq!(lock(&events.queue).waiting.len(), MAX_QUEUED);
-        events.next().await;
-        assert_eq!(events.next().await.unwrap().0.subject.namespace, "quiet");
+        assert_eq!(events.next().await.unwrap()[1].0.subject.namespace, "quiet");
+    }
+
+    #[tokio::test]
+    async fn a_longer_queue_goes_in_larger_batches_until_it_is_empty() {
+        let events = Events::default();
+        (0..=2 * QUEUED_PER_SENT).for_each(|_| events.push(about("team")));
+        events.close();
+        let mut sizes = Vec::new();
+        while let Some(batch) = events.next().await {
+            sizes.push(batch.len());
+        }
+        assert_eq!((&sizes[..2], sizes.last()), (&[3, 2][..], Some(&1)));
+        assert_eq!(sizes.iter().sum::<usize>(), 2 * QUEUED_PER_SENT + 1);
     }
 }

@@ -19,6 +19,7 @@ mod namespaces;
 pub mod nodes;
 mod owned;
 mod process;
+pub mod protobuf;
 mod rate;
 mod role;
 pub mod server;

@@ -30,7 +30,7 @@ impl Client {
         let mut next = String::new();
         loop {
             self.wait_out_pause().await;
-            let mut body = self.stream(&call.clone().query("limit", PAGE).query("continue", &next)).await?;
+            let mut body = self.stream(&call.clone().query("limit", PAGE).query("continue", &next)).await?.into_body();
             let mut items = Items::default();
             let stalled = |_| ApiError::Unreachable("a list stalled".to_owned());
             while let Some(frame) = timeout(LONGEST_SILENCE, body.frame()).await.map_err(stalled)? {

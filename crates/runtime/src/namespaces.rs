@@ -44,7 +44,7 @@ impl NamespaceLabel {
         }
         let note = |change| match change {
             Change::Applied(object) => {
-                let namespace: Value = serde_json::from_slice(&object.json).unwrap_or_default();
+                let namespace: Value = serde_json::from_slice(&object.body).unwrap_or_default();
                 let mut values = lock(&self.values);
                 match namespace["metadata"]["labels"][self.key].as_str().filter(|value| !value.is_empty()) {
                     Some(value) => values.insert(object.header.name, value.to_owned()),

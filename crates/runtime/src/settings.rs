@@ -53,7 +53,7 @@ pub(crate) async fn follow(
     let name = name.to_owned();
     tokio::spawn(changes.run(client.clone(), move |change| {
         let Change::Applied(object) = change else { return };
-        let Ok(changed) = serde_json::from_slice::<ConfigMap>(&object.json) else { return };
+        let Ok(changed) = serde_json::from_slice::<ConfigMap>(&object.body) else { return };
         if *changed.data == *data {
             return;
         }

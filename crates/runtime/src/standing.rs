@@ -48,7 +48,7 @@ impl StandingWorkers {
                 let (uid, roster) = rosters.entry(object.header.namespace).or_default();
                 *uid = object.header.uid;
                 roster.update(
-                    &serde_json::from_slice(&object.json).unwrap_or_default(),
+                    &serde_json::from_slice(&object.body).unwrap_or_default(),
                     Instant::now(),
                     Timestamp::now(),
                 );

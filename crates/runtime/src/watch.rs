@@ -5,11 +5,13 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use tokio::time::{Instant, timeout_at};
 
+use crate::protobuf::{self, Frames, MEDIA_TYPE};
 use crate::view::View;
 use crate::{ApiError, Backoff, Buckets, Call, Client, Lane, Resource, envelope, parse_bucket, threads};
 
@@ -51,8 +53,8 @@ pub struct Owner {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub header: Header,
-    /// It may share a larger buffer: decode it rather than keep it.
-    pub json: Bytes,
+    /// JSON, but for [`Watch::in_protobuf`]. It may share a larger buffer: decode it rather than keep it.
+    pub body: Bytes,
 }
 
 #[derive(Debug)]
@@ -90,6 +92,7 @@ pub struct Watch {
     labels: String,
     fields: String,
     metadata_only: bool,
+    in_protobuf: bool,
 }
 
 /// Whether one `resourceVersion` is later than another of the same resource. They are decimal numbers of any length.
@@ -100,7 +103,14 @@ pub fn is_newer(version: &str, than: &str) -> bool {
 impl Watch {
     pub fn new(resource: Resource, namespace: &str) -> Self {
         let namespace = namespace.to_owned();
-        Self { resource, namespace, labels: String::new(), fields: String::new(), metadata_only: false }
+        Self {
+            resource,
+            namespace,
+            labels: String::new(),
+            fields: String::new(),
+            metadata_only: false,
+            in_protobuf: false,
+        }
     }
 
     pub fn labels(self, selector: impl Into<String>) -> Self {
@@ -113,6 +123,11 @@ impl Watch {
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// Changes then come in [`protobuf`], each in a buffer of its own and without `managedFields`. Lists stay JSON.
+    pub fn in_protobuf(self) -> Self {
+        Self { in_protobuf: true, ..self }
     }
 
     /// Adds to the label selector.
@@ -203,25 +218,35 @@ impl Watch {
             .query("resourceVersion", &cursor.version)
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &WATCH_SECONDS.to_string());
-        let mut body = client.stream(&self.narrow(call)).await?;
+        let call = if self.in_protobuf { self.narrow(call).in_protobuf() } else { self.narrow(call) };
+        let (head, mut body) = client.stream(&call).await?.into_parts();
+        let is_binary =
+            head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(MEDIA_TYPE.as_bytes()));
         let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS + 10);
-        let mut lines = Lines::default();
+        let (mut lines, mut frames) = (Lines::default(), Frames::default());
         while let Ok(Some(frame)) = timeout_at(deadline, body.frame()).await {
             let Ok(mut chunk) = frame.map_err(|error| ApiError::unreachable(&error))?.into_data() else { continue };
-            while let Some(line) = lines.next(&mut chunk) {
-                self.take_event(&line, cursor, handle)?;
+            if is_binary {
+                while let Some(frame) = frames.next(&mut chunk) {
+                    let (kind, object) = protobuf::open_event(frame)?;
+                    self.take_event(&kind, object, cursor, handle)?;
+                }
+            } else {
+                while let Some(line) = lines.next(&mut chunk) {
+                    let (kind, object) = envelope::open(&line).map_err(unreadable)?;
+                    self.take_event(kind, object, cursor, handle)?;
+                }
             }
         }
         Ok(())
     }
 
-    fn take_event(&self, line: &Bytes, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
+    fn take_event(&self, kind: &str, body: Bytes, cursor: &mut Cursor, handle: Handler<'_>) -> Result<(), ApiError> {
         threads::note_event();
-        let (kind, json) = envelope::open(line).map_err(unreadable)?;
         if kind == "ERROR" {
-            return Err(ApiError::from_reply(500, &json));
+            return Err(ApiError::from_reply(500, &body));
         }
-        let Some(object) = self.object(json) else { return Ok(()) };
+        let Some(object) = self.object(body) else { return Ok(()) };
         let is_news = cursor.advance(&object.header);
         match kind {
             _ if !is_news => {}
@@ -232,10 +257,14 @@ impl Watch {
         Ok(())
     }
 
-    fn object(&self, json: Bytes) -> Option<Object> {
-        Object::parse(if self.resource == Resource::PODS { envelope::without_managed_fields(json) } else { json })
-            .inspect_err(|error| tracing::warn!(kind = self.resource.plural, %error, "skipping an object"))
-            .ok()
+    fn object(&self, body: Bytes) -> Option<Object> {
+        let object = if protobuf::is_protobuf(&body) {
+            protobuf::without_managed_fields(&body)
+                .and_then(|body| Ok(Object { header: protobuf::header(&body)?, body }))
+        } else {
+            Object::parse(body)
+        };
+        object.inspect_err(|error| tracing::warn!(kind = self.resource.plural, %error, "skipping an object")).ok()
     }
 
     fn narrow(&self, call: Call) -> Call {
@@ -250,7 +279,7 @@ impl Object {
         let mut header = None;
         let outcome = serde_json::Deserializer::from_slice(&json).deserialize_map(UntilHeader(&mut header));
         match (header, outcome) {
-            (Some(header), _) => Ok(Self { header, json }),
+            (Some(header), _) => Ok(Self { header, body: json }),
             (None, Err(error)) => Err(unreadable(error)),
             (None, Ok(())) => Err(ApiError::Invalid("the API server sent an object without metadata".to_owned())),
         }

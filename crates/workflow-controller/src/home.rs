@@ -46,7 +46,7 @@ impl Home {
 }
 
 pub(crate) fn labelled_pool(workflow: &Object) -> Option<String> {
-    Labelled::parse(&workflow.json).label(label::POOL).filter(|pool| !pool.is_empty()).map(String::from)
+    Labelled::parse(&workflow.body).label(label::POOL).filter(|pool| !pool.is_empty()).map(String::from)
 }
 
 pub(crate) fn is_vacancy_message(message: &str) -> bool {

@@ -122,8 +122,8 @@ async fn tend<F>(
     let watch = Watch::new(resource, &environment.managed_namespace).labels(selector).metadata_only();
     let mut tasks = HashMap::new();
     let take = |change| match change {
-        Change::Applied(Object { header, json }) => {
-            let (uid, object) = (header.uid.clone(), Object { header, json: json.to_vec().into() });
+        Change::Applied(Object { header, body: json }) => {
+            let (uid, object) = (header.uid.clone(), Object { header, body: json.to_vec().into() });
             tasks.insert(uid, AbortOnDropHandle::new(tokio::spawn(work(shared.clone(), object))));
         }
         Change::Left(header) => drop(tasks.remove(&header.uid)),
@@ -193,7 +193,7 @@ async fn move_or_tell(shared: &Shared, seen: &Header, wanted: &str, is_due: bool
     let Some(workflow) = workflow.filter(|workflow| workflow.header.resource_version == seen.resource_version) else {
         return Ok(());
     };
-    let status = decode::<Outline>(&workflow.json).unwrap_or_default().status.unwrap_or_default();
+    let status = decode::<Outline>(&workflow.body).unwrap_or_default().status.unwrap_or_default();
     let (labelled, home) = (home::labelled_pool(&workflow), Home::of(&workflow, |_| wanted.to_owned()));
     let call = if labelled.is_none_or(|pool| pool != wanted && status.phase == Phase::Unset) {
         Home { pool: wanted.to_owned(), ..home }.label_workflow(seen)

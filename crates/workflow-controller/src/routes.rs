@@ -107,6 +107,7 @@ pub(crate) fn watch(shared: &Arc<Shared>) -> JoinSet<()> {
         // Only its workflow can tell the bucket of an unlabelled pod or result, so those are the intake's.
         let unlabelled = if kind == Kind::Workflow { Unlabelled::WhenWhole } else { Unlabelled::WhenAlone };
         let watch = Watch::new(resource, &environment.managed_namespace).labels(selector);
+        let watch = if kind == Kind::Pod { watch.in_protobuf() } else { watch };
         let (watch, shared) = (watch.sharded(&environment.shard, unlabelled), shared.clone());
         watches.spawn(watch.run(shared.client.clone(), move |held, change| match change {
             Change::Listed => {

@@ -5,6 +5,8 @@
 
 use std::time::SystemTime;
 
+use argosy_core::keys::label;
+use argosy_core::layout::env;
 use argosy_core::{NodeStatus, Phase};
 use argosy_engine::{PodRequest, Write};
 use argosy_otlp::{Context, Span, TRACEPARENT};
@@ -116,19 +118,25 @@ impl PodSpan {
     }
 }
 
-/// A container that has a `TRACEPARENT` of its own keeps it.
+/// A container that has a `TRACEPARENT` of its own keeps it. Ours also get the two names that only their spans need.
 fn mark(pod: &mut Value, context: Context) {
     if let Some(annotations) = pod.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         annotations.insert(TRACE_ID.to_owned(), context.trace_id().into());
         annotations.insert(SPAN_ID.to_owned(), context.span_id().into());
     }
+    let workflow = pod["metadata"]["labels"][label::WORKFLOW].clone();
     for list in ["/spec/initContainers", "/spec/containers"] {
         let containers = pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for container in containers.filter_map(Value::as_object_mut) {
-            if let Some(variables) = container.entry("env").or_insert_with(|| json!([])).as_array_mut()
-                && variables.iter().all(|variable| variable["name"] != TRACEPARENT)
+            let own_name = container.get("name").cloned().unwrap_or_default();
+            let Some(variables) = container.entry("env").or_insert_with(|| json!([])).as_array_mut() else { continue };
+            let parent = context.to_string().into();
+            for (name, value) in
+                [(env::CONTAINER_NAME, own_name), (env::WORKFLOW_NAME, workflow.clone()), (TRACEPARENT, parent)]
             {
-                variables.push(json!({"name": TRACEPARENT, "value": context.to_string()}));
+                if !value.is_null() && variables.iter().all(|variable| variable["name"] != name) {
+                    variables.push(json!({"name": name, "value": value}));
+                }
             }
         }
     }
@@ -147,5 +155,16 @@ mod tests {
         mark(&mut pod, Context::parse(text).unwrap());
         assert_eq!(pod["spec"], json!({"containers": [{"env": ours}, {"env": own}]}));
         assert_eq!(pod["metadata"]["annotations"], json!({TRACE_ID: text[3..35], SPAN_ID: text[36..52]}));
+    }
+
+    #[test]
+    fn a_lean_container_gets_the_names_for_its_span() {
+        let text = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+        let spec = json!({"initContainers": [{"name": "init"}]});
+        let mut pod = json!({"metadata": {"labels": {label::WORKFLOW: "wf"}}, "spec": spec});
+        mark(&mut pod, Context::parse(text).unwrap());
+        let wanted = [(env::CONTAINER_NAME, "init"), (env::WORKFLOW_NAME, "wf"), (TRACEPARENT, text)];
+        let wanted = json!(wanted.map(|(name, value)| json!({"name": name, "value": value})));
+        assert_eq!(pod["spec"]["initContainers"][0]["env"], wanted);
     }
 }

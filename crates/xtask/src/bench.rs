@@ -11,7 +11,7 @@ use crate::binaries::{self, Profile};
 use crate::cluster::{self, Cluster, Setup};
 use crate::images;
 use crate::process::{self, Run};
-use crate::project::Project;
+use crate::project::{Project, cargo};
 
 pub(crate) fn run(project: &Project, arguments: &[OsString], profile: Profile) -> Result<()> {
     project.install("python")?;
@@ -24,7 +24,15 @@ pub(crate) fn run(project: &Project, arguments: &[OsString], profile: Profile) -
     // A wrong argument should not cost a build.
     match side_by_side(project, profile)?.arg("--plan").args(arguments).read()?.trim() {
         "nothing" => {}
-        needs @ ("binaries" | "images") => build(project, profile, needs == "images")?,
+        needs @ ("binaries" | "images") if profile == Profile::Dev => build(project, profile, needs == "images")?,
+        needs @ ("binaries" | "images") => {
+            cluster::install(project)?;
+            cargo().args(["build", "--release", "--package=argosy-cli"]).run()?;
+            if needs == "images" {
+                binaries::build_optimized(images::programs("supervisor"))?;
+                images::write(project, profile, "supervisor")?;
+            }
+        }
         help => {
             println!("{help}");
             return Ok(());
@@ -33,11 +41,15 @@ pub(crate) fn run(project: &Project, arguments: &[OsString], profile: Profile) -
     side_by_side(project, profile)?.args(arguments).run()
 }
 
-/// It starts its own clusters, and needs the binaries and, for `steps`, the images.
+/// It starts its own clusters, and needs `argosy` and, for `steps`, the supervisor's image.
 pub(crate) fn side_by_side(project: &Project, profile: Profile) -> Result<Command> {
     let mut command = process::command(project.python_tool("python"));
     command.args(["-m", "versus"]);
-    with_paths(command, project, profile)
+    let mut command = with_paths(command, project, profile)?;
+    if profile == Profile::Release {
+        command.env("ARGOSY_BIN", project.target.join("release"));
+    }
+    Ok(command)
 }
 
 fn run_script(project: &Project, script: &Path, arguments: &[OsString], profile: Profile) -> Result<()> {

@@ -114,7 +114,7 @@ impl Cluster {
     /// Those of a list's objects that decode.
     pub(crate) async fn items<T: DeserializeOwned + Send>(&self, call: &Call) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
-        self.each(call, |object| items.extend(serde_json::from_slice(&object.json).ok())).await?;
+        self.each(call, |object| items.extend(serde_json::from_slice(&object.body).ok())).await?;
         Ok(items)
     }
 }

@@ -32,7 +32,7 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
     if has_gate {
         let mut old = Vec::new();
         let take = |object: Object| {
-            let node: Value = serde_json::from_slice(&object.json).unwrap_or_default();
+            let node: Value = serde_json::from_slice(&object.body).unwrap_or_default();
             let runtime = node["status"]["nodeInfo"]["containerRuntimeVersion"].as_str().unwrap_or_default();
             old.extend(is_too_old(runtime).then(|| format!("{} has {runtime}", object.header.name)));
         };

@@ -158,7 +158,7 @@ impl Survey {
         let place = place(kind, &ObjectMeta { namespace, name, ..ObjectMeta::default() });
         // The rest of the message may quote a value.
         let path = |error: &str| error.split(": ").next().unwrap_or_default().to_owned();
-        decode(&object.json)
+        decode(&object.body)
             .map_err(|error| self.record(INVALID, &place, &format!("{} has the wrong type", path(&error))))
             .ok()
     }

@@ -223,7 +223,7 @@ impl Inquiry<'_> {
         let mut census = Census::default();
         for namespace in ["", &subject.metadata.namespace] {
             let (call, mut entries) = (Call::list(WORKFLOWS, namespace).query("labelSelector", &selector), Vec::new());
-            let outcome = self.cluster.each(&call, |object: Object| entries.extend(Entry::parse(&object.json))).await;
+            let outcome = self.cluster.each(&call, |object: Object| entries.extend(Entry::parse(&object.body))).await;
             match outcome {
                 Ok(()) => {
                     entries.sort_by_key(|entry| entry.rank.1);

@@ -155,7 +155,7 @@ impl Inquiry<'_> {
             ..ObjectMeta::default()
         };
         let listed =
-            self.cluster.each(&call, |object| all.extend(serde_json::from_slice(&object.json).map(keep))).await;
+            self.cluster.each(&call, |object| all.extend(serde_json::from_slice(&object.body).map(keep))).await;
         listed.context("cannot list the workflows")?;
         Ok(all)
     }

@@ -177,7 +177,7 @@ impl Inquiry<'_> {
         let call = call.query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed");
         let mut users = BTreeMap::<String, usize>::new();
         let count = |object: argosy_runtime::Object| {
-            let Workflow { metadata, .. } = serde_json::from_slice(&object.json).unwrap_or_default();
+            let Workflow { metadata, .. } = serde_json::from_slice(&object.body).unwrap_or_default();
             *users.entry(metadata.labels.text(label::WORKFLOW).unwrap_or("no workflow").to_owned()).or_default() += 1;
         };
         let listed = self.cluster.each(&call, count).await;

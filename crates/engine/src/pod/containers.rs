@@ -207,8 +207,16 @@ pub(super) fn log_flags(plan: &Plan) -> [&str; 6] {
 
 /// Adds the variables that every container has. Those that would hold their default are left out.
 fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
-    target.add_variable(env::CONTAINER_NAME, target.name.clone());
-    target.add_variable(env::NODE_ID, plan.node_id.as_str());
+    let is_own = [container::INIT, container::WAIT, container::SUPERVISOR].contains(&target.name.as_str());
+    // Our containers get only what they read, unless the variables of the setting may refer to more.
+    let is_lean = is_own && !target.env.iter().any(|variable| variable.name == env::POD_NAME);
+    let names_node = !is_lean || target.name != container::INIT;
+    if !is_lean {
+        target.add_variable(env::CONTAINER_NAME, target.name.clone());
+    }
+    if names_node {
+        target.add_variable(env::NODE_ID, plan.node_id.as_str());
+    }
     if plan.captures_result && plan.template.resource.is_none() {
         target.add_variable(env::INCLUDE_SCRIPT_OUTPUT, "true");
     }
@@ -216,8 +224,10 @@ fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
     if let Some(deadline) = workflow_deadline.into_iter().chain(plan.retry_deadline).min() {
         target.add_variable(env::DEADLINE, format!("{deadline:.0}"));
     }
-    target.add_variable(env::WORKFLOW_NAME, plan.workflow.name.as_str());
-    if ![container::INIT, container::WAIT, container::SUPERVISOR].contains(&target.name.as_str()) {
+    if names_node {
+        target.add_variable(env::WORKFLOW_NAME, plan.workflow.name.as_str());
+    }
+    if !is_own {
         target.add_variable(env::PROGRESS_FILE, path::PROGRESS);
     }
     if let Some(template) = template {

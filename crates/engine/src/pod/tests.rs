@@ -100,9 +100,6 @@ spec:
     image: supervisor
     command: [argoexec, init, --loglevel, info, --log-format, text, --gloglevel, "0"]
     env:
-    - {name: ARGO_CONTAINER_NAME, value: init}
-    - &node {name: ARGO_NODE_ID, value: wf-1}
-    - &workflow {name: ARGO_WORKFLOW_NAME, value: wf}
     - {name: ARGO_TEMPLATE, value: '{"container":{"command":["run"],"image":"app"}}'}
     volumeMounts: [&shared {name: var-run-argo, mountPath: /var/run/argo}]
   containers:
@@ -112,9 +109,8 @@ spec:
     env:
     - {name: ARGO_WORKFLOW_UID, value: uid}
     - {name: ARGOSY_STAMP, value: 7/default/1}
-    - {name: ARGO_CONTAINER_NAME, value: wait}
-    - *node
-    - *workflow
+    - &node {name: ARGO_NODE_ID, value: wf-1}
+    - &workflow {name: ARGO_WORKFLOW_NAME, value: wf}
     volumeMounts: [{name: tmp-dir-argo, mountPath: /tmp, subPath: "0"}, *shared]
   - name: main
     image: app

@@ -8,11 +8,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{ApiError, Lane};
+use crate::protobuf;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
+const PROTOBUF_METADATA: &str =
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const AGENT: &str = concat!("argosy/", env!("CARGO_PKG_VERSION"));
 
 /// A kind of object, as the API server's paths have it.
@@ -82,6 +86,12 @@ impl Call {
         Self::new(Method::PUT, "Update", resource, namespace).segment(name).json(JSON, object)
     }
 
+    /// The same, for an object in [`protobuf`].
+    pub fn update_in_protobuf(resource: Resource, namespace: &str, name: &str, object: Bytes) -> Self {
+        let call = Self::new(Method::PUT, "Update", resource, namespace).segment(name);
+        Self { content_type: protobuf::MEDIA_TYPE, body: object, ..call }
+    }
+
     pub fn merge_patch(resource: Resource, namespace: &str, name: &str, patch: &Value) -> Self {
         Self::patch(resource, namespace, name).json("application/merge-patch+json", patch)
     }
@@ -137,6 +147,17 @@ impl Call {
     pub fn metadata_only(mut self) -> Self {
         self.accept = if matches!(self.verb, "List" | "DeleteCollection") { METADATA_LIST } else { METADATA };
         self
+    }
+
+    /// Asks for single objects in [`protobuf`], after [`Call::metadata_only`] if at all. A proxy may still send JSON.
+    pub fn in_protobuf(mut self) -> Self {
+        self.accept = if self.accept == METADATA { PROTOBUF_METADATA } else { PROTOBUF };
+        self
+    }
+
+    /// Spares the server its search for unknown and repeated fields, of which it would only warn.
+    pub fn without_warnings(self) -> Self {
+        self.query("fieldValidation", "Ignore")
     }
 
     pub fn lane(mut self, lane: Lane) -> Self {

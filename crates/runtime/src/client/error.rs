@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::env_text;
+use crate::{env_text, protobuf};
 
 /// A proxy's error page can be long, and messages end up in statuses.
 const MAX_FOREIGN_MESSAGE: usize = 500;
@@ -54,6 +55,11 @@ impl ApiError {
             #[serde(default)]
             reason: String,
             message: String,
+        }
+        if protobuf::is_protobuf(body)
+            && let Some(refusal) = protobuf::refusal(&Bytes::copy_from_slice(body))
+        {
+            return refusal;
         }
         match serde_json::from_slice(body) {
             Ok(Status { code, reason, message }) => Self::Status { code, reason, message },

@@ -216,7 +216,7 @@ impl Client {
     }
 
     /// Sends a request whose reply has no end.
-    pub(crate) async fn stream(&self, call: &Call) -> Result<Body, ApiError> {
+    pub(crate) async fn stream(&self, call: &Call) -> Result<Response<Body>, ApiError> {
         timeout(REQUEST_TIMEOUT, self.open(call)).await.unwrap_or_else(|_| Err(timed_out()))
     }
 
@@ -225,8 +225,9 @@ impl Client {
         if is_fenced {
             self.check_lease()?;
         }
-        let whole =
-            async { self.open(call).await?.collect_bytes().await.map_err(|error| ApiError::unreachable(&error)) };
+        let whole = async {
+            self.open(call).await?.into_body().collect_bytes().await.map_err(|error| ApiError::unreachable(&error))
+        };
         // Hanging up makes the server drop a change that it has yet to make, before another replica takes over.
         let outcome = tokio::select! {
             biased;
@@ -240,7 +241,7 @@ impl Client {
     }
 
     /// A lack of rights ends workflows and turns features off for good, so only a server that is ready may report one.
-    async fn open(&self, call: &Call) -> Result<Body, ApiError> {
+    async fn open(&self, call: &Call) -> Result<Response<Body>, ApiError> {
         match self.open_once(call).await {
             // Boxed, so that every other request stays small.
             Err(error) if error.is_denial() => Box::pin(self.confirm(call, error)).await,
@@ -248,7 +249,7 @@ impl Client {
         }
     }
 
-    async fn confirm(&self, call: &Call, denial: ApiError) -> Result<Body, ApiError> {
+    async fn confirm(&self, call: &Call, denial: ApiError) -> Result<Response<Body>, ApiError> {
         if !self.0.readiness.check(&self.0.kube).await? {
             let message = format!("the API server is not ready, and says: {denial}");
             return Err(ApiError::Status { code: 503, reason: "ServiceUnavailable".to_owned(), message });
@@ -260,7 +261,7 @@ impl Client {
         self.open_once(call).await
     }
 
-    async fn open_once(&self, call: &Call) -> Result<Body, ApiError> {
+    async fn open_once(&self, call: &Call) -> Result<Response<Body>, ApiError> {
         let started = Instant::now();
         let response = self.0.kube.send(call.request()?).await;
         threads::note_event();
@@ -274,7 +275,7 @@ impl Client {
 
         let (head, body) = response.map_err(|error| ApiError::unreachable(&error))?.into_parts();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Response::from_parts(head, body));
         }
         let asked = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         if matches!(head.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {

@@ -87,7 +87,7 @@ async fn follow_secret(environment: &Environment, name: String) -> Result<watch:
     let (first, given) = oneshot::channel();
     let (mut first, mut serving) = (Some(first), None);
     tokio::spawn(watch.run(environment.client.clone(), move |change| match change {
-        Change::Applied(secret) => match identity(&secret.json) {
+        Change::Applied(secret) => match identity(&secret.body) {
             Ok(identity) => {
                 let sender = serving.get_or_insert_with(|| watch::Sender::new(identity.clone()));
                 sender.send_replace(identity);

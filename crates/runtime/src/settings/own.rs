@@ -52,7 +52,7 @@ impl Follower {
         match change {
             Change::Applied(object) => {
                 self.uid = Some(object.header.uid);
-                let Ok(changed) = serde_json::from_slice::<ConfigMap>(&object.json) else { return };
+                let Ok(changed) = serde_json::from_slice::<ConfigMap>(&object.body) else { return };
                 match parse(&changed.data) {
                     Ok(config) => self.adopt(config),
                     Err(error) => tracing::error!(configmap = self.name, %error, "keeping the last good settings"),

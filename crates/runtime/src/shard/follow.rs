@@ -107,7 +107,7 @@ impl ShardedWatch {
             let mut counted = |sighting: Sighting| {
                 match &sighting {
                     Sighting::ListBegan | Sighting::ListEnded => is_listing = matches!(sighting, Sighting::ListBegan),
-                    Sighting::Present(object) if !is_listing => self.count(&held, &object.header, object.json.len()),
+                    Sighting::Present(object) if !is_listing => self.count(&held, &object.header, object.body.len()),
                     Sighting::Gone(header) => self.count(&held, header, 0),
                     _ => {}
                 }

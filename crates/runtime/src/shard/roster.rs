@@ -116,7 +116,7 @@ impl fmt::Display for Group {
 impl GroupLease {
     /// `None` for a Lease of another kind.
     pub fn parse(object: &Object) -> Option<Self> {
-        let lease: Value = serde_json::from_slice(&object.json).ok()?;
+        let lease: Value = serde_json::from_slice(&object.body).ok()?;
         let (labels, spec) = (&lease["metadata"]["labels"], &lease["spec"]);
         let part = clap::ValueEnum::from_str(labels[GROUP_LABEL].as_str()?, false).ok()?;
         let group = Group { part, pool: labels[label::POOL].as_str().map(String::from) };

@@ -9,6 +9,7 @@ use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::metrics::Counted;
 use argosy_runtime::{Header, Object, is_newer};
 
+use crate::pods::{self, Original};
 use crate::{metrics, stored};
 
 #[derive(Default)]
@@ -29,6 +30,7 @@ pub(super) struct Children {
 
 struct KnownPod {
     pod: Arc<Pod>,
+    original: Option<Original>,
     watched: bool,
     stopping: bool,
     is_dismissed: bool,
@@ -51,10 +53,11 @@ impl Children {
         if self.pods.get(name).is_some_and(|known| is_newer(&known.pod.metadata.resource_version, resource_version)) {
             return None;
         }
-        let pod: Arc<Pod> = stored::parse(&object.json)
+        let pod: Arc<Pod> = pods::decode(&object.body)
             .inspect_err(|error| tracing::warn!(pod = name, error, "skipping a pod that cannot be decoded"))
-            .ok()?;
-        self.keep(pod.clone(), true);
+            .ok()?
+            .into();
+        self.keep(pod.clone(), true, Original::keep(&pod, &object.body));
         runs_a_node(&pod).then_some(pod)
     }
 
@@ -81,7 +84,7 @@ impl Children {
             && metadata.labels.text(label::COMPLETED) == Some("false")
             && !self.retired.contains(metadata.uid.as_str())
         {
-            self.keep(pod.clone(), false);
+            self.keep(pod.clone(), false, None);
         }
         pod
     }
@@ -95,10 +98,10 @@ impl Children {
         self.pods.get(name).map(|known| &known.pod)
     }
 
-    pub(super) fn retire(&mut self, name: &str, uid: &str) -> Option<Arc<Pod>> {
+    pub(super) fn retire(&mut self, name: &str, uid: &str) -> Option<(Arc<Pod>, Option<Original>)> {
         self.retired.insert(uid.to_owned());
         self.pod(name).filter(|pod| pod.metadata.uid == uid)?;
-        self.pods.remove(name).map(|known| known.pod)
+        self.pods.remove(name).map(|known| (known.pod, known.original))
     }
 
     /// Returns whether this is the first call for the pod.
@@ -133,7 +136,7 @@ impl Children {
     pub(super) fn result_applied(&mut self, object: Object) -> Option<Arc<WorkflowTaskResult>> {
         self.may_have_results = true;
         let name = object.header.name;
-        let mut result: WorkflowTaskResult = stored::parse(&object.json)
+        let mut result: WorkflowTaskResult = stored::parse(&object.body)
             .inspect_err(|error| tracing::warn!(result = name, error, "skipping a task result that cannot be decoded"))
             .ok()?;
         result.metadata.unknown.clear();
@@ -166,7 +169,7 @@ impl Children {
         self.pods.is_empty() && self.results.is_empty()
     }
 
-    fn keep(&mut self, pod: Arc<Pod>, watched: bool) {
+    fn keep(&mut self, pod: Arc<Pod>, watched: bool, original: Option<Original>) {
         let name = pod.metadata.name.to_string();
         let known = self.pods.remove(&name).filter(|known| known.pod.metadata.uid == pod.metadata.uid);
         let watched = watched || known.as_ref().is_some_and(|known| known.watched);
@@ -181,7 +184,7 @@ impl Children {
             _ => metrics::pod_share(&pod),
         };
         self.may_have_results = true;
-        self.pods.insert(name, KnownPod { pod, watched, stopping, is_dismissed, gauge, _pending });
+        self.pods.insert(name, KnownPod { pod, original, watched, stopping, is_dismissed, gauge, _pending });
     }
 }
 
@@ -200,7 +203,7 @@ mod tests {
     }
 
     fn reply(uid: &str, version: &str) -> Arc<Pod> {
-        stored::parse(&object(uid, version).json).unwrap()
+        stored::parse(&object(uid, version).body).unwrap()
     }
 
     #[test]

@@ -90,8 +90,8 @@ impl Driver {
         for pod in self.children.all_pods() {
             let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
             if pod.has_ended() {
-                self.children.retire(name, uid);
-                pods::retire(&self.shared, &self.id, &pod);
+                let original = self.children.retire(name, uid).and_then(|(_, original)| original);
+                pods::retire(&self.shared, &self.id, &pod, original);
                 continue;
             }
             running = true;

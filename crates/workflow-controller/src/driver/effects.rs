@@ -73,7 +73,7 @@ impl Driver {
             Effect::RetirePod { name, uid, node_id } => {
                 self.children.forget_result(&node_id);
                 match self.children.retire(&name, &uid) {
-                    Some(pod) => pods::retire(shared, id, &pod),
+                    Some((pod, original)) => pods::retire(shared, id, &pod, original),
                     None => pods::read_and_retire(shared, id, name, uid),
                 }
             }

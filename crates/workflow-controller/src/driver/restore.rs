@@ -75,7 +75,7 @@ impl Driver {
             self.end(Ending::Deleted);
             return Ok(None);
         };
-        let labels = Labelled::parse(&object.json);
+        let labels = Labelled::parse(&object.body);
         let ours = labels.label(label::INSTANCE_ID) == self.shared.settings().config.instance_id.get();
         if ours && !labels.is_completed() {
             return Ok(Some(object).filter(|object| !self.leave_if_elsewhere(object)));
@@ -89,7 +89,7 @@ impl Driver {
         self.versions.read(&object.header.resource_version);
         self.elsewhere = None;
         self.shared.sweeps.wait_for(&self.id).await;
-        let Object { header, json } = object;
+        let Object { header, body: json } = object;
         self.labels = Labels::default();
         self.labels.extend(Labelled::parse(&json).labels());
         let decoded = if json.len() > LARGE_BYTES {

@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     fn at(version: u32) -> Object {
-        Object { header: Header { resource_version: version.to_string(), ..Header::default() }, json: "".into() }
+        Object { header: Header { resource_version: version.to_string(), ..Header::default() }, body: "".into() }
     }
 
     fn running_at(version: u32) -> Versions {

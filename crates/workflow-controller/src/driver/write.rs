@@ -169,7 +169,8 @@ async fn store(
             Err(error) => Placement::Refused { reason: error.to_string() },
         });
     }
-    let call = Call::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, draft.finish()).metadata_only();
+    let call = Call::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, draft.finish());
+    let call = call.without_warnings().metadata_only();
     Ok(Receipt { version: Object::parse(shared.client.persist(&call).await?)?.header.resource_version, placement })
 }
 

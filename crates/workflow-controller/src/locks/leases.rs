@@ -232,7 +232,7 @@ fn snapshot(lease: &Object) -> Snapshot {
 }
 
 fn annotation<T: serde::de::DeserializeOwned>(lease: &Object, name: &str) -> Option<T> {
-    let lease: Value = serde_json::from_slice(&lease.json).ok()?;
+    let lease: Value = serde_json::from_slice(&lease.body).ok()?;
     serde_json::from_str(lease["metadata"]["annotations"][name].as_str()?).ok()
 }
 

@@ -68,7 +68,7 @@ fn limit(object: &Object) -> Option<usize> {
     struct Namespace {
         metadata: ObjectMeta,
     }
-    let namespace: Namespace = serde_json::from_slice(&object.json).ok()?;
+    let namespace: Namespace = serde_json::from_slice(&object.body).ok()?;
     let value = namespace.metadata.labels.get(label::PARALLELISM_LIMIT)?;
     let warn = |_: &_| {
         let (namespace, key) = (&object.header.name, label::PARALLELISM_LIMIT);

@@ -109,7 +109,7 @@ impl Steward<'_> {
         if self.known.len() < versions.len() {
             let note = |workflow: Object| {
                 let Home { pool, bucket } = Home::of(&workflow, self.pool_of);
-                let holdings = decode::<Workflow>(&workflow.json).map(|it| holdings(&it)).unwrap_or_default();
+                let holdings = decode::<Workflow>(&workflow.body).map(|it| holdings(&it)).unwrap_or_default();
                 let (uid, version) = (workflow.header.uid, workflow.header.resource_version);
                 self.known.insert(uid, Stranded { version, pool, bucket, holdings });
             };

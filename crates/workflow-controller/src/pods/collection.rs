@@ -4,13 +4,13 @@ use argosy_core::keys::{annotation, label};
 use argosy_core::selector::LabelSelector;
 use argosy_engine::observed::{Pod, PodPhase};
 use jiff::Timestamp;
-use serde_json::Value;
 
-/// Adds to the `metadata` of the patch that retires the pod.
-pub(super) fn mark(pod: &Pod, now: Timestamp, metadata: &mut Value) {
+use super::retire::Marks;
+
+pub(super) fn mark(pod: &Pod, now: Timestamp, marks: &mut Marks) {
     if let Some(strategy) = strategy(pod) {
-        metadata["labels"][label::POD_GC] = strategy.into();
-        metadata["annotations"][annotation::RETIRED_AT] = now.to_string().into();
+        marks.labels.push((label::POD_GC, strategy.to_owned()));
+        marks.annotations.push((annotation::RETIRED_AT, now.to_string()));
     }
 }
 
@@ -41,9 +41,9 @@ mod tests {
             annotations[annotation::POD_GC_SELECTOR] = selector.into();
         }
         let pod = json!({"metadata": {"labels": {"a": "b"}, "annotations": annotations}, "status": {"phase": phase}});
-        let mut metadata = json!({});
-        mark(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH, &mut metadata);
-        metadata["labels"][label::POD_GC] == strategy
+        let mut marks = Marks::default();
+        mark(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH, &mut marks);
+        marks.labels == [(label::POD_GC, strategy.to_owned())]
     }
 
     #[test]

@@ -133,7 +133,8 @@ async fn submit(shared: &Shared, namespace: &str, name: &str, built: Built) -> R
             "waiting for ConfigMap {name}, which is not this workflow's, to be deleted"
         )));
     }
-    let call = Call::create(Resource::PODS, namespace, &pod).metadata_only().lane(Lane::Creation);
+    let call = Call::create(Resource::PODS, namespace, &pod).without_warnings();
+    let call = call.metadata_only().in_protobuf().lane(Lane::Creation);
     drop(pod);
     let reply = match shared.client.send(&call).await {
         Err(error) if error.is_already_exists() => {
@@ -144,8 +145,11 @@ async fn submit(shared: &Shared, namespace: &str, name: &str, built: Built) -> R
         }
         reply => reply?,
     };
-    let pod = serde_json::from_slice(&reply);
-    Ok(pod.map_or_else(|error| Creation::Failed(format!("cannot decode pod {name}: {error}")), Creation::Exists))
+    let pod = super::decode(&reply);
+    Ok(pod.map_or_else(
+        |error| Creation::Failed(format!("cannot decode pod {name}: {error}")),
+        |pod| Creation::Exists(pod.into()),
+    ))
 }
 
 /// Returns false if another owns the name, such as a deleted workflow whose objects are yet to be collected.

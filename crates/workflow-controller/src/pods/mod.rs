@@ -3,20 +3,23 @@
 mod collection;
 mod create;
 mod image_volumes;
+mod retire;
 mod stop;
+mod wire;
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use argosy_core::keys::label;
 use argosy_engine::Event;
-use argosy_engine::observed::{Pod, PodPhase};
+use argosy_engine::observed::Pod;
 use argosy_runtime::{ApiError, Backoff, Call, Lane, RateLimiter, Resource};
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub(crate) use self::create::{create, token_secret};
+pub(crate) use self::retire::{Original, read_and_retire, retire};
 pub(crate) use self::stop::stop;
+pub(crate) use self::wire::decode;
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;
 
@@ -30,6 +33,8 @@ pub(crate) struct Pods {
     /// The UIDs of the pods that are being stopped.
     stopping: Mutex<HashSet<String>>,
     image_volumes: image_volumes::ImageVolumes,
+    /// Whether our role has turned out to allow patches of pods, but no updates.
+    lacks_update: AtomicBool,
 }
 
 /// Tells the run what the API server has under this name.
@@ -68,51 +73,6 @@ async fn delete_now(shared: &Shared, namespace: &str, name: &str, uid: &str) {
         Ok(())
     };
     report(outcome.await, "delete", name);
-}
-
-/// Retires a pod that we no longer have, as after a gap in the watch. Only the pod says whether `podGC` applies to it.
-pub(crate) fn read_and_retire(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, name: String, uid: String) {
-    let (owned, workflow) = (shared.clone(), workflow.clone());
-    shared.chore(async move {
-        let call = Call::get(Resource::PODS, &workflow.namespace, &name).lane(Lane::Background);
-        match owned.client.read::<Pod>(&call).await {
-            Ok(Some(pod)) if pod.metadata.uid == *uid => retire(&owned, &workflow, &pod),
-            outcome => report(outcome.map(drop), "read", &name),
-        }
-    });
-}
-
-/// Labels the pod completed, which takes it out of the watch.
-pub(crate) fn retire(shared: &Shared, workflow: &WorkflowId, pod: &Pod) {
-    let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
-    // With the UID, the patch fails on a later pod of the same name.
-    let mut patch = json!({"metadata": {"uid": uid, "labels": {label::COMPLETED: "true"}}});
-    // This clears the record of who set each field. It is half of a pod, and updating it half of a patch's cost.
-    patch["metadata"]["managedFields"] = json!([{}]);
-    collection::mark(pod, Timestamp::now(), &mut patch["metadata"]);
-    let call = if has_status_finalizer(pod) {
-        patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
-        Call::strategic_patch(Resource::PODS, &workflow.namespace, name, &patch)
-    } else {
-        Call::merge_patch(Resource::PODS, &workflow.namespace, name, &patch)
-    };
-    let failed = pod.status.phase == PodPhase::Failed;
-    let logs_spec = shared
-        .settings()
-        .config
-        .pod_spec_log_strategy
-        .as_ref()
-        .is_some_and(|strategy| strategy.all_pods == Some(true) || failed && strategy.failed_pod == Some(true));
-    let call = if logs_spec { call } else { call.metadata_only() }.lane(Lane::Background);
-    let (client, name) = (shared.client.clone(), name.to_owned());
-    shared.chore(async move {
-        let outcome = client.persist(&call).await.map(|reply| {
-            if logs_spec && let Ok(pod) = serde_json::from_slice::<Value>(&reply) {
-                tracing::info!(pod = name, spec = %pod["spec"], "pod spec");
-            }
-        });
-        report(outcome, "label", &name);
-    });
 }
 
 fn has_status_finalizer(pod: &Pod) -> bool {

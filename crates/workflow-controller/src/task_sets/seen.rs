@@ -44,7 +44,7 @@ impl<T> Seen<T> {
 /// Takes in a change, unless a reply to one of our own requests has shown a later state.
 pub(super) fn note<T: Content>(slot: &mut Option<Seen<T>>, change: Change) {
     match change {
-        Change::Applied(Object { header, json }) => {
+        Change::Applied(Object { header, body: json }) => {
             if slot.as_ref().is_none_or(|seen| is_newer(&header.resource_version, &seen.metadata.resource_version)) {
                 let mut object: Value = serde_json::from_slice(&json).unwrap_or_default();
                 let metadata = object.get_mut("metadata").map(Value::take).unwrap_or_default();

@@ -57,7 +57,7 @@ impl Cluster {
         };
         let metadata = |json: &[u8]| decode::<Partial>(json).map(|object| object.metadata).unwrap_or_default();
         let mut cluster = Self::default();
-        let note_workflow = |Object { header, json }| {
+        let note_workflow = |Object { header, body: json }| {
             let metadata = metadata(&json);
             let created = metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default();
             let (own_bucket, is_in_vacant_pool) =
@@ -66,7 +66,7 @@ impl Cluster {
             cluster.unfinished.insert(format!("{}/{}", header.namespace, header.name), workflow);
         };
         environment.client.list(&list(Resource::of::<Workflow>(), "!=true"), note_workflow).await?;
-        let note_pod = |Object { header, json }| {
+        let note_pod = |Object { header, body: json }| {
             let deleted = metadata(&json).deletion_timestamp.and_then(|time| time.get());
             let owner = header.owner_references.into_iter().find(|owner| owner.kind == Workflow::KIND);
             if let Some(owner) = owner.filter(|_| deleted.is_none_or(|due| Timestamp::now() < may_still_run(due))) {

@@ -1,0 +1,298 @@
+//! Kubernetes' binary format, which costs the API server a fraction of what JSON does. Only built-in kinds have it.
+//!
+//! The field numbers are those of `generated.proto` in `k8s.io/apimachinery`. Strings are read as bytes, because the
+//! server does not check that they are UTF-8.
+
+use bytes::{Buf, Bytes, BytesMut};
+use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+
+use crate::{ApiError, Header, Owner, parse_bucket};
+
+pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
+const MAGIC: &[u8] = b"k8s\0";
+const METADATA: u32 = 1;
+const MANAGED_FIELDS: u32 = 17;
+const LENGTH_BYTES: usize = 4;
+
+/// What follows the magic number.
+#[derive(Message)]
+struct Envelope {
+    #[prost(bytes = "bytes", tag = 1)]
+    type_meta: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    object: Bytes,
+}
+
+#[derive(Message)]
+struct WatchEvent {
+    #[prost(string, tag = 1)]
+    kind: String,
+    #[prost(message, required, tag = 2)]
+    object: Raw,
+}
+
+/// A message whose first field is left encoded.
+#[derive(Message)]
+struct Raw {
+    #[prost(bytes = "bytes", tag = 1)]
+    first: Bytes,
+}
+
+#[derive(Message)]
+struct Status {
+    #[prost(bytes = "bytes", tag = 3)]
+    message: Bytes,
+    #[prost(bytes = "bytes", tag = 4)]
+    reason: Bytes,
+    #[prost(int32, tag = 6)]
+    code: i32,
+}
+
+#[derive(Message)]
+struct AnyObject {
+    #[prost(message, required, tag = 1)]
+    metadata: Metadata,
+}
+
+#[derive(Message)]
+pub struct Metadata {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub namespace: Bytes,
+    #[prost(bytes = "bytes", tag = 5)]
+    pub uid: Bytes,
+    #[prost(bytes = "bytes", tag = 6)]
+    pub resource_version: Bytes,
+    #[prost(message, required, tag = 8)]
+    pub creation_timestamp: Time,
+    #[prost(message, required, tag = 9)]
+    pub deletion_timestamp: Time,
+    #[prost(message, repeated, tag = 11)]
+    pub labels: Vec<Entry>,
+    #[prost(message, repeated, tag = 12)]
+    pub annotations: Vec<Entry>,
+    #[prost(message, repeated, tag = 13)]
+    pub owner_references: Vec<OwnerReference>,
+    #[prost(bytes = "bytes", repeated, tag = 14)]
+    pub finalizers: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub struct Time {
+    #[prost(int64, optional, tag = 1)]
+    pub seconds: Option<i64>,
+}
+
+/// Of a map.
+#[derive(Message)]
+pub struct Entry {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub value: Bytes,
+}
+
+#[derive(Message)]
+pub struct OwnerReference {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = 4)]
+    pub uid: Bytes,
+    #[prost(bytes = "bytes", tag = 5)]
+    pub api_version: Bytes,
+    #[prost(bool, optional, tag = 6)]
+    pub controller: Option<bool>,
+    #[prost(bool, optional, tag = 7)]
+    pub block_owner_deletion: Option<bool>,
+}
+
+/// Labels and annotations to set, as part of an object's metadata.
+#[derive(Message)]
+struct Amendment {
+    #[prost(message, repeated, tag = 11)]
+    labels: Vec<Entry>,
+    #[prost(message, repeated, tag = 12)]
+    annotations: Vec<Entry>,
+    #[prost(bytes = "bytes", repeated, tag = 17)]
+    managed_fields: Vec<Bytes>,
+}
+
+pub fn is_protobuf(body: &[u8]) -> bool {
+    body.starts_with(MAGIC)
+}
+
+pub fn decode<T: Message + Default>(body: &Bytes) -> Result<T, ApiError> {
+    T::decode(Envelope::open(body)?.object).map_err(unreadable)
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// The object with these labels and annotations set, to be sent as an update. If it has no `managedFields`, the update
+/// clears the stored ones. Every other field stays as it is, known to us or not.
+pub fn amended(body: &Bytes, labels: &[(&str, String)], annotations: &[(&str, String)]) -> Result<Bytes, ApiError> {
+    let entries = |pairs: &[(&str, String)]| {
+        let entry = |(key, value): &(&str, String)| Entry { key: key.to_string().into(), value: value.clone().into() };
+        pairs.iter().map(entry).collect()
+    };
+    let amendment =
+        Amendment { labels: entries(labels), annotations: entries(annotations), managed_fields: vec![Bytes::new()] };
+    // Of two entries with one key, the later counts.
+    edit_metadata(body, |metadata| Ok([&metadata, &*amendment.encode_to_vec()].concat()))
+}
+
+/// A copy of the object without `managedFields`, which are half of a pod.
+pub(crate) fn without_managed_fields(body: &Bytes) -> Result<Bytes, ApiError> {
+    edit_metadata(body, |metadata| without(&metadata, MANAGED_FIELDS))
+}
+
+fn edit_metadata(body: &Bytes, edit: impl FnOnce(Bytes) -> Result<Vec<u8>, ApiError>) -> Result<Bytes, ApiError> {
+    let Envelope { type_meta, object } = Envelope::open(body)?;
+    let metadata = Raw::decode(object.clone()).map_err(unreadable)?.first;
+    let object = [Raw { first: edit(metadata)?.into() }.encode_to_vec(), without(&object, METADATA)?].concat().into();
+    Ok([MAGIC, &Envelope { type_meta, object }.encode_to_vec()].concat().into())
+}
+
+fn without(mut message: &[u8], unwanted: u32) -> Result<Vec<u8>, ApiError> {
+    let mut kept = Vec::with_capacity(message.len());
+    while !message.is_empty() {
+        let start = message;
+        let (field, wire_type) = decode_key(&mut message).map_err(unreadable)?;
+        skip_field(wire_type, field, &mut message, DecodeContext::default()).map_err(unreadable)?;
+        if field != unwanted {
+            kept.extend_from_slice(&start[..start.len() - message.len()]);
+        }
+    }
+    Ok(kept)
+}
+
+pub(crate) fn header(body: &Bytes) -> Result<Header, ApiError> {
+    let AnyObject { metadata } = decode(body)?;
+    let bucket = metadata.labels.iter().rfind(|label| label.key == argosy_core::keys::label::BUCKET);
+    let owner =
+        |owner: &OwnerReference| Owner { kind: text(&owner.kind), name: text(&owner.name), uid: text(&owner.uid) };
+    Ok(Header {
+        name: text(&metadata.name),
+        namespace: text(&metadata.namespace),
+        uid: text(&metadata.uid),
+        resource_version: text(&metadata.resource_version),
+        owner_references: metadata.owner_references.iter().map(owner).collect(),
+        bucket: bucket.and_then(|label| parse_bucket(&text(&label.value))),
+    })
+}
+
+/// The refusal that a `Status` tells of.
+pub(crate) fn refusal(body: &Bytes) -> Option<ApiError> {
+    let Status { message, reason, code } = decode(body).ok()?;
+    Some(ApiError::Status { code: code.try_into().ok()?, reason: text(&reason), message: text(&message) })
+}
+
+/// An event's type and its object.
+pub(crate) fn open_event(frame: Bytes) -> Result<(String, Bytes), ApiError> {
+    let WatchEvent { kind, object } = WatchEvent::decode(frame).map_err(unreadable)?;
+    Ok((kind, object.first))
+}
+
+impl Envelope {
+    fn open(body: &Bytes) -> Result<Self, ApiError> {
+        let rest = body.strip_prefix(MAGIC).ok_or_else(|| unreadable("it is not protobuf"))?;
+        Self::decode(body.slice_ref(rest)).map_err(unreadable)
+    }
+}
+
+fn unreadable(error: impl std::fmt::Display) -> ApiError {
+    ApiError::Invalid(format!("cannot decode what the API server sent: {error}"))
+}
+
+/// Cuts a watch's stream into events, each of which follows its length. It copies only those that span chunks.
+#[derive(Default)]
+pub(crate) struct Frames(BytesMut);
+
+impl Frames {
+    pub(crate) fn next(&mut self, chunk: &mut Bytes) -> Option<Bytes> {
+        let end = |mut start: &[u8]| start.try_get_u32().map_or(LENGTH_BYTES, |size| LENGTH_BYTES + size as usize);
+        if self.0.is_empty() && end(chunk) <= chunk.len() {
+            return Some(chunk.split_to(end(chunk)).split_off(LENGTH_BYTES));
+        }
+        while self.0.len() < end(&self.0) {
+            if chunk.is_empty() {
+                return None;
+            }
+            let missing = end(&self.0) - self.0.len();
+            self.0.extend_from_slice(&chunk.split_to(missing.min(chunk.len())));
+        }
+        Some(std::mem::take(&mut self.0).freeze().split_off(LENGTH_BYTES))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(number: u32, content: &[u8]) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        prost::encoding::bytes::encode(number, &content.to_vec(), &mut encoded);
+        encoded
+    }
+
+    fn label(key: &str, value: &[u8]) -> Vec<u8> {
+        field(11, &[field(1, key.as_bytes()), field(2, value)].concat())
+    }
+
+    fn wrapped(object: &[u8]) -> Bytes {
+        [MAGIC, &field(1, b"type"), &field(2, object)].concat().into()
+    }
+
+    fn object(metadata: &[Vec<u8>]) -> Bytes {
+        wrapped(&[field(1, &metadata.concat()), field(2, b"spec"), field(99, b"future")].concat())
+    }
+
+    #[test]
+    fn editing_keeps_the_fields_that_we_do_not_know() {
+        let (name, future, old) = (field(1, b"pod"), field(40, b"future"), label("done", b"false"));
+        let stored = object(&[name.clone(), field(17, b"one"), old.clone(), field(17, b"two"), future.clone()]);
+        let lean = without_managed_fields(&stored).unwrap();
+        assert_eq!(lean, object(&[name.clone(), old.clone(), future.clone()]));
+        let update = amended(&lean, &[("done", "true".into())], &[]).unwrap();
+        assert_eq!(update, object(&[name, old, future, label("done", b"true"), field(17, b"")]));
+    }
+
+    #[test]
+    fn a_header_is_read_whatever_bytes_a_label_holds() {
+        let owner = field(13, &[field(1, b"Workflow"), field(3, b"wf"), field(4, b"w")].concat());
+        let metadata = [field(1, b"pod"), field(6, b"12"), label("a", b"\xff"), label("argosy.io/bucket", b"7"), owner];
+        let header = header(&object(&metadata)).unwrap();
+        assert_eq!((&*header.name, &*header.resource_version, header.bucket), ("pod", "12", Some(7)));
+        assert_eq!(header.owner_references, [Owner { kind: "Workflow".into(), name: "wf".into(), uid: "w".into() }]);
+    }
+
+    #[test]
+    fn a_cut_object_is_an_error() {
+        let whole = object(&[field(1, b"pod")]);
+        assert!(header(&whole.slice(..whole.len() - 1)).is_err() && header(&"{}".into()).is_err());
+    }
+
+    #[test]
+    fn a_status_is_a_refusal() {
+        let status = Status { message: "too old".into(), reason: "Expired".into(), code: 410 };
+        let wanted = ApiError::Status { code: 410, reason: "Expired".into(), message: "too old".into() };
+        assert_eq!(ApiError::from_reply(500, &wrapped(&status.encode_to_vec())), wanted);
+    }
+
+    #[test]
+    fn frames_survive_any_chunking() {
+        let stream = b"\0\0\0\x03one\0\0\0\0\0\0\0\x05three\0\0\0\x09unfin";
+        for size in 1..=stream.len() {
+            let (mut frames, mut seen) = (Frames::default(), Vec::new());
+            for mut chunk in stream.chunks(size).map(Bytes::copy_from_slice) {
+                seen.extend(std::iter::from_fn(|| frames.next(&mut chunk)));
+            }
+            assert_eq!(seen, ["one", "", "three"]);
+        }
+    }
+}
