@@ -61,7 +61,9 @@ isolate_host() {
 # Only a process in the lab's namespaces can start the next server there, so `lab_restart_api` asks this one.
 serve_api() {
   while :; do
-    kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
+    # Without a limit, Go lets the heap double before it collects, which 120,000 workflows make too much for 24 GiB.
+    GOMEMLIMIT=$(awk '/^MemTotal/ { print int($2 * 0.6) "KiB" }' /proc/meminfo) kube-apiserver \
+      --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
       --tls-cert-file tls.crt --tls-private-key-file tls.key --cert-dir "$STATE" --token-auth-file tokens.csv \
       --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
       --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.key \

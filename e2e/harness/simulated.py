@@ -175,6 +175,8 @@ class Agenda:
 class Simulation:
     behaviour: Callable[[Object], Outcome]
     argo_results: bool
+    # Empty for all.
+    namespace: str
     # How many pods each node has had, by namespace and node name.
     starts: Counter[tuple[str, str]] = field(default_factory=Counter)
     # In the order of their creation.
@@ -213,7 +215,8 @@ class Simulation:
 
     def pending_pods(self) -> Iterator[Object]:
         selectors = {"labelSelector": f"{PREFIX}workflow,!{PREFIX}component", "fieldSelector": "status.phase=Pending"}
-        path = f"/api/v1/pods?{urlencode({'watch': 1, **selectors})}"
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        path = f"/api/v1{scope}/pods?{urlencode({'watch': 1, **selectors})}"
         with closing(kube.connect()) as connection:
             connection.request("GET", path, headers={**kube.server().headers, "Accept": METADATA_ONLY})
             self.stream, events = connection.sock, connection.getresponse()
@@ -308,14 +311,17 @@ def put_result(connection: http.client.HTTPSConnection, pod: Object, change: Obj
 
 @contextmanager
 def simulated_pods(
-    behaviour: Callable[[Object], Outcome] = lambda _: Outcome(), workers: int = 4, argo_results: bool = False
+    behaviour: Callable[[Object], Outcome] = lambda _: Outcome(),
+    workers: int = 4,
+    argo_results: bool = False,
+    namespace: str = "",
 ) -> Iterator[Simulation]:
-    """Runs the pods of every workflow in the cluster, each as `behaviour` says of its metadata.
+    """Runs the pods of every workflow in the cluster or `namespace`, each as `behaviour` says of its metadata.
 
     `workers` is how many requests may be under way. With `argo_results`, task results are written as Argo's executor
     does: in three requests, and without our labels or the exit code.
     """
-    simulation = Simulation(behaviour, argo_results)
+    simulation = Simulation(behaviour, argo_results, namespace)
     kube.server()
     for work in [simulation.watch, *[simulation.work] * workers]:
         threading.Thread(target=simulation.guard, args=[work], daemon=True).start()

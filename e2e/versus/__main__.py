@@ -1,6 +1,7 @@
 """Measures Argosy, and with --argo a tuned Argo in turn, each run on a new cluster. It needs root.
 
-The exit code is 1 if a workflow's result is wrong, or a target is missed at the full size or above.
+The exit code is 1 if a workflow's result is wrong, or a target is missed. Shares are judged with --argo at
+scale 1, and growth where a larger scale runs beside that.
 """
 
 import argparse
@@ -63,6 +64,8 @@ def parse() -> argparse.Namespace:
         parser.error("--runs must be at least 1")
     if options.argo and "steps" in options.scenarios and not options.argo.with_name("argoexec").is_file():
         parser.error(f"steps needs a static argoexec beside {options.argo}")
+    if options.saved and (options.scenarios is not MAIN or options.argo):
+        parser.error("--from reports all that its files hold, and takes neither a scenario nor --argo")
     if options.chart and not options.argo and not options.saved:
         parser.error("--chart needs --argo or --from")
     return options
@@ -88,8 +91,17 @@ def measured(plan: Plan) -> Run:
         f"{MEASURES[key].label} {report.number(value)} {MEASURES[key].unit}" for key, value in run.figures.items()
     )
     took = time.monotonic() - started
-    print(f"{report.title(plan.scenario, plan.scale)}, {plan.side}, in {took:.0f} s: {figures}", file=sys.stderr)
+    print(f"{summary.title(plan.scenario, plan.scale)}, {plan.side}, in {took:.0f} s: {figures}", file=sys.stderr)
     return run
+
+
+def measured_until_a_failure(all_plans: list[Plan]) -> tuple[list[Run], SystemExit | None]:
+    runs: list[Run] = []
+    try:
+        runs.extend(map(measured, all_plans))
+    except SystemExit as failure:
+        return runs, failure
+    return runs, None
 
 
 def saved(path: Path) -> list[Run]:
@@ -103,7 +115,12 @@ def main() -> None:
     options = parse()
     if options.plan:
         return print("nothing" if options.saved else "images" if "steps" in options.scenarios else "binaries")
-    runs = [run for path in options.saved for run in saved(path)] if options.saved else [*map(measured, plans(options))]
+    runs, failure = [run for path in options.saved or [] for run in saved(path)], None
+    if not options.saved:
+        runs, failure = measured_until_a_failure(plans(options))
+    if not runs:
+        raise failure or SystemExit("the files hold no runs")
+    summary.origins(runs)
     rows = summary.rows(runs)
     verdicts = summary.verdicts(rows)
     if options.json:
@@ -111,9 +128,11 @@ def main() -> None:
         print(json.dumps({key: list(part) for key, part in parts.items()}, indent=1))
     else:
         print(report.markdown(runs, rows, verdicts))
+    if failure:
+        raise failure
     if options.chart:
         options.chart.write_text(chart.svg(rows))
-    if missed := [verdict.claim for verdict in verdicts if not verdict.holds()]:
+    if missed := [verdict.claim for verdict in verdicts if verdict.is_missed()]:
         raise SystemExit("missed: " + "; ".join(missed))
     return None
 

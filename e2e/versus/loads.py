@@ -1,6 +1,7 @@
 """The scenarios whose pods are simulated."""
 
 import itertools
+import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +15,10 @@ from harness.simulated import PREFIX, Outcome, PodRun, Simulation
 
 from . import backlog as stored
 from . import bare, sides, workflows
-from .meters import Figures, Meter, Traffic, median_ms, p99_ms
+from .meters import Figures, Meter, Traffic, cpu_seconds, median_ms, p99_ms
 from .model import OURS, Plan
 from .sides import HOME, WORK
-from .waiting import Waiter, in_background
+from .waiting import Waiter, has_any
 from .workflows import AT_A_TIME, LABEL, TEN_TASKS, Dag, Fanout, Load
 
 SUBMITTERS, KUBELETS = 8, 16
@@ -105,11 +106,15 @@ def measure(plan: Plan, loads: Sequence[Load]) -> tuple[Figures, Traffic]:
     sizes = [len(load.inputs()) for load in loads]
     with staged(plan, {}, nodes=max(sizes)) as stage:
         stage.warm_up()
-        meter = Meter()
-        figures, traffic = meter.read(stage.process, stage.tidied(stage.run(loads)))
+        assert stage.process.process
+        meter, cpu_to_start = Meter(), cpu_seconds(stage.process.process.pid)
+        ended = stage.tidied(stage.run(loads))
+        if plan.scenario == "dags-events":
+            stage.waiter.at_rest("Event")
+        figures, traffic = meter.read(stage.process, ended)
         # Or Argo would go on labelling pods while the results are checked.
         stage.process.kill()
-        figures["cpu_per_pod"] = 1000 * figures["cpu"] / sum(sizes)
+        figures["cpu_per_pod"] = 1000 * (figures["cpu"] - cpu_to_start) / sum(sizes)
         if handoffs := stage.check(loads):
             figures |= {"handoff": median_ms(handoffs), "handoff_p99": p99_ms(handoffs)}
     return figures, traffic
@@ -148,10 +153,11 @@ def backlog(plan: Plan) -> tuple[Figures, Traffic]:
         figures, traffic = meter.read(
             stage.process, stage.tidied(ended, f"{PREFIX}workflow in ({','.join(finishing)})")
         )
+        stage.waiter.until("the next workflows", lambda: len(stage.pods()) >= allowed + stored.RUNNING)
         stage.process.kill()
         stage.check([Dag(name, TEN_TASKS) for name in finishing])
-        started = len(stage.pods())
-        workflows.expect(max(started - allowed, stored.RUNNING), stored.RUNNING, "workflows that run at once")
+        workflows.expect(len(stage.pods()) - allowed, stored.RUNNING, "workflows that run at once")
+        workflows.expect(has_any("Workflow", f"{LABEL},{PREFIX}phase in (Failed,Error)"), False, "a failed workflow")
     return figures, traffic
 
 
@@ -159,9 +165,13 @@ def small_beside_bare(stage: Stage, state: str, count: int, until: Callable[[], 
     """Runs a small workflow and bare pods, both in a row. Hand-offs count up to the time that `until` gives."""
     small, plain = (Dag(f"{SMALL}-{kind}-{state}", workflows.in_a_row(count)) for kind in ("workflow", "bare"))
     spec = {"restartPolicy": "Never", "containers": [{"name": "main", **workflows.WORK["container"]}]}
-    beside = in_background(lambda: bare.run_in_a_row(plain.name, spec, count))
-    stage.run([small])
-    stage.waiter.result("the bare pods", beside)
+    # In a process of its own, so that it waits for the API server and not for the simulation's threads.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(int)
+        beside = pool.apply_async(bare.run_in_a_row, [plain.name, spec, count])
+        stage.run([small])
+        stage.waiter.until("the bare pods", beside.ready)
+        beside.get()
     stage.check([small])
     last, pods = until(), stage.pods()
 

@@ -37,12 +37,14 @@ class Scenario:
     summary: str
     # The most that Argosy may take, as a share of what Argo takes.
     shares: dict[str, float] = field(default_factory=dict)
+    # Whether a larger size has more work in flight. If not, it only finishes more.
+    widens: bool = True
 
 
 SCENARIOS = {
     "dags": Scenario("200 ten-task DAGs at once", {"cpu": 1 / 10, "memory": 1 / 5, "wall": 0.7, "api_cpu": 0.8}),
-    "fanout": Scenario("3,000 items, 200 at a time", {"cpu": 1 / 20, "memory": 1 / 6, "wall": 0.7}),
-    "chain": Scenario("20 tasks in a row", {"handoff": 1 / 30}),
+    "fanout": Scenario("3,000 items, 200 at a time", {"cpu": 1 / 20, "memory": 1 / 6, "wall": 0.7}, widens=False),
+    "chain": Scenario("20 tasks in a row", {"handoff": 1 / 30}, widens=False),
     "backlog": Scenario("a start with 10,000 finished workflows and 2,000 queued", {"cpu": 1 / 10, "memory": 1 / 20}),
     "steps": Scenario("ten real pods in a row, in each layout"),
     "dags-events": Scenario("`dags`, with node events on"),
@@ -53,6 +55,8 @@ MAIN = ["dags", "fanout", "chain", "backlog", "steps"]
 
 # A step against a bare pod; the loaded hand-off against the idle one; CPU per pod at a larger scale against the least.
 STEP_LIMIT, PRESSURE_LIMIT, GROWTH_LIMIT = 1.1, 3, 1.5
+# Memory for each unit of work in flight, at a larger scale against the least.
+MEMORY_GROWTH_LIMIT = 2
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,5 @@ class Run:
     figures: dict[str, float]
     # By resource: `writes`, and the bytes `written` and `read`. The harness's are included.
     traffic: dict[str, dict[str, float]]
+    # The program's checksum and the processor. Only runs that agree in it are summed up together.
+    origin: str = ""

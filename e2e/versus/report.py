@@ -4,7 +4,7 @@ import statistics
 
 from .meters import RESOURCES
 from .model import ARGO, MEASURES, OURS, Run
-from .summary import Row, Spread, Verdict, grouped
+from .summary import Row, Spread, Verdict, grouped, origins, title
 
 
 def number(value: float) -> str:
@@ -23,10 +23,6 @@ def amount(spread: Spread | None, unit: str) -> str:
         return ""
     ends = f" ({number(spread.least)} to {number(spread.most)})" if spread.least != spread.most else ""
     return f"{number(spread.median)} {unit}{ends}"
-
-
-def title(scenario: str, scale: float) -> str:
-    return f"`{scenario}`" if scale == 1 else f"`{scenario}` × {scale:g}"
 
 
 def table(heads: list[str], lines: list[list[str]]) -> str:
@@ -66,9 +62,25 @@ def targets(verdicts: list[Verdict]) -> str:
     def shown(value: float) -> str:
         return share(value) if value < 10 else number(value)
 
-    lines = [[each.claim, shown(each.value), shown(each.limit), "yes" if each.holds() else "no"] for each in verdicts]
+    def line(each: Verdict) -> list[str]:
+        if each.value is None:
+            return [each.claim, "", shown(each.limit), "not judged"]
+        return [each.claim, shown(each.value), shown(each.limit), "no" if each.is_missed() else "yes"]
+
+    lines = [line(each) for each in verdicts]
     return table(["Target", "Measured", "At most", "Met"], lines)
 
 
+def method(runs: list[Run]) -> str:
+    def counted(side: str) -> str:
+        counts = {title(*key): sum(run.side == side for run in group) for key, group in grouped(runs).items()}
+        return ", ".join(f"{count} of {name}" for name, count in counts.items() if count)
+
+    lines = [f"- {side} ({origin}). Runs: {counted(side)}." for side, origin in origins(runs).items()]
+    lines.append("- A figure is the median of its runs, with the least and the most in brackets.")
+    lines.append("- Writes and bytes include the harness's, which plays the kubelet and the executor.")
+    return "\n".join(lines)
+
+
 def markdown(runs: list[Run], rows: list[Row], verdicts: list[Verdict]) -> str:
-    return "\n\n".join(filter(None, [figures(rows), traffic(runs), targets(verdicts)]))
+    return "\n\n".join(filter(None, [method(runs), figures(rows), traffic(runs), targets(verdicts)]))

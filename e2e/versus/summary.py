@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from .model import ARGO, GROWTH_LIMIT, MEASURES, OURS, PRESSURE_LIMIT, SCENARIOS, STEP_LIMIT, Run
+from .model import ARGO, GROWTH_LIMIT, MEASURES, MEMORY_GROWTH_LIMIT, OURS, PRESSURE_LIMIT, SCENARIOS, STEP_LIMIT, Run
 
 
 @dataclass
@@ -28,11 +28,16 @@ class Row:
 @dataclass
 class Verdict:
     claim: str
-    value: float
+    # None if the runs that it takes are missing.
+    value: float | None
     limit: float
 
-    def holds(self) -> bool:
-        return self.value <= self.limit
+    def is_missed(self) -> bool:
+        return self.value is not None and self.value > self.limit
+
+
+def title(scenario: str, scale: float) -> str:
+    return f"`{scenario}`" if scale == 1 else f"`{scenario}` × {scale:g}"
 
 
 def spread(values: list[float]) -> Spread | None:
@@ -42,6 +47,15 @@ def spread(values: list[float]) -> Spread | None:
 def grouped(runs: list[Run]) -> dict[tuple[str, float], list[Run]]:
     keys = sorted({(run.scenario, run.scale) for run in runs}, key=lambda key: (list(SCENARIOS).index(key[0]), key[1]))
     return {key: [run for run in runs if (run.scenario, run.scale) == key] for key in keys}
+
+
+def origins(runs: list[Run]) -> dict[str, str]:
+    """By side."""
+    found: dict[str, str] = {}
+    for run in runs:
+        if found.setdefault(run.side, run.origin) != run.origin:
+            raise SystemExit(f"the runs of {run.side} do not belong together: {found[run.side]}; {run.origin}")
+    return found
 
 
 def rows(runs: list[Run]) -> list[Row]:
@@ -64,23 +78,32 @@ def verdicts(table: list[Row]) -> list[Verdict]:
     found = [
         Verdict(f"`{row.scenario}`: {MEASURES[row.measure].label}, as a share of Argo's", row.share, row.target)
         for row in table
-        if row.share is not None and row.target
+        if row.target
     ]
     ours = {(row.scenario, row.scale, row.measure): row.ours.median for row in table if row.ours and row.scale >= 1}
     for (scenario, scale, measure), value in ours.items():
-        label = MEASURES[measure].label
+        subject = f"{title(scenario, scale)}: {MEASURES[measure].label}"
         if measure in ("step", "initless_step"):
             bare = ours[scenario, scale, f"bare_{measure}"]
-            found.append(Verdict(f"`{scenario}`: {label}, against a bare pod", value / bare, STEP_LIMIT))
+            found.append(Verdict(f"{subject}, against a bare pod", value / bare, STEP_LIMIT))
         elif measure == "loaded_handoff":
             idle, idle_bare, loaded_bare = (
                 ours[scenario, scale, key] for key in ("idle_handoff", "idle_bare", "loaded_bare")
             )
-            limit = PRESSURE_LIMIT * idle + max(loaded_bare - idle_bare, 0)
-            found.append(Verdict(f"`{scenario}`: {label}, in ms", value, limit))
-        elif measure == "cpu_per_pod" and scale > 1 and (full := ours.get((scenario, 1, measure))):
-            found.append(Verdict(f"`{scenario}`: {label} at {scale:g} times the size", value / full, GROWTH_LIMIT))
-        elif (scenario, measure) == ("backlog", "cpu") and scale > 1 and (full := ours.get((scenario, 1, measure))):
-            claim = f"`{scenario}`: CPU per workflow at {scale:g} times the size"
-            found.append(Verdict(claim, value / scale / full, GROWTH_LIMIT))
+            found.append(Verdict(f"{subject}, in ms", value, PRESSURE_LIMIT * idle + max(loaded_bare - idle_bare, 0)))
+        elif scale > 1 and (rule := growth_rule(scenario, scale, measure)):
+            (words, share, limit), full = rule, ours.get((scenario, 1, measure))
+            found.append(Verdict(f"{subject}{words}, against × 1", value / share / full if full else None, limit))
     return found
+
+
+def growth_rule(scenario: str, scale: float, measure: str) -> tuple[str, float, float] | None:
+    """What the measure is divided by, in words and as a number, and how much it may then have grown."""
+    if measure == "cpu_per_pod":
+        return "", 1, GROWTH_LIMIT
+    # It runs as many pods at any size.
+    if (scenario, measure) == ("backlog", "cpu"):
+        return " per workflow", scale, GROWTH_LIMIT
+    if measure == "memory" and SCENARIOS[scenario].widens:
+        return " per unfinished workflow", scale, MEMORY_GROWTH_LIMIT
+    return ("", 1, MEMORY_GROWTH_LIMIT) if measure == "memory" else None

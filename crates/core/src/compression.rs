@@ -10,6 +10,8 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
+use crate::pages::NodesJson;
+
 /// The most that nodes may take once decompressed.
 pub const MAX_BYTES: usize = 128 << 20;
 /// The most JSON values in them. Three bytes of JSON can take hundreds once decoded, so bytes alone bound too little.
@@ -148,27 +150,34 @@ impl Method {
     }
 
     pub fn compress(self, json: &str) -> String {
-        BASE64_STANDARD.encode(self.encode(json.as_bytes()).expect("compressing in memory at a valid level succeeds"))
+        self.compress_pieces([json], json.len())
     }
 
-    fn encode(self, json: &[u8]) -> io::Result<Vec<u8>> {
+    /// `size` is that of all the pieces together.
+    pub fn compress_pieces(self, pieces: impl IntoIterator<Item: AsRef<str>>, size: usize) -> String {
+        let mut pieces = pieces.into_iter();
+        let fill = |encoder: &mut dyn Write| pieces.try_for_each(|piece| encoder.write_all(piece.as_ref().as_bytes()));
+        BASE64_STANDARD.encode(self.encode(fill, size).expect("compressing in memory at a valid level succeeds"))
+    }
+
+    fn encode(self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>, size: usize) -> io::Result<Vec<u8>> {
         match self.algorithm {
             Algorithm::Gzip => {
                 let mut encoder = GzEncoder::new(Vec::new(), Compression::new(self.level));
-                encoder.write_all(json)?;
+                fill(&mut encoder)?;
                 encoder.finish()
             }
             Algorithm::Zstd => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVELS[self.level as usize - 1])?;
                 encoder.include_checksum(true)?;
-                encoder.set_pledged_src_size(Some(json.len() as u64))?;
-                encoder.write_all(json)?;
+                encoder.set_pledged_src_size(Some(size as u64))?;
+                fill(&mut encoder)?;
                 encoder.finish()
             }
             Algorithm::Brotli => {
                 let mut encoder =
                     brotli::CompressorWriter::new(Vec::new(), BUFFER_BYTES, self.level, BROTLI_WINDOW_BITS);
-                encoder.write_all(json)?;
+                fill(&mut encoder)?;
                 encoder.finish()
             }
         }
@@ -184,16 +193,19 @@ impl fmt::Display for Method {
 /// Whatever the algorithm.
 pub fn decompress(text: &str) -> Result<Vec<u8>, Error> {
     let json = decompress_up_to(text, MAX_BYTES)?;
-    check_size(&json).map(|()| json)
+    check(json.len(), || count_values(&json)).map(|()| json)
 }
 
 /// Refuses JSON that [`decompress`] would not give back.
-pub fn check_size(json: &[u8]) -> Result<(), Error> {
-    match json.len() {
-        length if length > MAX_BYTES => Err(Error::TooLarge(MAX_BYTES)),
-        length if length > MAX_VALUES && count_values(json) > MAX_VALUES => Err(Error::TooManyValues),
-        _ => Ok(()),
+pub fn check_size(json: &NodesJson) -> Result<(), Error> {
+    check(json.size(), || json.pieces().map(|piece| count_values(piece.as_bytes())).sum())
+}
+
+fn check(size: usize, values: impl FnOnce() -> usize) -> Result<(), Error> {
+    if size > MAX_BYTES {
+        return Err(Error::TooLarge(MAX_BYTES));
     }
+    if size > MAX_VALUES && values() > MAX_VALUES { Err(Error::TooManyValues) } else { Ok(()) }
 }
 
 fn decompress_up_to(text: &str, limit: usize) -> Result<Vec<u8>, Error> {
@@ -285,7 +297,7 @@ mod tests {
         let flood = "0,".repeat(MAX_VALUES);
         let outcome = decompress(&Method::default().compress(&format!("[{flood}0]")));
         assert!(matches!(outcome, Err(Error::TooManyValues)));
-        assert!(check_size(format!(r#"["\"{flood}"]"#).as_bytes()).is_ok());
+        assert!(check_size(&NodesJson::Whole(format!(r#"["\"{flood}"]"#))).is_ok());
     }
 
     #[test]

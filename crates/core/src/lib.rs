@@ -18,6 +18,8 @@ pub mod keys;
 pub mod layout;
 pub mod location;
 pub mod names;
+#[cfg(feature = "compression")]
+pub mod pages;
 mod resources;
 pub mod selector;
 mod spec;

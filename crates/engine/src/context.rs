@@ -35,6 +35,28 @@ pub struct Settings {
     pub progress_variables: Vec<(&'static str, String)>,
     /// `TRANSIENT_ERROR_PATTERN`.
     pub transient_error_pattern: Option<String>,
+    pub packing: Packing,
+}
+
+/// How a run compresses its finished nodes in memory. It changes no result.
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    /// A page has two to this power of nodes.
+    pub page_bits: u32,
+    /// How many of the latest pages are left as they are. Packing begins at twice as many.
+    pub spared_pages: usize,
+}
+
+impl Packing {
+    /// From 1,024 nodes on.
+    pub const WHEN_LARGE: Self = Self { page_bits: 4, spared_pages: 32 };
+}
+
+/// Never.
+impl Default for Packing {
+    fn default() -> Self {
+        Self { spared_pages: usize::MAX, ..Self::WHEN_LARGE }
+    }
 }
 
 /// One attempt of a workflow, as its pods, tasks and locks see it.

@@ -18,7 +18,7 @@ pub mod simulated;
 mod spec;
 pub mod validate;
 
-pub use context::{Settings, WorkflowContext};
+pub use context::{Packing, Settings, WorkflowContext};
 pub use lock::{Claim, DatabaseLock, LockKind, LockName, LockState};
 pub use protocol::*;
 pub use run::{PodRequest, Run, Stored, item_label, pending_reason};

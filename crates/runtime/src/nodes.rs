@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::compression::{self, Algorithm, Method};
+use argosy_core::pages::NodesJson;
 use argosy_core::sql::{self, offload_version};
 use argosy_core::{Dict, NodeStatus, Text, Workflow, WorkflowStatus, nodes_to_json};
 use tokio::sync::Semaphore;
@@ -102,7 +103,7 @@ impl StoreError {
 pub struct Parcel {
     pub namespace: String,
     pub uid: String,
-    pub json: Arc<String>,
+    pub json: Arc<NodesJson>,
     /// The bytes that the workflow takes without them.
     pub rest: usize,
     /// Whether they have outgrown compression before, so that trying again would be a waste.
@@ -153,12 +154,12 @@ impl NodeStore {
     pub async fn store(&self, workflow: &mut Workflow) -> Result<(), StoreError> {
         let Some(status) = workflow.status.as_mut().filter(|status| !status.nodes.is_empty()) else { return Ok(()) };
         let nodes = std::mem::take(&mut status.nodes);
-        let json = Arc::new(nodes_to_json(nodes.iter().map(|(id, node)| (id.as_str(), node)), 0));
+        let json = Arc::new(NodesJson::Whole(nodes_to_json(nodes.iter().map(|(id, node)| (id.as_str(), node)), 0)));
         let rest = serde_json::to_vec(workflow).map_or(0, |json| json.len());
         let (namespace, uid) = (workflow.metadata.namespace.to_string(), workflow.metadata.uid.to_string());
         let status = workflow.status.get_or_insert_with(WorkflowStatus::default);
         status.nodes = nodes;
-        if self.keeps_plain(rest + json.len()) {
+        if self.keeps_plain(rest + json.size()) {
             return Ok(());
         }
         match self.pack(&Parcel { namespace, uid, json, rest, was_offloaded: false }).await? {
@@ -187,14 +188,15 @@ impl NodeStore {
         {
             return Ok(Packed::Compressed { text, warning: None });
         }
-        let version = offload_version(&parcel.json);
-        match offload.save(&parcel.namespace, &parcel.uid, &version, &parcel.json).await {
+        let json = parcel.json.clone();
+        let version = blocking(move || Ok(offload_version(json.pieces()))).await.map_err(StoreError::TooLarge)?;
+        match offload.save_pieces(&parcel.namespace, &parcel.uid, &version, &parcel.json).await {
             Ok(()) => Ok(Packed::Offloaded { version }),
             Err(error) if error.is_transient() => Err(StoreError::Database(error)),
             Err(error) => Err(StoreError::TooLarge(format!(
                 "Its nodes take {} bytes, and the database refuses them: {error}. Raise the database's limit, such as \
                  max_allowed_packet, or split the workflow",
-                parcel.json.len()
+                parcel.json.size()
             ))),
         }
     }
@@ -209,14 +211,15 @@ impl NodeStore {
 /// The nodes at the lowest level at which they fit, or why they do not.
 async fn compress(policy: Policy, parcel: &Parcel) -> Result<String, String> {
     let (first, mut smallest) = (policy.compression, usize::MAX);
-    let higher = first.higher_levels(parcel.json.len()).map(|method| (method, &TRYING_HARDER));
+    let higher = first.higher_levels(parcel.json.size()).map(|method| (method, &TRYING_HARDER));
     for (method, threads) in [(first, &COMPRESSING)].into_iter().chain(higher).collect::<Vec<_>>() {
         let (json, thread) = (parcel.json.clone(), threads.acquire().await);
         let compressed = blocking(move || {
             let _thread = thread;
-            compression::check_size(json.as_bytes()).map(|()| method.compress(&json)).map_err(|error| error.to_string())
+            compression::check_size(&json).map_err(|error| error.to_string())?;
+            Ok(method.compress_pieces(json.pieces(), json.size()))
         });
-        let text = compressed.await.map_err(|error| format!("{} bytes of nodes: {error}", parcel.json.len()))?;
+        let text = compressed.await.map_err(|error| format!("{} bytes of nodes: {error}", parcel.json.size()))?;
         smallest = smallest.min(parcel.rest + text.len());
         if smallest <= policy.max_size {
             return Ok(text);
@@ -250,7 +253,13 @@ mod tests {
             format!(r#""wf-{}":{{"name":"wf.each({number})"}}"#, argosy_core::names::hash(&format!("{number}")))
         };
         let json = format!("{{{}}}", (0..count).map(node).collect::<Vec<_>>().join(","));
-        Parcel { namespace: String::new(), uid: String::new(), json: json.into(), rest: 100, was_offloaded: false }
+        Parcel {
+            namespace: String::new(),
+            uid: String::new(),
+            json: NodesJson::Whole(json).into(),
+            rest: 100,
+            was_offloaded: false,
+        }
     }
 
     #[test]
@@ -271,10 +280,10 @@ mod tests {
     async fn a_higher_level_is_used_only_to_make_nodes_fit() {
         let (parcel, fastest) = (parcel(500), Method::new(Algorithm::Gzip, 1).unwrap());
         let within = |max_size| compress(Policy { max_size, compression: fastest, always_offloads: false }, &parcel);
-        let fast = fastest.compress(&parcel.json);
+        let fast = fastest.compress(&parcel.json.whole());
         assert_eq!(within(100 + fast.len()).await.unwrap(), fast);
         let small = within(99 + fast.len()).await.unwrap();
-        assert!(small.len() < fast.len() && compression::decompress(&small).unwrap() == parcel.json.as_bytes());
+        assert!(small.len() < fast.len() && compression::decompress(&small).unwrap() == parcel.json.whole().as_bytes());
         assert!(within(200).await.unwrap_err().ends_with(" > maxSize 200"));
     }
 }

@@ -1,6 +1,7 @@
 //! Remembers what a watch has shown, so as to pass on only news, and to tell what went during a gap.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use argosy_core::Text;
 
@@ -10,50 +11,58 @@ use crate::watch::{Change, Header, Owner, Sighting};
 #[derive(Default)]
 pub(crate) struct View {
     known: HashMap<Box<str>, Known>,
+    places: HashSet<Arc<Place>>,
     /// What the list that is under way has shown.
     listed: Option<HashSet<Box<str>>>,
 }
 
-/// A [`Header`] in half the memory.
+/// A [`Header`] in a quarter of the memory.
 struct Known {
     name: Text,
-    namespace: Text,
     version: Text,
-    /// The kind, name and UID of each.
-    owners: Box<[[Text; 3]]>,
+    place: Arc<Place>,
+}
+
+/// What the pods, or the task results, of one workflow have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Place {
+    namespace: String,
+    owners: Box<[Owner]>,
     bucket: Option<u32>,
 }
 
-fn parts(owner: &Owner) -> [&str; 3] {
-    [&owner.kind, &owner.name, &owner.uid]
+impl Place {
+    fn holds(&self, header: &Header) -> bool {
+        self.bucket == header.bucket && *self.owners == *header.owner_references
+    }
 }
 
 impl Known {
-    fn new(header: &Header) -> Self {
-        Self {
-            name: header.name.as_str().into(),
-            namespace: header.namespace.as_str().into(),
-            version: header.resource_version.as_str().into(),
-            owners: header.owner_references.iter().map(|owner| parts(owner).map(Text::from)).collect(),
-            bucket: header.bucket,
-        }
-    }
-
-    fn is_placed_like(&self, header: &Header) -> bool {
-        let owners = self.owners.iter().map(|owner| owner.each_ref().map(Text::as_str));
-        self.bucket == header.bucket && owners.eq(header.owner_references.iter().map(parts))
+    fn new(header: &Header, places: &mut HashSet<Arc<Place>>) -> Self {
+        let (namespace, owners) = (header.namespace.clone(), header.owner_references.as_slice().into());
+        let place = Place { namespace, owners, bucket: header.bucket };
+        let place = places.get(&place).cloned().unwrap_or_else(|| {
+            if places.len() == places.capacity() {
+                places.retain(|place| Arc::strong_count(place) > 1);
+                // Or a set that stays nearly full would be searched at every new place.
+                places.reserve(places.len() / 2);
+            }
+            let place = Arc::new(place);
+            places.insert(place.clone());
+            place
+        });
+        Self { name: header.name.as_str().into(), version: header.resource_version.as_str().into(), place }
     }
 
     /// Without its version.
     fn header(&self, uid: &str) -> Header {
-        let owners = self.owners.iter().map(|owner| owner.each_ref().map(Text::to_string));
         Header {
             name: self.name.to_string(),
-            namespace: self.namespace.to_string(),
+            namespace: self.place.namespace.clone(),
             uid: uid.to_owned(),
             resource_version: String::new(),
-            owner_references: owners.map(|[kind, name, uid]| Owner { kind, name, uid }).collect(),
-            bucket: self.bucket,
+            owner_references: self.place.owners.to_vec(),
+            bucket: self.place.bucket,
         }
     }
 }
@@ -107,9 +116,9 @@ impl View {
         }
         match self.known.get_mut(uid) {
             Some(known) if known.version == version => return false,
-            Some(known) if known.is_placed_like(header) => known.version = version.into(),
+            Some(known) if known.place.holds(header) => known.version = version.into(),
             _ => {
-                if let Some(moved) = self.known.insert(uid.into(), Known::new(header)) {
+                if let Some(moved) = self.known.insert(uid.into(), Known::new(header, &mut self.places)) {
                     count(&moved.header(uid), -1);
                 }
                 count(header, 1);

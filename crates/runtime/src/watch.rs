@@ -42,7 +42,7 @@ fn labelled_bucket<'de, D: Deserializer<'de>>(labels: D) -> Result<Option<u32>, 
     Ok(Option::<Labels>::deserialize(labels)?.and_then(|labels| parse_bucket(&labels.bucket)))
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Owner {
     pub kind: String,

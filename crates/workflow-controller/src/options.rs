@@ -6,7 +6,7 @@ use argosy_core::config::Config;
 use argosy_core::layout::env;
 use argosy_core::names::PodNames;
 use argosy_core::{Wire, WorkflowSpec};
-use argosy_engine::Settings;
+use argosy_engine::{Packing, Settings};
 use argosy_runtime::nodes::Policy;
 use argosy_runtime::{CommonFlags, FlagError, env_text, is_false, parse_duration};
 use clap::builder::BoolishValueParser;
@@ -62,6 +62,7 @@ impl Options {
                 .filter_map(|name| Some((name, env_text(name)?)))
                 .collect(),
             transient_error_pattern: env_text("TRANSIENT_ERROR_PATTERN"),
+            packing: Packing::WHEN_LARGE,
             ..Settings::default()
         };
         Ok(Self {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use argosy_core::keys::label;
+use argosy_core::pages::NodesJson;
 use argosy_core::{Phase, Time, Workflow};
 use argosy_engine::Write;
 use argosy_runtime::ApiError;
@@ -107,7 +108,7 @@ enum Nodes {
 #[derive(Debug)]
 pub(crate) struct Draft {
     operations: Operations,
-    to_pack: Option<String>,
+    to_pack: Option<NodesJson>,
     size_without_nodes: usize,
     was_offloaded: bool,
 }
@@ -145,7 +146,7 @@ impl Shape {
         write: &Write,
         version: &str,
         keeps_plain: impl FnOnce(usize) -> bool,
-        nodes: impl FnOnce() -> String,
+        nodes: impl FnOnce() -> NodesJson,
     ) -> Draft {
         let mut operations = Operations(String::new());
         // Unlike a `test`, which would fail as an invalid patch, this fails as a conflict.
@@ -186,8 +187,8 @@ impl Shape {
         operations: &mut Operations,
         write: &Write,
         is_plain: bool,
-        all_nodes: impl FnOnce() -> String,
-    ) -> Option<String> {
+        all_nodes: impl FnOnce() -> NodesJson,
+    ) -> Option<NodesJson> {
         let is_packed = matches!(self.nodes, Nodes::Compressed | Nodes::Offloaded);
         if write.nodes_size == 0 || self.refusal().is_some() {
             return None;
@@ -196,7 +197,7 @@ impl Shape {
             return (!is_packed || !write.nodes.is_empty()).then(all_nodes);
         }
         if is_packed || write.nodes.len() > MAX_NODE_OPERATIONS {
-            operations.set_nodes(PLAIN, &all_nodes());
+            operations.set_nodes(PLAIN, &all_nodes().whole());
         } else {
             if self.nodes == Nodes::Absent {
                 operations.add("/status", PLAIN, "{}");
@@ -319,8 +320,8 @@ mod tests {
 
         /// Offloads what is over the limit, under its length. Returns the number of operations.
         fn write(&mut self, write: &Write, limit: usize, all_nodes: &Value) -> usize {
-            let mut draft = self.1.draft(write, "7", |size| size <= limit, || all_nodes.to_string());
-            if let Some(json) = draft.to_pack.take() {
+            let mut draft = self.1.draft(write, "7", |size| size <= limit, || NodesJson::Whole(all_nodes.to_string()));
+            if let Some(json) = draft.to_pack.take().map(|json| json.whole().into_owned()) {
                 self.1.placed(&draft.place(Packed::Offloaded { version: json.len().to_string() }));
             }
             let patch: json_patch::Patch = serde_json::from_str(&draft.finish()).unwrap();

@@ -18,6 +18,10 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         self.fault.kind != Kind::Data
     }
+
+    pub(super) fn is_outage(&self) -> bool {
+        self.fault.kind == Kind::Connection
+    }
 }
 
 /// A failure, before it is known what it kept from being done.

@@ -6,14 +6,16 @@ use std::time::Duration;
 use super::session::Parameter::Text;
 use super::session::columns;
 use super::{Error, Pool};
+use crate::config::Dialect;
+use crate::pages::NodesJson;
 
 /// No row is older than this, and a longer interval overflows.
 const MAX_AGE_SECONDS: u64 = 50 * 365 * 24 * 3600;
 
 /// Argo's `offloadNodeStatusVersion` for this JSON: FNV-1 in 32 bits. Readers use it only as a key.
-pub fn offload_version(nodes: &str) -> String {
-    let hash = nodes.bytes().fold(0x811c_9dc5_u32, |hash, byte| hash.wrapping_mul(0x0100_0193) ^ u32::from(byte));
-    format!("fnv:{hash}")
+pub fn offload_version(pieces: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let step = |hash: u32, byte| hash.wrapping_mul(0x0100_0193) ^ u32::from(byte);
+    format!("fnv:{}", pieces.into_iter().fold(0x811c_9dc5, |hash, piece| piece.as_ref().bytes().fold(hash, step)))
 }
 
 /// One stored version of a workflow's nodes.
@@ -45,6 +47,27 @@ impl Offload {
             session.upsert(self.table(), key, values, Some("updatedat")).await
         };
         self.pool.run(format!("offload the nodes of workflow {uid}"), save).await
+    }
+
+    /// The same, piece by piece where the server allows that. A statement's parameter takes three times its size.
+    pub async fn save_pieces(&self, namespace: &str, uid: &str, version: &str, nodes: &NodesJson) -> Result<(), Error> {
+        if self.pool.database().dialect == Dialect::Postgres && matches!(nodes, NodesJson::Paged { .. }) {
+            let (table, key) = (self.table(), &[Text(&self.cluster), Text(uid), Text(version)]);
+            let delete = &format!("delete from {table} where clustername = ? and uid = ? and version = ?");
+            let target = &format!("{table} (clustername, uid, version, namespace, nodes)");
+            let copy = |mut session: super::session::Session| async move {
+                session.begin("read committed").await?;
+                session.execute(delete, key).await?;
+                session.copy_row(target, &[&self.cluster, uid, version, namespace], nodes.pieces()).await?;
+                session.commit().await
+            };
+            match self.pool.run(format!("offload the nodes of workflow {uid}"), copy).await {
+                // Row-level security forbids COPY, for one, and another writer of this version makes it a duplicate.
+                Err(error) if !error.is_outage() => tracing::debug!(%error, "inserting the nodes whole"),
+                outcome => return outcome,
+            }
+        }
+        self.save(namespace, uid, version, &nodes.whole()).await
     }
 
     /// The JSON of `status.nodes`. MySQL changes its spacing and the order of its keys.
@@ -97,6 +120,6 @@ fn older_than(age: Duration) -> String {
 mod tests {
     #[test]
     fn the_version_is_argos() {
-        assert_eq!(super::offload_version("null"), "fnv:784127654");
+        assert_eq!(super::offload_version(["nu", "ll"]), "fnv:784127654");
     }
 }

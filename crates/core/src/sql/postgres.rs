@@ -1,11 +1,12 @@
 //! Speaks to PostgreSQL.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use futures::TryStreamExt;
+use bytes::{Bytes, BytesMut};
+use futures::{SinkExt, TryStreamExt};
 use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
@@ -75,12 +76,32 @@ impl Connection {
         }
         Ok((rows, stream.rows_affected().unwrap_or(0)))
     }
+
+    pub(super) async fn copy_row(
+        &mut self,
+        target: &str,
+        columns: &[&str],
+        last: impl Iterator<Item = Cow<'_, str>>,
+    ) -> Result<(), Fault> {
+        let statement = format!("copy {target} from stdin");
+        let mut sink = pin!(self.client.copy_in::<_, Bytes>(&statement).await.map_err(fault)?);
+        let first: String = columns.iter().map(|column| copy_text(column) + "\t").collect();
+        for piece in [first].into_iter().chain(last.map(|piece| copy_text(&piece))).chain(["\n".to_owned()]) {
+            sink.send(piece.into()).await.map_err(fault)?;
+        }
+        sink.finish().await.map(drop).map_err(fault)
+    }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.socket.abort();
     }
+}
+
+/// In `COPY`'s text format.
+fn copy_text(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r")
 }
 
 fn numbered(sql: &str) -> String {

@@ -115,6 +115,19 @@ impl Session {
         self.execute(&sql, &parameters).await.map(drop)
     }
 
+    /// Inserts a row of these columns and one more, which comes in pieces. Only PostgreSQL can, and in a transaction.
+    pub(super) async fn copy_row(
+        &mut self,
+        target: &str,
+        columns: &[&str],
+        last: impl Iterator<Item = Cow<'_, str>>,
+    ) -> Result<(), Fault> {
+        match self.connection.as_deref_mut() {
+            Some(Connection::Postgres(connection)) => connection.copy_row(target, columns, last).await,
+            _ => Err(Fault::new(Kind::Setup, "only PostgreSQL has COPY")),
+        }
+    }
+
     pub(super) async fn begin(&mut self, isolation: &str) -> Result<(), Fault> {
         self.is_engaged = true;
         if self.dialect == Dialect::Postgres {

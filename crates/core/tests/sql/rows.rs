@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use argosy_core::NodeStatus;
 use argosy_core::config::Dialect;
+use argosy_core::pages::{NodesJson, Page, Part};
 use argosy_core::sql::{Archive, Offload, OffloadRow, offload_version};
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -11,6 +13,7 @@ use crate::database::{Database, finished};
 
 on_both!(
     nodes_come_back_as_they_were_saved,
+    nodes_in_pages_come_back_whole_even_where_copying_is_forbidden,
     only_rows_that_are_still_old_are_swept,
     archiving_again_replaces_the_row_and_its_labels,
     nul_is_archived_as_argo_does_it,
@@ -30,12 +33,47 @@ async fn nodes_come_back_as_they_were_saved(dialect: Dialect) {
             r#"{{"a":{{"message":"{}"}}}}"#,
             message.replace('\\', r"\\").replace('"', "\\\"").replace('\0', r"\u0000")
         );
-        let version = offload_version(&message[..20]);
+        let version = offload_version([&message[..20]]);
         offload.save(AWKWARD, AWKWARD, &version, &nodes).await.unwrap();
         assert!(offload.get(AWKWARD, &version).await.unwrap() == Some(nodes));
         assert_eq!(Offload::new(database.pool(json!({})), "other").get(AWKWARD, &version).await, Ok(None));
     }
     assert_eq!(offload.get(AWKWARD, "fnv:0").await, Ok(None));
+}
+
+async fn nodes_in_pages_come_back_whole_even_where_copying_is_forbidden(dialect: Dialect) {
+    let database = Database::new(dialect).await;
+    let (offload, namespace) = (database.offload(), format!("{AWKWARD}\t\n"));
+    let save = async |count: usize| {
+        let message = format!("{AWKWARD}\t\r\n\\.\n");
+        let node = |id: usize| NodeStatus {
+            id: id.to_string().into(),
+            message: message.as_str().into(),
+            ..Default::default()
+        };
+        let parts = (0..count).map(|id| Part::Packed(Page::pack(&[node(id)]))).collect();
+        let nodes = NodesJson::Paged { parts, order: (0..count).map(|part| (part, 0)).collect() };
+        offload.save_pieces(&namespace, AWKWARD, "v1", &nodes).await.unwrap();
+        assert!(offload.get(AWKWARD, "v1").await.unwrap().unwrap() == nodes.whole());
+        assert_eq!(offload.list_old(&namespace, HOUR).await, Ok(Vec::new()));
+    };
+    save(2).await;
+    if dialect == Dialect::MySql {
+        return save(2000).await;
+    }
+    let refuse = |verb: &str| {
+        format!(
+            "create or replace function refuse() returns trigger language plpgsql as \
+             $$ begin if current_query() like '{verb}%' then raise 'refused'; end if; return new; end $$"
+        )
+    };
+    database.query(&refuse("insert")).await;
+    database
+        .query("create trigger refuse before insert on argo_workflows for each row execute function refuse()")
+        .await;
+    save(2000).await;
+    database.query(&refuse("copy")).await;
+    save(3).await;
 }
 
 async fn only_rows_that_are_still_old_are_swept(dialect: Dialect) {

@@ -207,7 +207,9 @@ pub(super) fn log_flags(plan: &Plan) -> [&str; 6] {
 
 /// Adds the variables that every container has. Those that would hold their default are left out.
 fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
-    let is_own = [container::INIT, container::WAIT, container::SUPERVISOR].contains(&target.name.as_str());
+    // A user's container may have such a name in a layout that does not use it.
+    let is_own = [container::INIT, container::WAIT, container::SUPERVISOR].contains(&target.name.as_str())
+        && target.command.first().is_some_and(|program| program == "argoexec");
     // Our containers get only what they read, unless the variables of the setting may refer to more.
     let is_lean = is_own && !target.env.iter().any(|variable| variable.name == env::POD_NAME);
     let names_node = !is_lean || target.name != container::INIT;

@@ -185,6 +185,14 @@ fn resource_pod_reports_for_itself_and_owns_its_objects() {
 }
 
 #[test]
+fn a_users_container_keeps_its_variables_under_a_name_that_ours_have_in_another_layout() {
+    let template = format!("{CONTAINER}\nsidecars: [{{name: init, image: app, command: [run]}}]");
+    let spec = spec(&plan(&template, "", INITLESS));
+    let names = spec["containers"].as_array().unwrap().iter().map(|each| variable(each, "ARGO_CONTAINER_NAME"));
+    assert_eq!(Vec::from_iter(names), [None, Some("main"), Some("init")]);
+}
+
+#[test]
 fn mounts_of_main_are_mirrored_to_wait_and_on_request() {
     let template = "
 container: {image: app, command: [run], volumeMounts: [{name: data, mountPath: /data/, readOnly: true}]}

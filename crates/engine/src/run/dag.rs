@@ -155,7 +155,7 @@ impl Run {
     fn has_result(&self, body: &Body, task: usize, result: Option<TaskResult>) -> bool {
         let record = &self.bodies.records(body.id)[task];
         let Some(node) = record.node.map(|node| &self.nodes[node]) else { return false };
-        let mut items = record.items().unwrap_or_default().iter().map(|&item| self.nodes[item].phase);
+        let mut items = record.items().unwrap_or_default().iter().map(|&item| self.nodes.phase(item));
         match result {
             Some(TaskResult::Succeeded) => node.phase == Phase::Succeeded,
             Some(TaskResult::Failed) => node.phase == Phase::Failed,
@@ -182,7 +182,7 @@ impl Run {
             self.nodes.outbound(node, &mut last);
         }
         self.nodes.edit(run.body.node).outbound_nodes =
-            last.iter().map(|&node| self.nodes[node].id.to_string()).collect();
+            last.iter().map(|&node| self.nodes.id(node).to_owned()).collect();
         match self.halt(run.body.on_exit) {
             Some(Halt::Shutdown(_)) => Ending::new(Phase::Failed, ""),
             Some(Halt::Limit(message)) => Ending::new(Phase::Failed, message),

@@ -33,6 +33,7 @@ mod provision;
 mod resources;
 mod restore;
 mod retry;
+mod shelf;
 mod siblings;
 mod start;
 mod step;
@@ -50,6 +51,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::names::{self, PodNames};
+use argosy_core::pages::NodesJson;
 use argosy_core::{NodeResult, NodeStatus};
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -158,6 +160,7 @@ impl Run {
         if self.frames.live() == 0 && self.is_stored() && !std::mem::replace(&mut self.has_finished, true) {
             self.effects.push(Effect::Finished(self.store.status().phase));
         }
+        self.nodes.tidy();
         std::mem::take(&mut self.effects)
     }
 
@@ -189,7 +192,7 @@ impl Run {
     }
 
     /// All the nodes as a JSON object. Called right after an advance, it agrees with the write which that gave.
-    pub fn nodes_json(&self) -> String {
+    pub fn nodes_json(&self) -> NodesJson {
         self.nodes.to_json()
     }
 

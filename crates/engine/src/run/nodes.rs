@@ -1,12 +1,16 @@
 //! The nodes of a run. They change only through this type, which therefore knows what to write.
 
 use std::ops::Index;
+use std::sync::Arc;
 
+use argosy_core::pages::NodesJson;
 use argosy_core::{Dict, NodeKind, NodeStatus, Phase, Time, names};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::frames::FrameId;
+use super::shelf::Shelf;
+use crate::Packing;
 
 /// A node's place in [`Nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +43,10 @@ impl Progress {
     }
 }
 
+/// What is kept of a node beside its status.
 struct Node {
-    status: NodeStatus,
+    id: Arc<str>,
+    name: Arc<str>,
     /// The node whose progress and resource durations include this one's.
     container: Option<NodeKey>,
     /// For a node that does work, its own. For any other, the sum of what it contains.
@@ -64,8 +70,11 @@ pub(super) struct Change {
 #[derive(Default)]
 pub(super) struct Nodes {
     nodes: Vec<Node>,
-    by_name: HashMap<Box<str>, NodeKey>,
-    by_id: HashMap<Box<str>, NodeKey>,
+    statuses: Shelf,
+    /// A restored run edits its nodes in no useful order, so none is packed meanwhile.
+    is_restoring: bool,
+    by_name: HashMap<Arc<str>, NodeKey>,
+    by_id: HashMap<Arc<str>, NodeKey>,
     changed: Vec<NodeKey>,
     size: usize,
     /// How many of the nodes have been written.
@@ -75,8 +84,8 @@ pub(super) struct Nodes {
     running_pods: usize,
 }
 
-/// About how many bytes a node takes as JSON.
-const TYPICAL_SIZE: usize = 600;
+/// Most nodes take fewer bytes than this as JSON.
+const USUAL_SIZE: usize = 1024;
 
 fn does_work(kind: NodeKind) -> bool {
     matches!(kind, NodeKind::Pod | NodeKind::Container | NodeKind::Http | NodeKind::Plugin | NodeKind::Suspend)
@@ -90,19 +99,23 @@ impl Index<NodeKey> for Nodes {
     type Output = NodeStatus;
 
     fn index(&self, key: NodeKey) -> &NodeStatus {
-        &self.nodes[key.0].status
+        self.statuses.get(key.0)
     }
 }
 
 impl Nodes {
-    pub(super) fn restore(stored: Dict<NodeStatus>) -> Self {
-        let mut nodes = Self { nodes: Vec::with_capacity(stored.len()), ..Self::default() };
+    pub(super) fn restore(stored: Dict<NodeStatus>, packing: Packing) -> Self {
+        let (nodes, statuses) = (Vec::with_capacity(stored.len()), Shelf::new(packing));
+        let mut nodes = Self { nodes, statuses, is_restoring: true, ..Self::default() };
+        // Nodes that are read together then share a page.
+        let mut stored = Vec::from_iter(stored);
+        stored.sort_unstable_by(|(id, node), (other_id, other)| (&*node.name, id).cmp(&(&*other.name, other_id)));
         for (id, mut status) in stored {
             status.id = id.into();
             let size = super::store::to_json(&status).len() + status.id.len();
-            let key = nodes.push(status, None);
+            let (phase, key) = (status.phase, nodes.push(status, None));
             let node = &mut nodes.nodes[key.0];
-            (node.stored_phase, node.stored_size, node.is_orphan) = (node.status.phase, size, true);
+            (node.stored_phase, node.stored_size, node.is_orphan) = (phase, size, true);
             nodes.size += size;
         }
         nodes.stored = nodes.len();
@@ -118,7 +131,7 @@ impl Nodes {
                 nodes.edit(key).progress = Progress { done: progress.total, ..progress }.text().into();
             }
             if nodes[key].kind != NodeKind::Pod {
-                nodes.nodes[key.0].status.resources_duration.clear();
+                nodes.statuses.edit(key.0).resources_duration.clear();
             }
         }
         let repaired = nodes.changed.len();
@@ -135,6 +148,7 @@ impl Nodes {
         for key in nodes.changed.split_off(repaired) {
             nodes.nodes[key.0].changed = false;
         }
+        nodes.is_restoring = false;
         nodes
     }
 
@@ -173,6 +187,29 @@ impl Nodes {
 
     pub(super) fn keys(&self) -> impl Iterator<Item = NodeKey> + use<> {
         (0..self.nodes.len()).map(NodeKey)
+    }
+
+    /// This and the next three are for walks over many nodes, since they unpack none for long.
+    pub(super) fn phase(&self, key: NodeKey) -> Phase {
+        self.statuses.outline(key.0).phase
+    }
+
+    pub(super) fn id(&self, key: NodeKey) -> &str {
+        &self.nodes[key.0].id
+    }
+
+    pub(super) fn visit(&self, keys: &[NodeKey], see: impl FnMut(&NodeStatus)) {
+        self.statuses.visit(keys.iter().map(|key| key.0), see);
+    }
+
+    pub(super) fn kind(&self, key: NodeKey) -> NodeKind {
+        self.statuses.outline(key.0).kind
+    }
+
+    pub(super) fn tidy(&mut self) {
+        if !self.is_restoring {
+            self.statuses.tidy();
+        }
     }
 
     pub(super) fn named(&self, name: &str) -> Option<NodeKey> {
@@ -215,16 +252,15 @@ impl Nodes {
 
     fn push(&mut self, status: NodeStatus, container: Option<NodeKey>) -> NodeKey {
         let key = NodeKey(self.nodes.len());
-        self.by_name.insert(status.name.as_str().into(), key);
-        self.by_id.insert(status.id.as_str().into(), key);
+        let (id, name) = (Arc::<str>::from(status.id.as_str()), Arc::<str>::from(status.name.as_str()));
+        self.by_name.insert(name.clone(), key);
+        self.by_id.insert(id.clone(), key);
         self.running_pods += usize::from(is_running_pod(&status));
         let (progress, stored_phase) = (Progress::default(), Phase::Unset);
-        // Nodes are large, and doubling would leave a third of their room unused.
-        if self.nodes.len() == self.nodes.capacity() {
-            self.nodes.reserve_exact(self.nodes.len() / 4 + 2);
-        }
+        self.statuses.push(status);
         self.nodes.push(Node {
-            status,
+            id,
+            name,
             container,
             progress,
             watcher: None,
@@ -259,7 +295,7 @@ impl Nodes {
 
     fn link(&mut self, key: NodeKey, parents: &[NodeKey]) {
         for &parent in parents {
-            let id = self[key].id.to_string();
+            let id = self.id(key).to_owned();
             if self[parent].children.last() != Some(&id) {
                 self.edit(parent).children.push(id);
             }
@@ -280,7 +316,8 @@ impl Nodes {
         if !std::mem::replace(&mut node.changed, true) {
             self.changed.push(key);
         }
-        &mut node.status
+        self.tidy();
+        self.statuses.edit(key.0)
     }
 
     pub(super) fn set_message(&mut self, key: NodeKey, message: &str) {
@@ -374,51 +411,58 @@ impl Nodes {
     /// The nodes that have changed since the last call.
     pub(super) fn take_changes(&mut self) -> Vec<Change> {
         self.stored = self.len();
-        let mut changes = Vec::with_capacity(self.changed.len());
+        let (mut changes, mut buffer) = (Vec::with_capacity(self.changed.len()), Vec::with_capacity(USUAL_SIZE));
         for key in self.changed.drain(..) {
+            self.statuses.tidy();
             let node = &mut self.nodes[key.0];
             node.changed = false;
             if node.progress.total > 0 {
-                node.status.progress = node.progress.text().into();
+                let progress = node.progress.text();
+                if self.statuses.get(key.0).progress != *progress {
+                    self.statuses.edit(key.0).progress = progress.into();
+                }
             }
-            let mut json = Vec::with_capacity(node.stored_size.max(TYPICAL_SIZE) + TYPICAL_SIZE / 2);
-            serde_json::to_writer(&mut json, &node.status)
-                .expect("a node has only string keys, so it always serializes");
-            let json = String::from_utf8(json).expect("JSON is UTF-8");
-            let size = json.len() + node.status.id.len();
+            let status = self.statuses.get(key.0);
+            buffer.clear();
+            serde_json::to_writer(&mut buffer, status).expect("a node has only string keys, so it always serializes");
+            let json = String::from_utf8(buffer.clone()).expect("JSON is UTF-8");
+            let size = json.len() + status.id.len();
             self.size = self.size + size - std::mem::replace(&mut node.stored_size, size);
-            changes.push(Change {
-                key,
-                json,
-                phase_before: std::mem::replace(&mut node.stored_phase, node.status.phase),
-            });
+            changes.push(Change { key, json, phase_before: std::mem::replace(&mut node.stored_phase, status.phase) });
         }
         changes
     }
 
-    pub(super) fn to_json(&self) -> String {
-        let nodes = self.nodes.iter().map(|node| (node.status.id.as_str(), &node.status));
-        argosy_core::nodes_to_json(nodes, self.size + self.len() * r#""":,"#.len() + 1)
+    pub(super) fn to_json(&self) -> NodesJson {
+        if !self.statuses.has_packed_page() {
+            let nodes = self.keys().map(|key| (self.id(key), &self[key]));
+            return NodesJson::Whole(argosy_core::nodes_to_json(nodes, self.size + self.len() * r#""":,"#.len() + 1));
+        }
+        let mut order = Vec::from_iter(0..self.len());
+        order.sort_unstable_by_key(|&index| (&self.nodes[index].name, &self.nodes[index].id));
+        self.statuses.to_json(order.into_iter())
     }
 
     /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.
     pub(super) fn outbound(&self, key: NodeKey, found: &mut Vec<NodeKey>) {
-        let node = &self[key];
+        let outline = self.statuses.outline(key.0);
         // Only longer names are followed, so that a status with a cycle cannot trap us.
-        let is_inside = |&inner: &NodeKey| self[inner].name.len() > node.name.len();
+        let is_inside = |&inner: &NodeKey| self.nodes[inner.0].name.len() > self.nodes[key.0].name.len();
         let before = found.len();
-        match node.kind {
+        match outline.kind {
+            NodeKind::Pod if !outline.has_children => {}
             NodeKind::Retry => found.extend(self.children(key).rfind(|&child| self[child].is_attempt())),
-            NodeKind::Pod if self.children(key).next().is_some_and(|first| self[first].kind == NodeKind::Container) => {
+            NodeKind::Pod if self.children(key).next().is_some_and(|first| self.kind(first) == NodeKind::Container) => {
                 self.last_containers(key, found);
             }
             NodeKind::TaskGroup => {
-                for item in self.children(key).filter(is_inside).filter(|&item| !self[item].is_hook()) {
+                for item in self.children(key).filter(is_inside).filter(|&item| !self.statuses.outline(item.0).is_hook)
+                {
                     self.outbound(item, found);
                 }
             }
             NodeKind::Steps | NodeKind::Dag => {
-                for last in node.outbound_nodes.iter().filter_map(|id| self.with_id(id)).filter(is_inside) {
+                for last in self[key].outbound_nodes.iter().filter_map(|id| self.with_id(id)).filter(is_inside) {
                     self.outbound(last, found);
                 }
             }

@@ -45,6 +45,7 @@ impl Run {
         let stored_spec = status.stored_workflow_template_spec.take();
         let recorded_names = metadata.annotations.text(annotation::POD_NAME_FORMAT).and_then(PodNames::parse);
         let context = identify(&metadata, is_new_attempt, stored.pool, settings);
+        let nodes = Nodes::restore(std::mem::take(&mut status.nodes), context.settings.packing);
         let mut run = Self {
             pod_names: recorded_names.unwrap_or(context.settings.pod_names),
             exit_id: names::node_id(&context.name, &format!("{}.onExit", context.name)),
@@ -52,10 +53,10 @@ impl Run {
                 | u64::from(names::hash(&format!("{}/{}", context.attempt, context.uid))),
             context: Arc::new(context),
             is_new_attempt,
-            is_first_start: is_new_attempt && status.nodes.is_empty() && status.started_at.get().is_none(),
+            is_first_start: is_new_attempt && nodes.len() == 0 && status.started_at.get().is_none(),
             is_replaying: true,
             budgets: Budgets::of(&metadata),
-            nodes: Nodes::restore(std::mem::take(&mut status.nodes)),
+            nodes,
             store: Store::restore(status, stored_fields),
             ..Self::default()
         };

@@ -121,32 +121,33 @@ impl Siblings<'_> {
 
     /// One output of every item that succeeded, as a JSON list.
     fn aggregate(&self, group: &NodeStatus, items: &[NodeKey], output: &str) -> Option<Value> {
-        let items = items.iter().map(|&item| &self.nodes[item]);
-        // `argo resubmit --memoized` turns items that succeeded into skipped ones with outputs.
-        let ran = |item: &NodeStatus| item.kind != NodeKind::Skipped || item.outputs.is_some();
-        if group.kind != NodeKind::TaskGroup && !items.clone().any(ran) {
+        let (mut has_run, mut texts, mut objects) = (false, Vec::<String>::new(), Vec::new());
+        let name = output.strip_prefix("parameters.");
+        self.nodes.visit(items, |item| {
+            // `argo resubmit --memoized` turns items that succeeded into skipped ones with outputs.
+            has_run |= item.kind != NodeKind::Skipped || item.outputs.is_some();
+            let Some(outputs) = item.outputs.as_deref().filter(|_| !item.phase.is_unsuccessful()) else { return };
+            match output {
+                "result" => texts.extend(outputs.result.as_deref().map(as_json)),
+                "parameters" => objects.extend((!outputs.parameters.is_empty()).then(|| by_name(outputs))),
+                _ => texts.extend(name.and_then(|name| outputs.parameter(name)?.value.as_deref()).map(String::from)),
+            }
+        });
+        if group.kind != NodeKind::TaskGroup && !has_run {
             return None;
         }
-        let outputs = items.filter(|item| !item.phase.is_unsuccessful()).filter_map(|item| item.outputs.as_deref());
         let json = match output {
-            "result" => {
-                let results: Vec<String> =
-                    outputs.filter_map(|outputs| outputs.result.as_deref()).map(as_json).collect();
-                format!("[{}]", results.join(","))
-            }
-            "parameters" => go_json(&outputs.filter(|outputs| !outputs.parameters.is_empty()).map(by_name).collect()),
+            "result" => format!("[{}]", texts.join(",")),
+            "parameters" => go_json(&objects.into()),
             _ => {
-                let name = output.strip_prefix("parameters.")?;
-                let values: Vec<&str> =
-                    outputs.filter_map(|outputs| outputs.parameter(name)?.value.as_deref()).collect();
-                if values.is_empty() {
+                if texts.is_empty() {
                     return None;
                 }
                 // As in Argo, the values are nested as JSON only if all of them are lists or objects.
-                let parse = |text: &&str| {
+                let parse = |text: &String| {
                     serde_json::from_str(text).ok().filter(|json: &Json| json.is_array() || json.is_object())
                 };
-                go_json(&values.iter().map(parse).collect::<Option<Json>>().unwrap_or_else(|| values.into()))
+                go_json(&texts.iter().map(parse).collect::<Option<Json>>().unwrap_or_else(|| texts.into()))
             }
         };
         Some(json.into())

@@ -254,7 +254,7 @@ impl Run {
             return State::Settled { node: is_whole.then_some(looping.group), items: Some(items) };
         }
         if !self.nodes[looping.group].phase.is_final() {
-            match items.iter().map(|&item| self.nodes[item].phase).rfind(|phase| phase.is_unsuccessful()) {
+            match items.iter().map(|&item| self.nodes.phase(item)).rfind(|phase| phase.is_unsuccessful()) {
                 Some(phase) => self.end_node(looping.group, phase, ""),
                 None if is_whole => self.end_node(looping.group, Phase::Succeeded, ""),
                 None => {

@@ -103,7 +103,7 @@ impl Run {
             let own = record.node.filter(|&node| self.nodes[node].kind != NodeKind::StepGroup);
             record.items().unwrap_or_default().iter().copied().chain(own).map(move |node| (index, node))
         };
-        let mut failures = steps.flat_map(nodes_of).filter(|&(_, node)| self.nodes[node].phase.is_unsuccessful());
+        let mut failures = steps.flat_map(nodes_of).filter(|&(_, node)| self.nodes.phase(node).is_unsuccessful());
         if let Some((_, fault)) = failures.clone().find(|&(_, node)| self.is_fault(node)) {
             let fault = &self.nodes[fault];
             return (
@@ -126,7 +126,7 @@ impl Run {
     /// The nodes that whatever follows a group runs after.
     fn after_group(&self, group: NodeKey) -> Vec<NodeKey> {
         let mut found = Vec::new();
-        for step in self.nodes.children(group).filter(|&child| self.nodes[child].kind != NodeKind::StepGroup) {
+        for step in self.nodes.children(group).filter(|&child| self.nodes.kind(child) != NodeKind::StepGroup) {
             self.nodes.outbound(step, &mut found);
         }
         if found.is_empty() {

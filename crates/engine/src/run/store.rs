@@ -16,8 +16,8 @@ use super::frames::FrameId;
 use super::{Run, time};
 use crate::{Effect, Write};
 
-/// Changes are batched for this long, or longer if the API server is slow, and for `BATCH_PER_NODE` more, since a write costs the API server in
-/// proportion to the whole object.
+/// Changes are batched for this long, or longer if the API server is slow, and for `BATCH_PER_NODE` more, since a write
+/// costs the API server in proportion to the whole object.
 const SHORTEST_BATCH: SignedDuration = SignedDuration::from_secs(1);
 const BATCH_PER_NODE: SignedDuration = SignedDuration::from_millis(3);
 /// A slow server adds this many times what it takes over a write beyond the usual, up to Argo's delay after an event.
@@ -295,10 +295,10 @@ impl Run {
             if notified < MAX_NOTIFIED_NODES {
                 notified += usize::from(self.notify_of_node(change.key, change.phase_before));
             }
-            if self.nodes[change.key].phase.is_final() && !change.phase_before.is_final() {
+            if self.nodes.phase(change.key).is_final() && !change.phase_before.is_final() {
                 write.ended.push(write.nodes.len());
             }
-            write.nodes.push((self.nodes[change.key].id.to_string(), change.json));
+            write.nodes.push((self.nodes.id(change.key).to_owned(), change.json));
         }
         write.nodes_size = self.nodes.size();
         write

@@ -161,9 +161,9 @@ impl Run {
             return;
         }
         let exit_handler = format!("{}.onExit", self.context.name);
-        let failed = self.nodes.keys().map(|node| &self.nodes[node]);
+        let failed = self.nodes.keys().filter(|&node| self.nodes.phase(node).is_unsuccessful());
         let mut failed: Vec<_> =
-            failed.filter(|node| node.phase.is_unsuccessful() && !node.name.starts_with(&exit_handler)).collect();
+            failed.map(|node| &self.nodes[node]).filter(|node| !node.name.starts_with(&exit_handler)).collect();
         failed.sort_by_key(|node| (node.finished_at, std::cmp::Reverse(node.name.as_str())));
         let failures = failed.iter().map(|node| Failure {
             display_name: &node.display_name,
@@ -220,7 +220,7 @@ impl Run {
         ready!(self.unprovision(ending.phase, ticket));
         for node in self.nodes.keys() {
             // A client may have reopened nodes that nothing came back to, such as earlier attempts.
-            if !self.nodes[node].phase.is_final() {
+            if !self.nodes.phase(node).is_final() {
                 let is_quiet = ending.phase == Phase::Succeeded || self.nodes[node].kind == NodeKind::Skipped;
                 self.finish_node(
                     node,

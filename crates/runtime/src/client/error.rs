@@ -91,7 +91,7 @@ impl ApiError {
     }
 
     /// Whether it was the authorizer that refused, and not an admission check.
-    pub(super) fn is_denial(&self) -> bool {
+    pub fn is_denial(&self) -> bool {
         matches!(self, Self::Status { code: 403, message, .. } if message.contains("is forbidden: User \""))
     }
 

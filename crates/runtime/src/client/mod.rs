@@ -269,7 +269,7 @@ impl Client {
         let labels = [call.resource.plural, call.verb, status.as_ref().map_or("0", StatusCode::as_str)];
         metrics::REQUESTS.with_label_values(&labels).inc();
         metrics::REQUEST_SECONDS.with_label_values(&labels).observe(took.as_secs_f64());
-        if matches!(call.method, Method::POST | Method::PATCH) {
+        if matches!(call.method, Method::POST | Method::PUT | Method::PATCH) {
             lock(&self.0.latency).record(took, started + took);
         }
 

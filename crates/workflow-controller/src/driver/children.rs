@@ -3,23 +3,23 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use argosy_core::WorkflowTaskResult;
 use argosy_core::keys::label;
+use argosy_core::{Text, WorkflowTaskResult};
 use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::metrics::Counted;
 use argosy_runtime::{Header, Object, is_newer};
 
-use crate::pods::{self, Original};
+use crate::pods::{self, Original, Packed};
 use crate::{metrics, stored};
 
 #[derive(Default)]
 pub(super) struct Children {
     /// By name.
-    pods: HashMap<String, KnownPod>,
+    pods: HashMap<String, Box<KnownPod>>,
     /// The UIDs of retired pods that the watch may still show.
     retired: HashSet<String>,
     /// By name, which is the node's ID.
-    results: HashMap<String, Arc<WorkflowTaskResult>>,
+    results: HashMap<Box<str>, KnownResult>,
     /// Whether task results may exist that we have forgotten, could not decode, or have yet to see.
     may_have_results: bool,
     /// Whether a pod that is new to us is new. Those that were there before the first run have been counted already.
@@ -28,14 +28,36 @@ pub(super) struct Children {
     pending: Arc<()>,
 }
 
+/// As JSON, since only a restored run reads it again.
+struct KnownResult {
+    uid: Box<str>,
+    json: Box<str>,
+}
+
+enum Form {
+    Open(Arc<Pod>),
+    Packed(Packed),
+}
+
 struct KnownPod {
-    pod: Arc<Pod>,
+    form: Form,
+    uid: Text,
+    version: Text,
     original: Option<Original>,
     watched: bool,
     stopping: bool,
     is_dismissed: bool,
     gauge: Option<Counted>,
     _pending: Option<Arc<()>>,
+}
+
+impl KnownPod {
+    fn pod(&self) -> Arc<Pod> {
+        match &self.form {
+            Form::Open(pod) => pod.clone(),
+            Form::Packed(packed) => packed.unpack().into(),
+        }
+    }
 }
 
 /// The agent's pod belongs to the workflow but to no node, so the run is not told of it.
@@ -50,14 +72,18 @@ impl Children {
         if self.retired.contains(uid) {
             return None;
         }
-        if self.pods.get(name).is_some_and(|known| is_newer(&known.pod.metadata.resource_version, resource_version)) {
+        if self.pods.get(name).is_some_and(|known| is_newer(&known.version, resource_version)) {
             return None;
         }
-        let pod: Arc<Pod> = pods::decode(&object.body)
+        let (pod, packed) = pods::decode_and_pack(&object.body)
             .inspect_err(|error| tracing::warn!(pod = name, error, "skipping a pod that cannot be decoded"))
-            .ok()?
-            .into();
-        self.keep(pod.clone(), true, Original::keep(&pod, &object.body));
+            .ok()?;
+        let pod = Arc::new(pod);
+        let known = self.keep(&pod, true);
+        known.original = Original::keep(&pod, &object.body);
+        if let Some(packed) = packed {
+            known.form = Form::Packed(packed);
+        }
         runs_a_node(&pod).then_some(pod)
     }
 
@@ -67,8 +93,8 @@ impl Children {
             return false;
         }
         match self.pods.get(&header.name) {
-            Some(known) if known.pod.metadata.uid != *header.uid => false,
-            _ => self.pods.remove(&header.name).is_none_or(|known| runs_a_node(&known.pod)),
+            Some(known) if known.uid != *header.uid => false,
+            _ => self.pods.remove(&header.name).is_none_or(|known| runs_a_node(&known.pod())),
         }
     }
 
@@ -76,15 +102,15 @@ impl Children {
     pub(super) fn pod_read(&mut self, pod: Arc<Pod>, workflow_uid: &str) -> Arc<Pod> {
         let metadata = &pod.metadata;
         if let Some(known) = self.pods.get(metadata.name.as_str())
-            && !is_newer(&metadata.resource_version, &known.pod.metadata.resource_version)
+            && !is_newer(&metadata.resource_version, &known.version)
         {
-            return known.pod.clone();
+            return known.pod();
         }
         if pod.workflow_uid() == Some(workflow_uid)
             && metadata.labels.text(label::COMPLETED) == Some("false")
             && !self.retired.contains(metadata.uid.as_str())
         {
-            self.keep(pod.clone(), false, None);
+            self.keep(&pod, false);
         }
         pod
     }
@@ -94,14 +120,14 @@ impl Children {
         self.pods.extract_if(|_, known| !known.watched).map(|(name, _)| name).collect()
     }
 
-    pub(super) fn pod(&self, name: &str) -> Option<&Arc<Pod>> {
-        self.pods.get(name).map(|known| &known.pod)
+    pub(super) fn pod_uid(&self, name: &str) -> Option<String> {
+        self.pods.get(name).map(|known| known.uid.to_string())
     }
 
     pub(super) fn retire(&mut self, name: &str, uid: &str) -> Option<(Arc<Pod>, Option<Original>)> {
         self.retired.insert(uid.to_owned());
-        self.pod(name).filter(|pod| pod.metadata.uid == uid)?;
-        self.pods.remove(name).map(|known| (known.pod, known.original))
+        self.pods.get(name).filter(|known| known.uid == uid)?;
+        self.pods.remove(name).map(|known| (known.pod(), known.original))
     }
 
     /// Returns whether this is the first call for the pod.
@@ -110,15 +136,15 @@ impl Children {
     }
 
     /// Notes that the run has asked to delete the pod, and returns it the first time.
-    pub(super) fn dismiss(&mut self, name: &str, uid: &str) -> Option<&Pod> {
-        let known = self.pods.get_mut(name).filter(|known| known.pod.metadata.uid == uid)?;
-        (!std::mem::replace(&mut known.is_dismissed, true)).then_some(&*known.pod)
+    pub(super) fn dismiss(&mut self, name: &str, uid: &str) -> Option<Arc<Pod>> {
+        let known = self.pods.get_mut(name).filter(|known| known.uid == uid)?;
+        (!std::mem::replace(&mut known.is_dismissed, true)).then(|| known.pod())
     }
 
     /// The pod, if the run still needs it.
-    pub(super) fn needed(&self, header: &Header) -> Option<&Pod> {
-        let known = self.pods.get(&header.name).filter(|known| known.pod.metadata.uid == *header.uid)?;
-        (!known.is_dismissed && runs_a_node(&known.pod)).then_some(&*known.pod)
+    pub(super) fn needed(&self, header: &Header) -> Option<Arc<Pod>> {
+        let known = self.pods.get(&header.name).filter(|known| known.uid == *header.uid)?;
+        Some(known.pod()).filter(|pod| !known.is_dismissed && runs_a_node(pod))
     }
 
     pub(super) fn has_pending_pod(&self) -> bool {
@@ -126,11 +152,11 @@ impl Children {
     }
 
     pub(super) fn all_pods(&self) -> Vec<Arc<Pod>> {
-        self.pods.values().map(|known| known.pod.clone()).collect()
+        self.pods.values().map(|known| known.pod()).collect()
     }
 
     pub(super) fn node_pods(&self) -> Vec<Arc<Pod>> {
-        self.pods.values().map(|known| &known.pod).filter(|pod| runs_a_node(pod)).cloned().collect()
+        self.pods.values().map(|known| known.pod()).filter(|pod| runs_a_node(pod)).collect()
     }
 
     pub(super) fn result_applied(&mut self, object: Object) -> Option<Arc<WorkflowTaskResult>> {
@@ -140,13 +166,13 @@ impl Children {
             .inspect_err(|error| tracing::warn!(result = name, error, "skipping a task result that cannot be decoded"))
             .ok()?;
         result.metadata.unknown.clear();
-        let result = Arc::new(result);
-        self.results.insert(name, result.clone());
-        Some(result)
+        let json = serde_json::to_string(&result).expect("a task result has only string keys").as_str().into();
+        self.results.insert(name.into(), KnownResult { uid: object.header.uid.into(), json });
+        Some(result.into())
     }
 
     pub(super) fn result_left(&mut self, header: &Header) {
-        if self.results.get(&header.name).is_some_and(|result| result.metadata.uid == *header.uid) {
+        if self.results.get(header.name.as_str()).is_some_and(|result| *result.uid == header.uid) {
             self.forget_result(&header.name);
         }
     }
@@ -156,7 +182,7 @@ impl Children {
     }
 
     pub(super) fn results(&self) -> Vec<Arc<WorkflowTaskResult>> {
-        self.results.values().cloned().collect()
+        self.results.values().filter_map(|result| serde_json::from_str(&result.json).ok()).collect()
     }
 
     /// Forgets the task results, and returns whether there may be any to delete.
@@ -169,22 +195,26 @@ impl Children {
         self.pods.is_empty() && self.results.is_empty()
     }
 
-    fn keep(&mut self, pod: Arc<Pod>, watched: bool, original: Option<Original>) {
+    fn keep(&mut self, pod: &Arc<Pod>, watched: bool) -> &mut KnownPod {
         let name = pod.metadata.name.to_string();
-        let known = self.pods.remove(&name).filter(|known| known.pod.metadata.uid == pod.metadata.uid);
+        let known = self.pods.remove(&name).filter(|known| known.uid == pod.metadata.uid);
+        let before = known.as_ref().map(|known| known.pod());
         let watched = watched || known.as_ref().is_some_and(|known| known.watched);
         let stopping = known.as_ref().is_some_and(|known| known.stopping);
         let is_dismissed = known.as_ref().is_some_and(|known| known.is_dismissed);
         if known.is_some() || self.counts_arrivals {
-            metrics::pod_changed(known.as_ref().map(|known| &*known.pod), &pod);
+            metrics::pod_changed(before.as_deref(), pod);
         }
         let _pending = (pod.status.phase == PodPhase::Pending).then(|| self.pending.clone());
         let gauge = match known {
-            Some(known) if known.pod.status.phase == pod.status.phase => known.gauge,
-            _ => metrics::pod_share(&pod),
+            Some(known) if before.is_some_and(|before| before.status.phase == pod.status.phase) => known.gauge,
+            _ => metrics::pod_share(pod),
         };
         self.may_have_results = true;
-        self.pods.insert(name, KnownPod { pod, original, watched, stopping, is_dismissed, gauge, _pending });
+        let (form, uid, version) =
+            (Form::Open(pod.clone()), pod.metadata.uid.clone(), pod.metadata.resource_version.clone());
+        let known = KnownPod { form, uid, version, original: None, watched, stopping, is_dismissed, gauge, _pending };
+        self.pods.entry(name).insert_entry(Box::new(known)).into_mut()
     }
 }
 

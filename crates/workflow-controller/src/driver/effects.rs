@@ -66,7 +66,7 @@ impl Driver {
             Effect::CreatePod(request) => self.create_pod(run, request),
             Effect::ReadPod { name } => pods::read(shared, run, name),
             Effect::StopPod { name } => {
-                let uid = self.children.pod(&name).map(|pod| pod.metadata.uid.to_string());
+                let uid = self.children.pod_uid(&name);
                 pods::stop(shared, id, name, uid);
             }
             Effect::DeletePod { name, uid } => self.delete_pod(name, uid),
@@ -85,8 +85,8 @@ impl Driver {
                 });
             }
             Effect::Notify(notice) => {
-                let pod = notice.pod.as_ref().and_then(|name| self.children.pod(name));
-                shared.notices.push(id, *notice, pod.map(|pod| pod.metadata.uid.to_string()));
+                let pod_uid = notice.pod.as_ref().and_then(|name| self.children.pod_uid(name));
+                shared.notices.push(id, *notice, pod_uid);
             }
             Effect::Waiting { node, reason } => tracing::info!(node, reason, "waiting"),
             Effect::Acquire(claim) => self.locks.acquire(claim),
@@ -117,7 +117,7 @@ impl Driver {
             && pod.has_ended()
             && !pod.status.reason.is_empty()
         {
-            metrics::pod_restarted(pod);
+            metrics::pod_restarted(&pod);
         }
         pods::delete(&self.shared, &self.id, name, uid);
     }

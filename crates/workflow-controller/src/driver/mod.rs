@@ -222,7 +222,7 @@ impl Driver {
             }
             Message::Left(Kind::Pod, header) => {
                 if matches!(self.stage, Stage::Running(_)) && !self.tenure.ending().is_cancelled() {
-                    self.children.needed(&header).into_iter().for_each(metrics::pod_went_missing);
+                    self.children.needed(&header).iter().for_each(|pod| metrics::pod_went_missing(pod));
                 }
                 if self.children.pod_left(&header) {
                     if self.creations > 0 {

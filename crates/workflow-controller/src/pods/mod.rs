@@ -19,7 +19,7 @@ use serde_json::json;
 pub(crate) use self::create::{create, token_secret};
 pub(crate) use self::retire::{Original, read_and_retire, retire};
 pub(crate) use self::stop::stop;
-pub(crate) use self::wire::decode;
+pub(crate) use self::wire::{Packed, decode, decode_and_pack};
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;
 

@@ -15,8 +15,8 @@ use super::{STATUS_FINALIZER, collection, has_status_finalizer, report};
 use crate::handle::WorkflowId;
 use crate::shared::Shared;
 
-/// For all originals together, in bytes. It holds some 700 small pods.
-static ROOM: Semaphore = Semaphore::const_new(2 << 20);
+/// For all originals together, in bytes. It holds some 400 small pods.
+static ROOM: Semaphore = Semaphore::const_new(1 << 20);
 
 /// A finished pod as the watch sent it. Sending that back with a label costs the API server half of what a patch does,
 /// for which it turns the whole pod into JSON and back.
@@ -64,8 +64,7 @@ pub(crate) fn retire(shared: &Arc<Shared>, workflow: &WorkflowId, pod: &Pod, ori
         .is_some_and(|strategy| strategy.all_pods == Some(true) || failed && strategy.failed_pod == Some(true));
     let finish = |call: Call| if logs_spec { call } else { call.metadata_only() }.lane(Lane::Background);
 
-    let may_update = !has_status_finalizer(pod) && !shared.pods.lacks_update.load(Ordering::Relaxed);
-    let update = original.filter(|_| may_update).and_then(|Original { body, _room }| {
+    let update = original.filter(|_| !has_status_finalizer(pod)).and_then(|Original { body, _room }| {
         let body = protobuf::amended(&body, &marks.labels, &marks.annotations).ok()?;
         Some((finish(Call::update_in_protobuf(Resource::PODS, &workflow.namespace, &pod.metadata.name, body)), _room))
     });
@@ -97,16 +96,15 @@ fn patch(workflow: &WorkflowId, pod: &Pod, marks: &Marks) -> Call {
 
 /// The update holds the pod's version, so it fails if anyone has changed the pod since. The patch then follows.
 async fn send(shared: &Shared, update: Option<(Call, SemaphorePermit<'_>)>, patch: &Call) -> Result<Bytes, ApiError> {
-    let mut was_forbidden = false;
-    if let Some((update, _room)) = update {
+    let lacks_update = &shared.pods.lacks_update;
+    if let Some((update, _room)) = update.filter(|_| !lacks_update.load(Ordering::Relaxed)) {
         match shared.client.send(&update).await {
-            Err(error) if !error.is_not_found() => was_forbidden = error.is_forbidden(),
+            Err(error) if error.is_denial() && !lacks_update.swap(true, Ordering::Relaxed) => {
+                tracing::info!(%error, "labelling pods by patch, which costs the API server more");
+            }
+            Err(error) if !error.is_not_found() => tracing::debug!(%error, "labelling a pod by patch"),
             outcome => return outcome,
         }
     }
-    let reply = shared.client.persist(patch).await?;
-    if was_forbidden && !shared.pods.lacks_update.swap(true, Ordering::Relaxed) {
-        tracing::info!("may not update pods; labelling them by patch, which costs the API server more");
-    }
-    Ok(reply)
+    shared.client.persist(patch).await
 }

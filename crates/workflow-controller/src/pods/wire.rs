@@ -10,11 +10,27 @@ use prost::Message;
 use crate::stored;
 
 pub(crate) fn decode(body: &Bytes) -> Result<observed::Pod, String> {
+    decode_and_pack(body).map(|(pod, _)| pod)
+}
+
+/// A pod that has ended waits for a write of the status, which may take minutes. So it comes packed too, if it can.
+pub(crate) fn decode_and_pack(body: &Bytes) -> Result<(observed::Pod, Option<Packed>), String> {
     if !protobuf::is_protobuf(body) {
-        return stored::parse(body);
+        return Ok((stored::parse(body)?, None));
     }
-    let Pod { metadata, spec, status } = protobuf::decode(body).map_err(|error| error.to_string())?;
-    Ok(observed::Pod { metadata: observe_metadata(&metadata), spec: spec.observe(), status: status.observe() })
+    let wire: Pod = protobuf::decode(body).map_err(|error| error.to_string())?;
+    let pod = wire.observe();
+    let packed = pod.has_ended().then(|| Packed(wire.encode_to_vec().into()));
+    Ok((pod, packed))
+}
+
+/// The fields that we read of a pod, in a third of the memory.
+pub(crate) struct Packed(Bytes);
+
+impl Packed {
+    pub(crate) fn unpack(&self) -> observed::Pod {
+        Pod::decode(self.0.clone()).expect("we encoded it").observe()
+    }
 }
 
 #[derive(Message)]
@@ -186,6 +202,13 @@ fn list<T, U>(items: &[T], observe: impl Fn(&T) -> U) -> argosy_core::List<U> {
     if items.is_empty() { argosy_core::List::default() } else { items.iter().map(observe).collect() }
 }
 
+impl Pod {
+    fn observe(&self) -> observed::Pod {
+        let (spec, status) = (self.spec.observe(), self.status.observe());
+        observed::Pod { metadata: observe_metadata(&self.metadata), spec, status }
+    }
+}
+
 impl Spec {
     fn observe(&self) -> observed::Spec {
         let container =
@@ -261,9 +284,15 @@ mod tests {
     /// The two files are one pod, as kube-apiserver 1.34 sends it. It sets every field that we read.
     #[test]
     fn both_formats_give_the_same_pod() {
-        let binary = decode(&include_bytes!("testdata/pod.pb")[..].into()).unwrap();
-        assert_eq!(binary, decode(&include_bytes!("testdata/pod.json")[..].into()).unwrap());
+        let binary = decode(&include_bytes!("../../tests/data/pod.pb")[..].into()).unwrap();
+        assert_eq!(binary, decode(&include_bytes!("../../tests/data/pod.json")[..].into()).unwrap());
         assert_eq!(binary.status.container_statuses[0].state.terminated.as_ref().unwrap().exit_code, 3);
+    }
+
+    #[test]
+    fn a_packed_pod_is_the_same_pod() {
+        let wire: Pod = protobuf::decode(&include_bytes!("../../tests/data/pod.pb")[..].into()).unwrap();
+        assert_eq!(Packed(wire.encode_to_vec().into()).unpack(), wire.observe());
     }
 
     #[test]

@@ -15,11 +15,14 @@ use std::sync::Arc;
 use argosy_core::{Template, Workflow, WorkflowTaskResult};
 use argosy_engine::pod::Plan;
 use argosy_engine::simulated::{Locks, Objects};
-use argosy_engine::{Effect, Event, Notice, Run, Sample, Settings, Stored};
+use argosy_engine::{Effect, Event, Notice, Packing, Run, Sample, Settings, Stored};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use self::kubelet::SimPod;
+
+/// So that every test also shows that packing changes nothing.
+const AT_ONCE: Packing = Packing { page_bits: 0, spared_pages: 0 };
 
 pub(crate) struct Sim {
     pub now: Timestamp,
@@ -69,7 +72,7 @@ impl Sim {
         let metadata = json!({"name": "wf", "namespace": "ns", "uid": "uid-1", "creationTimestamp": now});
         Self {
             now,
-            settings: Settings { executor_image: "executor".into(), ..Settings::default() },
+            settings: Settings { executor_image: "executor".into(), packing: AT_ONCE, ..Settings::default() },
             workflow: json!({"metadata": metadata, "spec": spec}),
             objects: Objects::new(),
             pods: BTreeMap::new(),

@@ -1,0 +1,198 @@
+//! Holds the statuses of a run's nodes in pages, and compresses those whose nodes have all ended.
+//!
+//! Reading a node opens its page again, so only memory and time can tell whether it was packed.
+
+use std::cell::{OnceCell, RefCell};
+
+use argosy_core::pages::{self, Lines, NodesJson, Part};
+use argosy_core::{NodeKind, NodeStatus, Phase};
+
+use crate::Packing;
+
+/// What a walk over many nodes asks of each. It opens no page.
+#[derive(Clone, Copy)]
+pub(super) struct Outline {
+    pub phase: Phase,
+    pub kind: NodeKind,
+    pub is_hook: bool,
+    pub has_children: bool,
+}
+
+impl Outline {
+    fn of(node: &NodeStatus) -> Self {
+        Self { phase: node.phase, kind: node.kind, is_hook: node.is_hook(), has_children: !node.children.is_empty() }
+    }
+}
+
+/// At least one of the two is set, and they agree.
+struct Page {
+    open: OnceCell<Vec<NodeStatus>>,
+    packed: Option<Box<(pages::Page, Box<[Outline]>)>>,
+}
+
+#[derive(Default)]
+pub(super) struct Shelf {
+    packing: Packing,
+    pages: Vec<Page>,
+    len: usize,
+    /// The numbers of the open pages, from the one that was opened first.
+    opened: RefCell<Vec<usize>>,
+    /// How many of them the last tidying left open.
+    left_open: usize,
+}
+
+impl Shelf {
+    pub(super) fn new(packing: Packing) -> Self {
+        Self { packing, ..Self::default() }
+    }
+
+    fn locate(&self, index: usize) -> (usize, usize) {
+        (index >> self.packing.page_bits, index & ((1 << self.packing.page_bits) - 1))
+    }
+
+    pub(super) fn get(&self, index: usize) -> &NodeStatus {
+        let (number, place) = self.locate(index);
+        &self.open(number)[place]
+    }
+
+    fn open(&self, number: usize) -> &[NodeStatus] {
+        let page = &self.pages[number];
+        page.open.get_or_init(|| {
+            self.opened.borrow_mut().push(number);
+            page.packed.as_ref().map(|packed| packed.0.unpack()).unwrap_or_default()
+        })
+    }
+
+    pub(super) fn edit(&mut self, index: usize) -> &mut NodeStatus {
+        let (number, place) = self.locate(index);
+        &mut self.edit_page(number)[place]
+    }
+
+    fn edit_page(&mut self, number: usize) -> &mut Vec<NodeStatus> {
+        self.open(number);
+        let page = &mut self.pages[number];
+        page.packed = None;
+        page.open.get_mut().expect("it has just been opened")
+    }
+
+    pub(super) fn push(&mut self, status: NodeStatus) {
+        let ((number, place), page_size) = (self.locate(self.len), 1 << self.packing.page_bits);
+        if place == 0 {
+            self.pages.push(Page { open: OnceCell::new(), packed: None });
+        }
+        let page = self.edit_page(number);
+        // Nodes are large, and most workflows have few.
+        if page.len() == page.capacity() {
+            page.reserve_exact(if number == 0 { 2.min(page_size - place) } else { page_size - place });
+        }
+        page.push(status);
+        self.len += 1;
+    }
+
+    pub(super) fn outline(&self, index: usize) -> Outline {
+        let (number, place) = self.locate(index);
+        match &self.pages[number].packed {
+            Some(packed) => packed.1[place],
+            None => Outline::of(self.get(index)),
+        }
+    }
+
+    /// Shows each of these nodes, and leaves their pages as they are.
+    pub(super) fn visit(&self, indices: impl Iterator<Item = usize>, mut see: impl FnMut(&NodeStatus)) {
+        let mut unpacked: Option<(usize, Vec<NodeStatus>)> = None;
+        for index in indices {
+            let (number, place) = self.locate(index);
+            match (self.pages[number].open.get(), &self.pages[number].packed) {
+                (None, Some(packed)) => {
+                    unpacked.take_if(|(last, _)| *last != number);
+                    see(&unpacked.get_or_insert_with(|| (number, packed.0.unpack())).1[place]);
+                }
+                _ => see(self.get(index)),
+            }
+        }
+    }
+
+    /// Packs the finished pages, but for the latest to be opened, once enough have been opened since the last time.
+    pub(super) fn tidy(&mut self) {
+        let (spared, opened) = (self.packing.spared_pages, self.opened.get_mut());
+        let due = self.left_open.max(spared).saturating_add(spared.max(self.left_open / 8));
+        if opened.len() < due {
+            return;
+        }
+        let mut old = opened.len() - spared;
+        opened
+            .retain(|&number| old.checked_sub(1).inspect(|&left| old = left).is_none() || !self.pages[number].close());
+        self.left_open = opened.len();
+    }
+
+    pub(super) fn has_packed_page(&self) -> bool {
+        self.opened.borrow().len() < self.pages.len()
+    }
+
+    pub(super) fn to_json(&self, order: impl Iterator<Item = usize>) -> NodesJson {
+        let part = |(number, page): (usize, &Page)| match &page.packed {
+            Some(packed) => Part::Packed(packed.0.clone()),
+            None => Part::Plain(Lines::of(self.open(number))),
+        };
+        let parts = self.pages.iter().enumerate().map(part).collect();
+        NodesJson::Paged { parts, order: order.map(|index| self.locate(index)).collect() }
+    }
+}
+
+impl Page {
+    /// Returns false if a node has yet to end.
+    fn close(&mut self) -> bool {
+        let Some(nodes) = self.open.get() else { return true };
+        if !nodes.iter().all(|node| node.phase.is_final()) {
+            return false;
+        }
+        self.packed
+            .get_or_insert_with(|| Box::new((pages::Page::pack(nodes), nodes.iter().map(Outline::of).collect())));
+        self.open.take();
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COUNT: usize = 1000;
+    const RUNNING: usize = 41;
+
+    fn filled() -> Shelf {
+        let mut shelf = Shelf::new(Packing { page_bits: 2, spared_pages: 3 });
+        for number in 0..COUNT {
+            let phase = if number == RUNNING { Phase::Running } else { Phase::Succeeded };
+            shelf.push(NodeStatus { id: number.to_string().into(), phase, ..NodeStatus::default() });
+            shelf.tidy();
+        }
+        shelf
+    }
+
+    fn open_pages(shelf: &Shelf) -> Vec<usize> {
+        (0..shelf.pages.len()).filter(|&number| shelf.pages[number].open.get().is_some()).collect()
+    }
+
+    #[test]
+    fn only_unfinished_and_recent_pages_stay_open_however_they_are_walked() {
+        let (shelf, mut seen) = (filled(), Vec::new());
+        shelf.visit(0..COUNT, |node| seen.push(node.id.parse::<usize>().unwrap()));
+        assert_eq!(seen, Vec::from_iter(0..COUNT));
+        assert_eq!((0..COUNT).find(|&index| !shelf.outline(index).phase.is_final()), Some(RUNNING));
+        assert!(shelf.to_json(0..COUNT).whole().starts_with(r#"{"0":{"id":"0""#));
+        let open = open_pages(&shelf);
+        assert!(open.len() <= 7 && open[0] == RUNNING / 4, "{open:?}");
+    }
+
+    #[test]
+    fn an_edit_of_every_node_is_kept_and_opens_few_pages_at_a_time() {
+        let mut shelf = filled();
+        for index in 0..COUNT {
+            shelf.edit(index).children.push("next".into());
+            shelf.tidy();
+            assert!(open_pages(&shelf).len() <= 7);
+        }
+        assert!((0..COUNT).all(|index| shelf.outline(index).has_children && shelf.get(index).children[0] == "next"));
+    }
+}
