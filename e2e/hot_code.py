@@ -44,7 +44,8 @@ def executed_addresses(program: Path, folder: Path) -> set[int]:
     for dump in folder.glob("calls.*"):
         text = dump.read_text()
         # Each object has addresses of its own. Its name is spelt out only where its number is first used.
-        own = re.findall(rf"ob=\((\d+)\) {re.escape(str(program))}$", text, re.M)
+        # Valgrind knows no owner for what the last script has moved out of `.text`.
+        own = re.findall(rf"ob=\((\d+)\) (?:{re.escape(str(program))}|\?\?\?)$", text, re.M)
         for part in text.split("\nob=("):
             if part.partition(")")[0] in own:
                 addresses.update(int(address, 16) for address in set(re.findall(r"^0x([0-9a-f]+)", part, re.M)))

@@ -228,7 +228,7 @@ async fn compress(policy: Policy, parcel: &Parcel) -> Result<String, String> {
     Err(format!("compressed size {smallest} > maxSize {}", policy.max_size))
 }
 
-/// Nodes grow by about a quarter between writes, so one write falls within the last three tenths.
+/// Nodes grow by about an eighth between writes, so a write falls within the last three tenths.
 fn warning(size: usize, limit: usize) -> Option<String> {
     (size > limit / 10 * 7).then(|| {
         format!("the workflow takes {size} of at most {limit} bytes although its nodes are compressed. {REMEDY}")

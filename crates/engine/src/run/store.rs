@@ -25,8 +25,8 @@ const BATCH_PER_LATENCY: u32 = 100;
 const SLOWEST_BATCH: SignedDuration = SignedDuration::from_secs(10);
 const USUAL_LATENCY: Duration = Duration::from_millis(30);
 const LONGEST_BATCH: SignedDuration = SignedDuration::from_secs(300);
-/// A batch also ends once the nodes have grown by a quarter, and by this many. All the writes of a fast workflow then
-/// add up to a few times its final size, and few of its pods wait to be retired.
+/// A batch also ends once the nodes have grown by an eighth, and by this many. All the writes of a fast workflow then
+/// add up to nine times its final size, and few of its pods wait to be retired.
 const LEAST_GROWTH: usize = 500;
 /// Nodes that take more than this are written whole each time, so even an urgent write lets the last one rest, for a
 /// millisecond for each `BYTES_PER_REST`.
@@ -252,7 +252,7 @@ impl Run {
         if self.store.is_writing() {
             return;
         }
-        if self.store.urgent || self.nodes.len() - stored >= LEAST_GROWTH.max(stored / 4) {
+        if self.store.urgent || self.nodes.len() - stored >= LEAST_GROWTH.max(stored / 8) {
             due = due.min(rested);
             self.store.due = Some(due);
         }

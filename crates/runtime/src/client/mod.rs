@@ -4,6 +4,7 @@ mod call;
 mod error;
 mod exec;
 mod latency;
+mod ramp;
 mod readiness;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 pub use self::call::{Call, Resource};
 pub use self::error::ApiError;
 use self::latency::Latency;
+use self::ramp::Ramp;
 use self::readiness::Readiness;
 use crate::metrics::{self, Counted};
 use crate::turns::Slots;
@@ -65,6 +67,7 @@ struct Inner {
     rate: Option<Rate>,
     limiter: RateLimiter,
     paused_until: Mutex<Instant>,
+    ramp: Ramp,
     latency: Mutex<Latency>,
     readiness: Readiness,
     /// When this replica must stop changing things, unless it renews each of its Leases.
@@ -128,6 +131,7 @@ impl Client {
             rate,
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
+            ramp: Ramp::default(),
             latency: Mutex::default(),
             readiness: Readiness::default(),
             deadlines,
@@ -141,31 +145,41 @@ impl Client {
     /// Sends the request once, or a few times if the server turns it away with 429.
     pub async fn send(&self, call: &Call) -> Result<Bytes, ApiError> {
         let Some(queue) = self.0.queues.get(call.lane as usize) else {
-            return self.exchange(call).await;
+            return Box::pin(self.exchange(call)).await;
         };
         queue.added.inc();
         let waiting = (Counted::new(queue.waiting.clone()), queue.waited.start_timer());
         while call.lane == Lane::Creation && self.backlog(&call.namespace) > MAX_BACKLOG {
-            sleep(BACKLOG_PAUSE).await;
+            Box::pin(sleep(BACKLOG_PAUSE)).await;
         }
         let _slot = queue.slots.take(&call.namespace).await;
         drop(waiting);
+        // Boxed, like the other waits, so that a request that waits for its turn is small.
+        Box::pin(self.send_in_turn(call, queue)).await
+    }
+
+    async fn send_in_turn(&self, call: &Call, queue: &Queue) -> Result<Bytes, ApiError> {
         let _busy = (Counted::new(queue.busy.clone()), queue.took.start_timer());
         let mut tries = 0;
         loop {
+            self.wait_out_pause().await;
+            let _room = self.0.ramp.enter().await;
+            // Those ahead may have been turned away again.
             self.wait_out_pause().await;
             if let Some(rate) = self.0.rate {
                 let _timer = metrics::RATE_LIMIT_SECONDS.start_timer();
                 self.0.limiter.take(rate).await;
             }
             tries += 1;
-            // Boxed, so that a request that waits for its turn is small.
-            match Box::pin(self.exchange(call)).await {
-                Err(error) if error.code() == Some(429) && tries < THROTTLED_TRIES => {
-                    metrics::RETRIES.with_label_values(&[queue.name]).inc();
-                }
-                outcome => return outcome,
+            let outcome = self.exchange(call).await;
+            if !outcome.as_ref().is_err_and(|error| error.code() == Some(429)) {
+                return outcome;
             }
+            self.0.ramp.start_at(*lock(&self.0.paused_until));
+            if tries == THROTTLED_TRIES {
+                return outcome;
+            }
+            metrics::RETRIES.with_label_values(&[queue.name]).inc();
         }
     }
 
