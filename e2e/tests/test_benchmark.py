@@ -1,8 +1,11 @@
 """How the side-by-side benchmark judges its runs."""
 
+import json
+from dataclasses import asdict
+
 import pytest
 
-from versus import summary
+from versus import saved, summary
 from versus.model import ARGO, OURS, Run
 
 
@@ -26,3 +29,30 @@ def test_memory_may_grow_only_with_the_work_in_flight(scenario, wanted):
 def test_runs_of_two_builds_are_not_summed_up():
     with pytest.raises(SystemExit, match="do not belong together: one; other"):
         summary.origins([Run("dags", OURS, 1, {}, {}, origin) for origin in ("one", "other")])
+
+
+RUN = Run("dags", OURS, 1, {"cpu": 2.0}, {})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_saved_runs_are_read_as_a_shell_may_have_written_them_but_only_once(tmp_path, encoding):
+    path = tmp_path / "runs.json"
+    path.write_text(json.dumps({"runs": [asdict(RUN)]}), encoding)
+    assert saved.runs([path]) == [RUN]
+    with pytest.raises(SystemExit, match="repeats a run of dags"):
+        saved.runs([path, path])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"figures": {"cpu": float("nan")}}, "has nan for cpu"),
+        ({"side": "Other"}, "no scenario 'dags' for 'Other'"),
+        ({"figures": []}, "is not what --json prints"),
+    ],
+)
+def test_a_saved_run_that_cannot_be_judged_is_refused(tmp_path, change, message):
+    path = tmp_path / "runs.json"
+    path.write_text(json.dumps({"runs": [asdict(RUN) | change]}))
+    with pytest.raises(SystemExit, match=message):
+        saved.runs([path])

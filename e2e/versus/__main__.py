@@ -9,27 +9,31 @@ import json
 import math
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from harness import controller
 from harness.files import E2E
 
-from . import chart, lab, report, summary
+from . import chart, lab, report, saved, summary
 from .model import ARGO, MAIN, MEASURES, OURS, SCENARIOS, Plan, Run
+
+RUNS = 3
 
 
 def scenario(name: str) -> str:
     if name not in SCENARIOS:
-        raise argparse.ArgumentTypeError(f"there is no scenario {name}; --help lists them")
+        raise argparse.ArgumentTypeError(f"{name} is none of the scenarios {', '.join(SCENARIOS)}")
     return name
 
 
 def scales(text: str) -> list[float]:
-    found = [float(part) for part in text.split(",")]
-    if not all(math.isfinite(scale) and scale > 0 for scale in found):
-        raise argparse.ArgumentTypeError("a scale must be above 0")
-    return found
+    with suppress(ValueError):
+        found = [float(part) for part in text.split(",")]
+        if all(math.isfinite(scale) and scale > 0 for scale in found):
+            return found
+    raise argparse.ArgumentTypeError(f"{text} is not a number above 0, nor several with commas between them")
 
 
 def argo_controller(text: str) -> Path:
@@ -37,6 +41,8 @@ def argo_controller(text: str) -> Path:
     program = path / "workflow-controller" if path.is_dir() else path
     if not program.is_file():
         raise argparse.ArgumentTypeError(f"there is no {program}")
+    if program.name.startswith("argoexec"):
+        raise argparse.ArgumentTypeError(f"{program} is Argo's executor; name its folder, or the workflow-controller")
     return program
 
 
@@ -52,10 +58,10 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("scenarios", nargs="*", type=scenario, default=MAIN, metavar="SCENARIO", help="default: the first five")
     add("--argo", type=argo_controller, metavar="PATH", help="a folder with Argo's workflow-controller and argoexec")
-    add("--runs", type=int, default=3, metavar="N", help="of each scenario, on each side (default: 3)")
+    add("--runs", type=int, default=RUNS, metavar="N", help=f"of each scenario, on each side (default: {RUNS})")
     add("--scale", type=scales, default=[1.0], metavar="X[,X]", help="times the size; 1,10 checks growth (default: 1)")
     add("--json", action="store_true", help="print every run and the summary as JSON")
-    add("--chart", type=Path, metavar="FILE", help="draw the targets' measures as SVG")
+    add("--chart", type=Path, metavar="FILE", help="draw the targets' measures as SVG; needs --argo, and scale 1")
     add("--from", dest="saved", type=Path, nargs="+", metavar="FILE", help="run nothing: report what --json printed")
     # For xtask, which asks before it builds.
     add("--plan", action="store_true", help=argparse.SUPPRESS)
@@ -64,10 +70,13 @@ def parse() -> argparse.Namespace:
         parser.error("--runs must be at least 1")
     if options.argo and "steps" in options.scenarios and not options.argo.with_name("argoexec").is_file():
         parser.error(f"steps needs a static argoexec beside {options.argo}")
-    if options.saved and (options.scenarios is not MAIN or options.argo):
-        parser.error("--from reports all that its files hold, and takes neither a scenario nor --argo")
-    if options.chart and not options.argo and not options.saved:
-        parser.error("--chart needs --argo or --from")
+    chosen = options.scenarios is not MAIN or options.argo or options.scale != [1] or options.runs != RUNS
+    if options.saved and chosen:
+        parser.error("--from reports all that its files hold, and takes only --json and --chart")
+    if options.chart and not options.saved and not (options.argo and 1 in options.scale):
+        parser.error("--chart needs --argo at scale 1, or --from")
+    if options.chart and (options.chart.is_dir() or not options.chart.parent.is_dir()):
+        parser.error(f"--chart needs a file in a folder that exists, and not {options.chart}")
     return options
 
 
@@ -98,26 +107,21 @@ def measured(plan: Plan) -> Run:
 def measured_until_a_failure(all_plans: list[Plan]) -> tuple[list[Run], SystemExit | None]:
     runs: list[Run] = []
     try:
-        runs.extend(map(measured, all_plans))
+        for number, plan in enumerate(all_plans, 1):
+            print(f"Run {number} of {len(all_plans)}: ", end="", file=sys.stderr, flush=True)
+            runs.append(measured(plan))
     except SystemExit as failure:
         return runs, failure
+    except KeyboardInterrupt:
+        return runs, SystemExit(f"stopped after {len(runs)} of {len(all_plans)} runs")
     return runs, None
-
-
-def saved(path: Path) -> list[Run]:
-    try:
-        return [Run(**run) for run in json.loads(path.read_text())["runs"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SystemExit(f"cannot read the runs in {path}: {error!r}") from None
 
 
 def main() -> None:
     options = parse()
     if options.plan:
         return print("nothing" if options.saved else "images" if "steps" in options.scenarios else "binaries")
-    runs, failure = [run for path in options.saved or [] for run in saved(path)], None
-    if not options.saved:
-        runs, failure = measured_until_a_failure(plans(options))
+    runs, failure = (saved.runs(options.saved), None) if options.saved else measured_until_a_failure(plans(options))
     if not runs:
         raise failure or SystemExit("the files hold no runs")
     summary.origins(runs)
@@ -125,7 +129,8 @@ def main() -> None:
     verdicts = summary.verdicts(rows)
     if options.json:
         parts = {"runs": map(asdict, runs), "figures": map(asdict, rows), "targets": map(asdict, verdicts)}
-        print(json.dumps({key: list(part) for key, part in parts.items()}, indent=1))
+        units = {key: measure.unit for key, measure in MEASURES.items()}
+        print(json.dumps({"units": units} | {key: list(part) for key, part in parts.items()}, indent=1))
     else:
         print(report.markdown(runs, rows, verdicts))
     if failure:

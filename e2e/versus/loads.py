@@ -22,6 +22,7 @@ from .waiting import Waiter, has_any
 from .workflows import AT_A_TIME, LABEL, TEN_TASKS, Dag, Fanout, Load
 
 SUBMITTERS, KUBELETS = 8, 16
+LEAST_FOR_P99 = 100
 # More nodes than this may not fit in a workflow, even compressed.
 MOST_WITHOUT_DATABASE = 10_000
 # Pods of the workflows whose names begin so run for BRIEF seconds.
@@ -116,7 +117,9 @@ def measure(plan: Plan, loads: Sequence[Load]) -> tuple[Figures, Traffic]:
         stage.process.kill()
         figures["cpu_per_pod"] = 1000 * (figures["cpu"] - cpu_to_start) / sum(sizes)
         if handoffs := stage.check(loads):
-            figures |= {"handoff": median_ms(handoffs), "handoff_p99": p99_ms(handoffs)}
+            figures["handoff"] = median_ms(handoffs)
+        if len(handoffs) >= LEAST_FOR_P99:
+            figures["handoff_p99"] = p99_ms(handoffs)
     return figures, traffic
 
 

@@ -2,8 +2,11 @@
 
 import statistics
 
+from harness.controller import ARGO_TUNING
+
 from .meters import RESOURCES
 from .model import ARGO, MEASURES, OURS, Run
+from .sides import ARGO_FLAGS
 from .summary import Row, Spread, Verdict, grouped, origins, title
 
 
@@ -77,8 +80,18 @@ def method(runs: list[Run]) -> str:
         return ", ".join(f"{count} of {name}" for name, count in counts.items() if count)
 
     lines = [f"- {side} ({origin}). Runs: {counted(side)}." for side, origin in origins(runs).items()]
-    lines.append("- A figure is the median of its runs, with the least and the most in brackets.")
-    lines.append("- Writes and bytes include the harness's, which plays the kubelet and the executor.")
+    scenarios, has_argo = {run.scenario for run in runs}, any(run.side == ARGO for run in runs)
+    tuning = " ".join([*(f"{key}={value}" for key, value in ARGO_TUNING.items()), *ARGO_FLAGS])
+    notes = {
+        f"Argo is tuned: `{tuning}`.": has_argo,
+        "Argo's figures end with the last workflow, and Argosy's once every pod is labelled too.": has_argo,
+        "A figure is the median of its runs. Where they differ, the least and the most follow in brackets.": True,
+        "CPU is counted in steps of 10 ms. It includes the controller's start, which CPU per pod leaves out.": True,
+        "Writes and bytes include the harness's, which plays the kubelet and the executor.": True,
+        "A bare pod, or hand-off, is one that no controller takes part in.": scenarios & {"steps", "pressure"},
+        "Sizes below 1 are not judged: fixed costs outweigh the work there.": any(run.scale < 1 for run in runs),
+    }
+    lines += [f"- {note}" for note, applies in notes.items() if applies]
     return "\n".join(lines)
 
 

@@ -55,6 +55,8 @@ def origins(runs: list[Run]) -> dict[str, str]:
     for run in runs:
         if found.setdefault(run.side, run.origin) != run.origin:
             raise SystemExit(f"the runs of {run.side} do not belong together: {found[run.side]}; {run.origin}")
+    if len({origin.partition(", on ")[2] for origin in found.values()}) > 1:
+        raise SystemExit(f"the sides ran on different machines: {'; '.join(found.values())}")
     return found
 
 
