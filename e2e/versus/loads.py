@@ -170,6 +170,7 @@ def small_beside_bare(stage: Stage, state: str, count: int, until: Callable[[], 
     spec = {"restartPolicy": "Never", "containers": [{"name": "main", **workflows.WORK["container"]}]}
     # In a process of its own, so that it waits for the API server and not for the simulation's threads.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
+        # Waits until it has started.
         pool.apply(int)
         beside = pool.apply_async(bare.run_in_a_row, [plain.name, spec, count])
         stage.run([small])

@@ -10,7 +10,7 @@ const PIECE_BYTES: usize = 64 << 10;
 /// How many pages a reader keeps decompressed.
 const CACHED_PAGES: usize = 64;
 
-/// Some nodes in a tenth of their JSON's size. It is cheap to clone.
+/// Some nodes as compressed JSON. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Page {
     compressed: Arc<[u8]>,

@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
+use crate::watch::unreadable;
 use crate::{ApiError, Header, Owner, parse_bucket};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -203,10 +204,6 @@ impl Envelope {
         let rest = body.strip_prefix(MAGIC).ok_or_else(|| unreadable("it is not protobuf"))?;
         Self::decode(body.slice_ref(rest)).map_err(unreadable)
     }
-}
-
-fn unreadable(error: impl std::fmt::Display) -> ApiError {
-    ApiError::Invalid(format!("cannot decode what the API server sent: {error}"))
 }
 
 /// Cuts a watch's stream into events, each of which follows its length. It copies only those that span chunks.

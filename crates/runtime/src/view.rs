@@ -16,7 +16,7 @@ pub(crate) struct View {
     listed: Option<HashSet<Box<str>>>,
 }
 
-/// A [`Header`] in a quarter of the memory.
+/// A [`Header`] that shares what it can with others.
 struct Known {
     name: Text,
     version: Text,

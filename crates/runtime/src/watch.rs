@@ -358,7 +358,7 @@ fn needs_list(error: &ApiError) -> bool {
     }
 }
 
-pub(crate) fn unreadable(error: serde_json::Error) -> ApiError {
+pub(crate) fn unreadable(error: impl fmt::Display) -> ApiError {
     ApiError::Invalid(format!("cannot decode what the API server sent: {error}"))
 }
 

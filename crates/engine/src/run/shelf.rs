@@ -119,9 +119,9 @@ impl Shelf {
         if opened.len() < due {
             return;
         }
-        let mut old = opened.len() - spared;
-        opened
-            .retain(|&number| old.checked_sub(1).inspect(|&left| old = left).is_none() || !self.pages[number].close());
+        let recent = opened.split_off(opened.len() - spared);
+        opened.retain(|&number| !self.pages[number].close());
+        opened.extend(recent);
         self.left_open = opened.len();
     }
 

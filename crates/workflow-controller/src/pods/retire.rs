@@ -18,7 +18,7 @@ use crate::shared::Shared;
 /// For all originals together, in bytes. It holds some 400 small pods.
 static ROOM: Semaphore = Semaphore::const_new(1 << 20);
 
-/// A finished pod as the watch sent it. Sending that back with a label costs the API server half of what a patch does,
+/// A finished pod as the watch sent it. Sending that back with a label costs the API server less than a patch,
 /// for which it turns the whole pod into JSON and back.
 pub(crate) struct Original {
     body: Bytes,

@@ -24,7 +24,7 @@ pub(crate) fn decode_and_pack(body: &Bytes) -> Result<(observed::Pod, Option<Pac
     Ok((pod, packed))
 }
 
-/// The fields that we read of a pod, in a third of the memory.
+/// The fields that we read of a pod, encoded again.
 pub(crate) struct Packed(Bytes);
 
 impl Packed {
