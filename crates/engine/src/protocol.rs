@@ -90,6 +90,10 @@ pub enum Effect {
         uid: String,
         node_id: String,
     },
+    /// The stored status has this node's end, so its task result is of no more use.
+    ForgetResult {
+        node_id: String,
+    },
     /// Put an HTTP or plugin template in the task set, and see that there is an agent.
     StartTask {
         workflow: Arc<WorkflowContext>,

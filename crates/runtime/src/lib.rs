@@ -2,6 +2,7 @@
 //!
 //! A controller's `main` hands its [`Role`] to [`Process::run`], which starts it once this replica leads.
 
+mod allocator;
 mod argos_lease;
 mod backoff;
 mod client;
@@ -35,7 +36,7 @@ mod watch;
 
 pub use argos_lease::SHARED_IDENTITY;
 pub use backoff::Backoff;
-pub use client::{ApiError, Call, Client, Lane, Resource};
+pub use client::{ApiError, Backlog, Call, Client, Lane, Resource};
 pub use database::Databases;
 pub use decode::decode;
 pub use events::{Event, Events, Subject};
@@ -57,6 +58,7 @@ pub use shard::{
 pub use standing::StandingWorkers;
 pub use templates::Templates;
 pub use traces::Traces;
+pub use view::Spent;
 pub use watch::{Change, Header, Object, Owner, Sighting, Watch, is_newer};
 
 /// Locks state that is whole between any two statements, so that a holder's panic leaves it usable.

@@ -20,7 +20,8 @@ use crate::role::Mandate;
 use crate::settings::{self, SettingsError};
 use crate::shard::Membership;
 use crate::{
-    ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, Traces, env_text, logging, metrics, server, threads,
+    ApiError, Client, CommonFlags, FlagError, Part, Role, Shard, Traces, allocator, env_text, logging, metrics, server,
+    threads,
 };
 
 /// Leaves time to release the Lease within a pod's default grace period.
@@ -89,6 +90,7 @@ impl Process {
 
     /// Plays each role while this process holds Argo's Lease, until SIGTERM or SIGINT.
     pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
+        allocator::tune();
         // Someone waits for each of a webhook's answers.
         let runtime = threads::runtime(roles.iter().any(|role| role.group().part != Part::Webhook))?;
         let variables = Variables::from_environment();

@@ -199,7 +199,11 @@ impl<'a> Cluster<'a> {
             Effect::Acquire(claim) => self.acquire(claim),
             Effect::Release { holder } => self.events.extend(self.locks.release(&holder)),
             Effect::Finished(_) => self.end = Some(End::Finished),
-            Effect::ForgetTask { .. } | Effect::Notify(_) | Effect::Metric(_) | Effect::Waiting { .. } => {}
+            Effect::ForgetResult { .. }
+            | Effect::ForgetTask { .. }
+            | Effect::Notify(_)
+            | Effect::Metric(_)
+            | Effect::Waiting { .. } => {}
         }
     }
 

@@ -4,7 +4,7 @@ use argosy_core::layout::{container, env, path};
 use argosy_core::{List, Object, ResourceTemplate, Template, yaml};
 use serde_json::{Value, json};
 
-use super::spec::{Container, Mount, Spec, from_json, list_at, to_json};
+use super::spec::{Container, Mount, Reader, Spec, from_json, list_at, to_json};
 use super::{BuildError, Layout, Plan, artifacts, invalid, plugins, variables, volumes};
 use crate::merge::{self, Shape};
 
@@ -126,6 +126,11 @@ pub(super) fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result
         image: executor_image(plan).into(),
         command: ["argoexec"].iter().chain(command).chain(&log_flags(plan)).map(|&word| word.to_owned()).collect(),
         args: setting.args,
+        reader: match name {
+            _ if ![container::INIT, container::WAIT, container::SUPERVISOR].contains(&name) => Reader::Anyone,
+            _ if setting.env.is_empty() => Reader::OurProgram,
+            _ => Reader::OurProgramAndSetting,
+        },
         ..Container::default()
     };
     own.rest.extend(executor_pull_policy(plan).map(|policy| ("imagePullPolicy".to_owned(), policy.into())));
@@ -207,11 +212,7 @@ pub(super) fn log_flags(plan: &Plan) -> [&str; 6] {
 
 /// Adds the variables that every container has. Those that would hold their default are left out.
 fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
-    // A user's container may have such a name in a layout that does not use it.
-    let is_own = [container::INIT, container::WAIT, container::SUPERVISOR].contains(&target.name.as_str())
-        && target.command.first().is_some_and(|program| program == "argoexec");
-    // Our containers get only what they read, unless the variables of the setting may refer to more.
-    let is_lean = is_own && !target.env.iter().any(|variable| variable.name == env::POD_NAME);
+    let is_lean = target.reader == Reader::OurProgram;
     let names_node = !is_lean || target.name != container::INIT;
     if !is_lean {
         target.add_variable(env::CONTAINER_NAME, target.name.clone());
@@ -229,7 +230,7 @@ fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
     if names_node {
         target.add_variable(env::WORKFLOW_NAME, plan.workflow.name.as_str());
     }
-    if !is_own {
+    if target.reader == Reader::Anyone {
         target.add_variable(env::PROGRESS_FILE, path::PROGRESS);
     }
     if let Some(template) = template {

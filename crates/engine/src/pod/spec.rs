@@ -38,6 +38,19 @@ pub(super) struct Container {
     pub volume_mounts: List<Mount>,
     #[serde(flatten)]
     pub rest: Object,
+    #[serde(skip)]
+    pub reader: Reader,
+}
+
+/// Who may read a container's variables.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// A main container, a plugin, or one of the user's.
+    #[default]
+    Anyone,
+    OurProgram,
+    /// The variables of the `executor` setting may refer to any other.
+    OurProgramAndSetting,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -267,8 +267,7 @@ impl Run {
 
     /// Whether the node has ended, and its pod too.
     pub(super) fn is_over(&self, node: NodeKey) -> bool {
-        let node = &self.nodes[node];
-        node.phase.is_final() && (node.kind != NodeKind::Pod || node.task_result_synced != Some(false))
+        self.nodes.phase(node).is_final() && !self.nodes.awaits_result(node)
     }
 
     /// Whether a node needs no arguments any more. A new attempt takes the inputs off the nodes that are to run again.

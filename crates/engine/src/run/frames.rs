@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::activity::Activity;
@@ -61,10 +62,10 @@ struct Slot {
 #[derive(Default)]
 pub(super) struct Frames {
     /// IDs are never reused, so a late wake or report finds nobody.
-    slots: Vec<Option<Box<Slot>>>,
+    slots: HashMap<FrameId, Box<Slot>>,
     ready: Vec<FrameId>,
     alarms: BTreeSet<(Timestamp, FrameId)>,
-    live: usize,
+    started: usize,
 }
 
 impl Frames {
@@ -72,15 +73,15 @@ impl Frames {
     pub(super) const ROOT: FrameId = FrameId(0);
 
     pub(super) fn start(&mut self, frame: Frame) -> FrameId {
-        let id = FrameId(self.slots.len());
+        let id = FrameId(self.started);
+        self.started += 1;
         self.ready.push(id);
-        self.slots.push(Some(Box::new(Slot { frame: Some(frame), reports: Vec::new(), alarm: None, is_ready: true })));
-        self.live += 1;
+        self.slots.insert(id, Box::new(Slot { frame: Some(frame), reports: Vec::new(), alarm: None, is_ready: true }));
         id
     }
 
     pub(super) fn live(&self) -> usize {
-        self.live
+        self.slots.len()
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -88,7 +89,7 @@ impl Frames {
     }
 
     pub(super) fn wake(&mut self, id: FrameId) {
-        if let Some(slot) = &mut self.slots[id.0]
+        if let Some(slot) = self.slots.get_mut(&id)
             && !std::mem::replace(&mut slot.is_ready, true)
         {
             self.ready.push(id);
@@ -96,12 +97,14 @@ impl Frames {
     }
 
     pub(super) fn wake_all(&mut self) {
-        (0..self.slots.len()).rev().for_each(|index| self.wake(FrameId(index)));
+        let mut all = Vec::from_iter(self.slots.keys().copied());
+        all.sort_unstable();
+        all.into_iter().rev().for_each(|id| self.wake(id));
     }
 
     /// Wakes the frame at `moment` at the latest. Each turn clears the alarm.
     pub(super) fn wake_at(&mut self, id: FrameId, moment: Timestamp) {
-        if let Some(slot) = &mut self.slots[id.0]
+        if let Some(slot) = self.slots.get_mut(&id)
             && slot.alarm.is_none_or(|alarm| moment < alarm)
         {
             if let Some(later) = slot.alarm.replace(moment) {
@@ -124,7 +127,7 @@ impl Frames {
     }
 
     pub(super) fn report(&mut self, parent: Parent, news: News) {
-        if let Some(slot) = &mut self.slots[parent.frame.0] {
+        if let Some(slot) = self.slots.get_mut(&parent.frame) {
             slot.reports.push(Report { index: parent.index, news });
             self.wake(parent.frame);
         }
@@ -134,7 +137,7 @@ impl Frames {
     pub(super) fn next_turn(&mut self) -> Option<(FrameId, Frame, Vec<Report>)> {
         loop {
             let id = self.ready.pop()?;
-            let Some(slot) = &mut self.slots[id.0] else { continue };
+            let Some(slot) = self.slots.get_mut(&id) else { continue };
             slot.is_ready = false;
             if let Some(alarm) = slot.alarm.take() {
                 self.alarms.remove(&(alarm, id));
@@ -147,13 +150,12 @@ impl Frames {
 
     /// Keeps what the frame has become, or forgets it if it is done.
     pub(super) fn end_turn(&mut self, id: FrameId, next: Option<Frame>) {
-        match (&mut self.slots[id.0], next) {
+        match (self.slots.get_mut(&id), next) {
             (Some(slot), Some(frame)) => slot.frame = Some(frame),
-            (slot, _) => {
-                if let Some(alarm) = slot.take().and_then(|slot| slot.alarm) {
+            _ => {
+                if let Some(alarm) = self.slots.remove(&id).and_then(|slot| slot.alarm) {
                     self.alarms.remove(&(alarm, id));
                 }
-                self.live -= 1;
             }
         }
     }

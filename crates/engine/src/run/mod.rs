@@ -13,6 +13,7 @@ mod budgets;
 mod call;
 mod containers;
 mod dag;
+mod directory;
 mod evaluator;
 mod evidence;
 mod fixed;

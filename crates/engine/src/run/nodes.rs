@@ -1,20 +1,16 @@
 //! The nodes of a run. They change only through this type, which therefore knows what to write.
 
 use std::ops::Index;
-use std::sync::Arc;
 
 use argosy_core::pages::NodesJson;
 use argosy_core::{Dict, NodeKind, NodeStatus, Phase, Time, names};
-use foldhash::HashMap;
 use jiff::Timestamp;
 
+use super::directory::Directory;
+pub(super) use super::directory::NodeKey;
 use super::frames::FrameId;
 use super::shelf::Shelf;
 use crate::Packing;
-
-/// A node's place in [`Nodes`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct NodeKey(usize);
 
 /// Work done out of work known, which a status shows as `N/M`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,8 +41,6 @@ impl Progress {
 
 /// What is kept of a node beside its status.
 struct Node {
-    id: Arc<str>,
-    name: Arc<str>,
     /// The node whose progress and resource durations include this one's.
     container: Option<NodeKey>,
     /// For a node that does work, its own. For any other, the sum of what it contains.
@@ -73,8 +67,7 @@ pub(super) struct Nodes {
     statuses: Shelf,
     /// A restored run edits its nodes in no useful order, so none is packed meanwhile.
     is_restoring: bool,
-    by_name: HashMap<Arc<str>, NodeKey>,
-    by_id: HashMap<Arc<str>, NodeKey>,
+    directory: Directory,
     changed: Vec<NodeKey>,
     size: usize,
     /// How many of the nodes have been written.
@@ -99,7 +92,7 @@ impl Index<NodeKey> for Nodes {
     type Output = NodeStatus;
 
     fn index(&self, key: NodeKey) -> &NodeStatus {
-        self.statuses.get(key.0)
+        self.statuses.get(key.index())
     }
 }
 
@@ -114,7 +107,7 @@ impl Nodes {
             status.id = id.into();
             let size = super::store::to_json(&status).len() + status.id.len();
             let (phase, key) = (status.phase, nodes.push(status, None));
-            let node = &mut nodes.nodes[key.0];
+            let node = &mut nodes.nodes[key.index()];
             (node.stored_phase, node.stored_size, node.is_orphan) = (phase, size, true);
             nodes.size += size;
         }
@@ -123,7 +116,7 @@ impl Nodes {
         for key in nodes.keys() {
             nodes.drop_dangling_children(key);
             for child in nodes.children(key).collect::<Vec<_>>() {
-                nodes.nodes[child.0].is_orphan = false;
+                nodes.nodes[child.index()].is_orphan = false;
             }
             // `argo resume` ends a node and leaves its progress as it was.
             let (node, progress) = (&nodes[key], Progress::parse(&nodes[key].progress).unwrap_or(Progress::UNIT));
@@ -131,7 +124,7 @@ impl Nodes {
                 nodes.edit(key).progress = Progress { done: progress.total, ..progress }.text().into();
             }
             if nodes[key].kind != NodeKind::Pod {
-                nodes.statuses.edit(key.0).resources_duration.clear();
+                nodes.statuses.edit(key.index()).resources_duration.clear();
             }
         }
         let repaired = nodes.changed.len();
@@ -146,7 +139,7 @@ impl Nodes {
         }
         // The sums were only worked out again, so they need no write.
         for key in nodes.changed.split_off(repaired) {
-            nodes.nodes[key.0].changed = false;
+            nodes.nodes[key.index()].changed = false;
         }
         nodes.is_restoring = false;
         nodes
@@ -157,7 +150,8 @@ impl Nodes {
     fn find_containers(&mut self) {
         for key in self.keys() {
             let boundary = self.with_id(&self[key].boundary_id);
-            self.nodes[key.0].container = boundary.filter(|&boundary| self[boundary].name.len() < self[key].name.len());
+            self.nodes[key.index()].container =
+                boundary.filter(|&boundary| self[boundary].name.len() < self[key].name.len());
         }
         for group in self.keys() {
             if !matches!(self[group].kind, NodeKind::Retry | NodeKind::StepGroup | NodeKind::TaskGroup) {
@@ -167,7 +161,7 @@ impl Nodes {
                 let suffix = self[child].name.strip_prefix(self[group].name.as_str());
                 let is_step = self[group].kind == NodeKind::StepGroup;
                 if suffix.is_some_and(|suffix| suffix.starts_with(if is_step { '.' } else { '(' })) {
-                    self.nodes[child.0].container = Some(group);
+                    self.nodes[child.index()].container = Some(group);
                 }
             }
         }
@@ -186,24 +180,28 @@ impl Nodes {
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = NodeKey> + use<> {
-        (0..self.nodes.len()).map(NodeKey)
+        self.directory.keys()
     }
 
-    /// This and the next three are for walks over many nodes, since they unpack none for long.
+    /// This and the next four are for walks over many nodes, since they unpack none for long.
     pub(super) fn phase(&self, key: NodeKey) -> Phase {
-        self.statuses.outline(key.0).phase
+        self.statuses.outline(key.index()).phase
     }
 
     pub(super) fn id(&self, key: NodeKey) -> &str {
-        &self.nodes[key.0].id
+        self.directory.id(key)
     }
 
     pub(super) fn visit(&self, keys: &[NodeKey], see: impl FnMut(&NodeStatus)) {
-        self.statuses.visit(keys.iter().map(|key| key.0), see);
+        self.statuses.visit(keys.iter().map(|key| key.index()), see);
     }
 
     pub(super) fn kind(&self, key: NodeKey) -> NodeKind {
-        self.statuses.outline(key.0).kind
+        self.statuses.outline(key.index()).kind
+    }
+
+    pub(super) fn awaits_result(&self, key: NodeKey) -> bool {
+        self.statuses.outline(key.index()).awaits_result
     }
 
     pub(super) fn tidy(&mut self) {
@@ -213,7 +211,7 @@ impl Nodes {
     }
 
     pub(super) fn named(&self, name: &str) -> Option<NodeKey> {
-        self.by_name.get(name).copied()
+        self.directory.named(name)
     }
 
     /// The node of this name, unless it is a skipped one that a client has reopened, which must be decided again.
@@ -232,7 +230,7 @@ impl Nodes {
     }
 
     pub(super) fn with_id(&self, id: &str) -> Option<NodeKey> {
-        self.by_id.get(id).copied()
+        self.directory.with_id(id)
     }
 
     pub(super) fn children(&self, key: NodeKey) -> impl DoubleEndedIterator<Item = NodeKey> {
@@ -243,7 +241,7 @@ impl Nodes {
     pub(super) fn free_id(&self, workflow: &str, name: &str, is_reserved: impl Fn(&str) -> bool) -> (String, bool) {
         let mut id = names::node_id(workflow, name);
         let mut collisions = 0;
-        while self.by_id.contains_key(id.as_str()) || is_reserved(&id) {
+        while self.with_id(&id).is_some() || is_reserved(&id) {
             collisions += 1;
             id = names::node_id(workflow, &format!("{name}#{collisions}"));
         }
@@ -251,16 +249,11 @@ impl Nodes {
     }
 
     fn push(&mut self, status: NodeStatus, container: Option<NodeKey>) -> NodeKey {
-        let key = NodeKey(self.nodes.len());
-        let (id, name) = (Arc::<str>::from(status.id.as_str()), Arc::<str>::from(status.name.as_str()));
-        self.by_name.insert(name.clone(), key);
-        self.by_id.insert(id.clone(), key);
+        let key = self.directory.add(&status.id, &status.name);
         self.running_pods += usize::from(is_running_pod(&status));
         let (progress, stored_phase) = (Progress::default(), Phase::Unset);
-        self.statuses.push(status);
+        self.statuses.push(key.index(), status);
         self.nodes.push(Node {
-            id,
-            name,
             container,
             progress,
             watcher: None,
@@ -305,19 +298,19 @@ impl Nodes {
     /// `argo resubmit --memoized` drops skipped nodes, and `argo retry` refuses a status in which their children have
     /// no parent.
     pub(super) fn link_if_orphan(&mut self, key: NodeKey, parents: &[NodeKey]) {
-        if std::mem::take(&mut self.nodes[key.0].is_orphan) {
+        if std::mem::take(&mut self.nodes[key.index()].is_orphan) {
             self.link(key, parents);
         }
     }
 
     /// For every change but that of the phase.
     pub(super) fn edit(&mut self, key: NodeKey) -> &mut NodeStatus {
-        let node = &mut self.nodes[key.0];
+        let node = &mut self.nodes[key.index()];
         if !std::mem::replace(&mut node.changed, true) {
             self.changed.push(key);
         }
         self.tidy();
-        self.statuses.edit(key.0)
+        self.statuses.edit(key.index())
     }
 
     pub(super) fn set_message(&mut self, key: NodeKey, message: &str) {
@@ -337,19 +330,19 @@ impl Nodes {
         status.finished_at = if phase.is_final() { Time::from(moment).max(status.started_at) } else { Time::default() };
         self.running_pods += usize::from(is_running_pod(&self[key]));
         if phase == Phase::Succeeded && does_work(self[key].kind) {
-            let total = self.nodes[key.0].progress.total;
+            let total = self.nodes[key.index()].progress.total;
             self.set_progress(key, Progress { done: total, total });
         }
-        self.nodes[key.0].watcher
+        self.nodes[key.index()].watcher
     }
 
     pub(super) fn watch(&mut self, key: NodeKey, watcher: FrameId) {
-        self.nodes[key.0].watcher = Some(watcher);
+        self.nodes[key.index()].watcher = Some(watcher);
     }
 
     /// Sets the progress of a node that does work.
     pub(super) fn set_progress(&mut self, key: NodeKey, progress: Progress) {
-        let before = std::mem::replace(&mut self.nodes[key.0].progress, progress);
+        let before = std::mem::replace(&mut self.nodes[key.index()].progress, progress);
         if before == progress {
             return;
         }
@@ -357,9 +350,9 @@ impl Nodes {
         let change = Progress { done: progress.done - before.done, total: progress.total - before.total };
         self.progress.add(change);
         let mut inner = key;
-        while let Some(outer) = self.nodes[inner.0].container {
+        while let Some(outer) = self.nodes[inner.index()].container {
             if !does_work(self.edit(outer).kind) {
-                self.nodes[outer.0].progress.add(change);
+                self.nodes[outer.index()].progress.add(change);
             }
             inner = outer;
         }
@@ -376,7 +369,7 @@ impl Nodes {
     fn count_resources(&mut self, key: NodeKey, used: &Dict<i64>) {
         add_resources(&mut self.resources, used);
         let mut inner = key;
-        while let Some(outer) = self.nodes[inner.0].container {
+        while let Some(outer) = self.nodes[inner.index()].container {
             add_resources(&mut self.edit(outer).resources_duration, used);
             inner = outer;
         }
@@ -414,15 +407,15 @@ impl Nodes {
         let (mut changes, mut buffer) = (Vec::with_capacity(self.changed.len()), Vec::with_capacity(USUAL_SIZE));
         for key in self.changed.drain(..) {
             self.statuses.tidy();
-            let node = &mut self.nodes[key.0];
+            let node = &mut self.nodes[key.index()];
             node.changed = false;
             if node.progress.total > 0 {
                 let progress = node.progress.text();
-                if self.statuses.get(key.0).progress != *progress {
-                    self.statuses.edit(key.0).progress = progress.into();
+                if self.statuses.get(key.index()).progress != *progress {
+                    self.statuses.edit(key.index()).progress = progress.into();
                 }
             }
-            let status = self.statuses.get(key.0);
+            let status = self.statuses.get(key.index());
             buffer.clear();
             serde_json::to_writer(&mut buffer, status).expect("a node has only string keys, so it always serializes");
             let json = String::from_utf8(buffer.clone()).expect("JSON is UTF-8");
@@ -438,16 +431,16 @@ impl Nodes {
             let nodes = self.keys().map(|key| (self.id(key), &self[key]));
             return NodesJson::Whole(argosy_core::nodes_to_json(nodes, self.size + self.len() * r#""":,"#.len() + 1));
         }
-        let mut order = Vec::from_iter(0..self.len());
-        order.sort_unstable_by_key(|&index| (&self.nodes[index].name, &self.nodes[index].id));
-        self.statuses.to_json(order.into_iter())
+        let mut order = Vec::from_iter(self.keys());
+        order.sort_unstable_by_key(|&key| (self.directory.name(key), self.id(key)));
+        self.statuses.to_json(order.into_iter().map(NodeKey::index))
     }
 
     /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.
     pub(super) fn outbound(&self, key: NodeKey, found: &mut Vec<NodeKey>) {
-        let outline = self.statuses.outline(key.0);
+        let outline = self.statuses.outline(key.index());
         // Only longer names are followed, so that a status with a cycle cannot trap us.
-        let is_inside = |&inner: &NodeKey| self.nodes[inner.0].name.len() > self.nodes[key.0].name.len();
+        let is_inside = |&inner: &NodeKey| self.directory.name(inner).len() > self.directory.name(key).len();
         let before = found.len();
         match outline.kind {
             NodeKind::Pod if !outline.has_children => {}
@@ -456,7 +449,8 @@ impl Nodes {
                 self.last_containers(key, found);
             }
             NodeKind::TaskGroup => {
-                for item in self.children(key).filter(is_inside).filter(|&item| !self.statuses.outline(item.0).is_hook)
+                for item in
+                    self.children(key).filter(is_inside).filter(|&item| !self.statuses.outline(item.index()).is_hook)
                 {
                     self.outbound(item, found);
                 }

@@ -161,7 +161,10 @@ impl Run {
         let is_current = self.is_this_attempt(&metadata.labels)
             || self.is_first_start && !metadata.labels.contains_key(label::ATTEMPT) && self.has_pod_for(id);
         let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && is_current;
-        if is_stale || !is_ours || self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
+        if self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
+            return self.after_write(Effect::ForgetResult { node_id: id.to_owned() });
+        }
+        if is_stale || !is_ours {
             return;
         }
         if let Some(&frame) = self.pods.waiting.get(id) {

@@ -16,11 +16,18 @@ pub(super) struct Outline {
     pub kind: NodeKind,
     pub is_hook: bool,
     pub has_children: bool,
+    pub awaits_result: bool,
 }
 
 impl Outline {
     fn of(node: &NodeStatus) -> Self {
-        Self { phase: node.phase, kind: node.kind, is_hook: node.is_hook(), has_children: !node.children.is_empty() }
+        Self {
+            phase: node.phase,
+            kind: node.kind,
+            is_hook: node.is_hook(),
+            has_children: !node.children.is_empty(),
+            awaits_result: node.kind == NodeKind::Pod && node.task_result_synced == Some(false),
+        }
     }
 }
 
@@ -34,7 +41,6 @@ struct Page {
 pub(super) struct Shelf {
     packing: Packing,
     pages: Vec<Page>,
-    len: usize,
     /// The numbers of the open pages, from the one that was opened first.
     opened: RefCell<Vec<usize>>,
     /// How many of them the last tidying left open.
@@ -75,8 +81,9 @@ impl Shelf {
         page.open.get_mut().expect("it has just been opened")
     }
 
-    pub(super) fn push(&mut self, status: NodeStatus) {
-        let ((number, place), page_size) = (self.locate(self.len), 1 << self.packing.page_bits);
+    /// `index` is the number of nodes so far.
+    pub(super) fn push(&mut self, index: usize, status: NodeStatus) {
+        let ((number, place), page_size) = (self.locate(index), 1 << self.packing.page_bits);
         if place == 0 {
             self.pages.push(Page { open: OnceCell::new(), packed: None });
         }
@@ -86,7 +93,6 @@ impl Shelf {
             page.reserve_exact(if number == 0 { 2.min(page_size - place) } else { page_size - place });
         }
         page.push(status);
-        self.len += 1;
     }
 
     pub(super) fn outline(&self, index: usize) -> Outline {
@@ -164,7 +170,7 @@ mod tests {
         let mut shelf = Shelf::new(Packing { page_bits: 2, spared_pages: 3 });
         for number in 0..COUNT {
             let phase = if number == RUNNING { Phase::Running } else { Phase::Succeeded };
-            shelf.push(NodeStatus { id: number.to_string().into(), phase, ..NodeStatus::default() });
+            shelf.push(number, NodeStatus { id: number.to_string().into(), phase, ..NodeStatus::default() });
             shelf.tidy();
         }
         shelf

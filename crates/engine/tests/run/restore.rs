@@ -130,3 +130,14 @@ proptest! {
         prop_assert_eq!(started.len(), sim.plans.len());
     }
 }
+
+#[test]
+fn a_restored_run_lets_go_of_the_results_of_stored_nodes_only() {
+    let mut sim = Sim::new(
+        "templates: [{name: main, steps: [[{name: a, template: ok}], [{name: b, template: nap}]]}, {name: nap, suspend: {}}]",
+    );
+    assert!(sim.run_for(60).forgotten.is_empty());
+    sim.crash();
+    sim.run_for(1);
+    assert_eq!((sim.results.len(), &sim.forgotten), (1, &sim.results.keys().cloned().collect()));
+}

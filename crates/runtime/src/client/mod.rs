@@ -1,5 +1,6 @@
 //! Sends requests to the API server: a bounded number at once, namespaces in turn, and none while it asks us to wait.
 
+mod backlog;
 mod call;
 mod error;
 mod exec;
@@ -10,6 +11,7 @@ mod readiness;
 mod tests;
 mod transport;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+pub use self::backlog::Backlog;
 pub use self::call::{Call, Resource};
 pub use self::error::ApiError;
 use self::latency::Latency;
@@ -64,6 +67,8 @@ pub struct Client(Arc<Inner>);
 struct Inner {
     kube: kube::Client,
     queues: [Queue; 3],
+    /// The sum of each namespace's [`Backlog`]s.
+    backlogs: Mutex<HashMap<String, usize>>,
     rate: Option<Rate>,
     limiter: RateLimiter,
     paused_until: Mutex<Instant>,
@@ -128,6 +133,7 @@ impl Client {
                 Queue::new("pod_queue", Lane::Creation),
                 Queue::new("pod_cleanup_queue", Lane::Background),
             ],
+            backlogs: Mutex::default(),
             rate,
             limiter: RateLimiter::default(),
             paused_until: Mutex::new(Instant::now()),
@@ -181,10 +187,6 @@ impl Client {
             }
             metrics::RETRIES.with_label_values(&[queue.name]).inc();
         }
-    }
-
-    fn backlog(&self, namespace: &str) -> usize {
-        self.0.queues[Lane::Background as usize].slots.waiting(namespace)
     }
 
     /// How long the API server has lately taken over a write. It is zero if there was none.

@@ -9,8 +9,12 @@ use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::metrics::Counted;
 use argosy_runtime::{Header, Object, is_newer};
 
-use crate::pods::{self, Original, Packed};
+use super::stash::{Stash, Stashed};
+use crate::pods::{self, Original};
 use crate::{metrics, stored};
+
+/// With more pods than this, those that have ended are compressed, and so are task results.
+const FEW_PODS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Children {
@@ -20,6 +24,7 @@ pub(super) struct Children {
     retired: HashSet<String>,
     /// By name, which is the node's ID.
     results: HashMap<Box<str>, KnownResult>,
+    stash: Stash,
     /// Whether task results may exist that we have forgotten, could not decode, or have yet to see.
     may_have_results: bool,
     /// Whether a pod that is new to us is new. Those that were there before the first run have been counted already.
@@ -31,12 +36,12 @@ pub(super) struct Children {
 /// As JSON, since only a restored run reads it again.
 struct KnownResult {
     uid: Box<str>,
-    json: Box<str>,
+    json: Stashed,
 }
 
 enum Form {
     Open(Arc<Pod>),
-    Packed(Packed),
+    Packed(Stashed),
 }
 
 struct KnownPod {
@@ -55,7 +60,7 @@ impl KnownPod {
     fn pod(&self) -> Arc<Pod> {
         match &self.form {
             Form::Open(pod) => pod.clone(),
-            Form::Packed(packed) => packed.unpack().into(),
+            Form::Packed(packed) => pods::unpack(packed.read()).into(),
         }
     }
 }
@@ -78,7 +83,7 @@ impl Children {
         let (pod, packed) = pods::decode_and_pack(&object.body)
             .inspect_err(|error| tracing::warn!(pod = name, error, "skipping a pod that cannot be decoded"))
             .ok()?;
-        let pod = Arc::new(pod);
+        let (pod, packed) = (Arc::new(pod), packed.map(|packed| self.stash(&packed)));
         let known = self.keep(&pod, true);
         known.original = Original::keep(&pod, &object.body);
         if let Some(packed) = packed {
@@ -166,7 +171,7 @@ impl Children {
             .inspect_err(|error| tracing::warn!(result = name, error, "skipping a task result that cannot be decoded"))
             .ok()?;
         result.metadata.unknown.clear();
-        let json = serde_json::to_string(&result).expect("a task result has only string keys").as_str().into();
+        let json = self.stash(&serde_json::to_vec(&result).expect("a task result has only string keys"));
         self.results.insert(name.into(), KnownResult { uid: object.header.uid.into(), json });
         Some(result.into())
     }
@@ -177,12 +182,13 @@ impl Children {
         }
     }
 
-    pub(super) fn forget_result(&mut self, node_id: &str) {
-        self.results.remove(node_id);
+    /// Returns its UID.
+    pub(super) fn forget_result(&mut self, node_id: &str) -> Option<Box<str>> {
+        self.results.remove(node_id).map(|result| result.uid)
     }
 
     pub(super) fn results(&self) -> Vec<Arc<WorkflowTaskResult>> {
-        self.results.values().filter_map(|result| serde_json::from_str(&result.json).ok()).collect()
+        self.results.values().filter_map(|result| serde_json::from_slice(&result.json.read()).ok()).collect()
     }
 
     /// Forgets the task results, and returns whether there may be any to delete.
@@ -193,6 +199,10 @@ impl Children {
 
     pub(super) fn is_empty(&self) -> bool {
         self.pods.is_empty() && self.results.is_empty()
+    }
+
+    fn stash(&mut self, bytes: &[u8]) -> Stashed {
+        if self.pods.len() > FEW_PODS { self.stash.put(bytes) } else { Stashed::Alone(bytes.into()) }
     }
 
     fn keep(&mut self, pod: &Arc<Pod>, watched: bool) -> &mut KnownPod {

@@ -86,12 +86,12 @@ impl Driver {
         if self.versions.has_news() {
             return;
         }
-        let mut running = false;
+        let (mut running, mut retirements) = (false, Vec::new());
         for pod in self.children.all_pods() {
             let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
             if pod.has_ended() {
                 let original = self.children.retire(name, uid).and_then(|(_, original)| original);
-                pods::retire(&self.shared, &self.id, &pod, original);
+                retirements.push(pods::Retirement::of(&pod, original));
                 continue;
             }
             running = true;
@@ -99,6 +99,7 @@ impl Driver {
                 pods::stop(&self.shared, &self.id, name.to_owned(), Some(uid.to_owned()));
             }
         }
+        pods::retire(&self.shared, &self.id, retirements);
         match ending {
             _ if running => {}
             Ending::Deleted => self.delete_each_result(),

@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::{Driver, Stage, vitals};
 use crate::handle::{Ending, Message, RunHandle};
+use crate::pods::Retirement;
 use crate::{metrics, pods, requests, task_sets};
 
 impl Driver {
@@ -35,15 +36,17 @@ impl Driver {
         });
         if let Some((effects, run)) = turn.flatten() {
             let has_asked = effects.iter().any(vitals::is_question);
+            let mut retirements = Vec::new();
             for effect in effects {
                 match effect {
                     Effect::Write(_) | Effect::CreatePod(_) | Effect::StartTask { .. } if superseded => {}
                     Effect::CreatePod(_) if stopping => {}
                     // With the nodes left out of the status, pods are all that a restored run could go by.
-                    Effect::RetirePod { .. } if self.lacks_nodes() => {}
-                    effect => self.carry_out(&run, effect),
+                    Effect::RetirePod { .. } | Effect::ForgetResult { .. } if self.lacks_nodes() => {}
+                    effect => self.carry_out(&run, effect, &mut retirements),
                 }
             }
+            pods::retire(&self.shared, &self.id, retirements);
             self.end_turn(has_asked);
         }
         if superseded && matches!(self.stage, Stage::Running(_)) {
@@ -55,7 +58,7 @@ impl Driver {
         matches!(&self.stage, Stage::Running(active) if active.shape.refusal().is_some())
     }
 
-    fn carry_out(&mut self, run: &RunHandle, effect: Effect) {
+    fn carry_out(&mut self, run: &RunHandle, effect: Effect, retirements: &mut Vec<Retirement>) {
         let (shared, id) = (&self.shared, &self.id);
         match effect {
             Effect::Write(mut write) => {
@@ -71,12 +74,13 @@ impl Driver {
             }
             Effect::DeletePod { name, uid } => self.delete_pod(name, uid),
             Effect::RetirePod { name, uid, node_id } => {
-                self.children.forget_result(&node_id);
                 match self.children.retire(&name, &uid) {
-                    Some((pod, original)) => pods::retire(shared, id, &pod, original),
+                    Some((pod, original)) => retirements.push(Retirement::of(&pod, original)),
                     None => pods::read_and_retire(shared, id, name, uid),
                 }
+                self.forget_result(&node_id);
             }
+            Effect::ForgetResult { node_id } => self.forget_result(&node_id),
             Effect::Request(request_id, request) => {
                 let (shared, asker) = (shared.clone(), run.clone());
                 run.spawn(async move {
@@ -102,6 +106,10 @@ impl Driver {
             Effect::ForgetTask { node_id } => task_sets::forget(shared, &self.tenure, run, vec![node_id]),
             Effect::Finished(phase) => self.finish(phase),
         }
+    }
+
+    fn forget_result(&mut self, node_id: &str) {
+        self.children.forget_result(node_id).into_iter().for_each(|uid| self.shared.routes.spent_results.add(uid));
     }
 
     pub(super) fn finish(&mut self, phase: Phase) {

@@ -6,6 +6,7 @@ mod cleanup;
 mod effects;
 mod placement;
 mod restore;
+mod stash;
 mod versions;
 mod vitals;
 mod write;

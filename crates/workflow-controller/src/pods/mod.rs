@@ -17,9 +17,9 @@ use argosy_runtime::{ApiError, Backoff, Call, Lane, RateLimiter, Resource};
 use serde_json::json;
 
 pub(crate) use self::create::{create, token_secret};
-pub(crate) use self::retire::{Original, read_and_retire, retire};
+pub(crate) use self::retire::{Original, Retirement, read_and_retire, retire};
 pub(crate) use self::stop::stop;
-pub(crate) use self::wire::{Packed, decode, decode_and_pack};
+pub(crate) use self::wire::{decode, decode_and_pack, unpack};
 use crate::handle::{RunHandle, WorkflowId};
 use crate::shared::Shared;
 

@@ -7,6 +7,7 @@ use argosy_core::keys::label;
 use argosy_engine::observed::{Pod, PodPhase};
 use argosy_runtime::{ApiError, Call, Lane, Resource, protobuf};
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -14,6 +15,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::{STATUS_FINALIZER, collection, has_status_finalizer, report};
 use crate::handle::WorkflowId;
 use crate::shared::Shared;
+
+/// How many pods of a batch are being labelled, or wait for that as requests. It is enough to fill the lane.
+const AT_A_TIME: usize = 8;
 
 /// For all originals together, in bytes. It holds some 400 small pods.
 static ROOM: Semaphore = Semaphore::const_new(1 << 20);
@@ -39,72 +43,114 @@ pub(super) struct Marks {
     pub(super) annotations: Vec<(&'static str, String)>,
 }
 
+/// All that labelling needs of a pod. A large workflow's write lets thousands go at once.
+pub(crate) struct Retirement {
+    name: Box<str>,
+    uid: Box<str>,
+    marks: Marks,
+    original: Option<Original>,
+    has_finalizer: bool,
+    has_failed: bool,
+}
+
+impl Retirement {
+    pub(crate) fn of(pod: &Pod, original: Option<Original>) -> Self {
+        let mut marks = Marks { labels: vec![(label::COMPLETED, "true".to_owned())], ..Marks::default() };
+        collection::mark(pod, Timestamp::now(), &mut marks);
+        let (name, uid) = (pod.metadata.name.as_str().into(), pod.metadata.uid.as_str().into());
+        let (has_finalizer, has_failed) = (has_status_finalizer(pod), pod.status.phase == PodPhase::Failed);
+        Self { name, uid, marks, original: original.filter(|_| !has_finalizer), has_finalizer, has_failed }
+    }
+
+    fn patch(&self, namespace: &str) -> Call {
+        // With the UID, the patch fails on a later pod of the same name.
+        let mut patch = json!({"metadata": {"uid": self.uid, "managedFields": [{}]}});
+        for (field, entries) in [("labels", &self.marks.labels), ("annotations", &self.marks.annotations)] {
+            entries.iter().for_each(|(key, value)| patch["metadata"][field][key] = value.as_str().into());
+        }
+        if self.has_finalizer {
+            patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
+            Call::strategic_patch(Resource::PODS, namespace, &self.name, &patch)
+        } else {
+            Call::merge_patch(Resource::PODS, namespace, &self.name, &patch)
+        }
+    }
+}
+
 /// Retires a pod that we no longer have, as after a gap in the watch. Only the pod says whether `podGC` applies to it.
 pub(crate) fn read_and_retire(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, name: String, uid: String) {
     let (owned, workflow) = (shared.clone(), workflow.clone());
     shared.chore(async move {
         let call = Call::get(Resource::PODS, &workflow.namespace, &name).lane(Lane::Background);
         match owned.client.read::<Pod>(&call).await {
-            Ok(Some(pod)) if pod.metadata.uid == *uid => retire(&owned, &workflow, &pod, None),
+            Ok(Some(pod)) if pod.metadata.uid == *uid => retire(&owned, &workflow, vec![Retirement::of(&pod, None)]),
             outcome => report(outcome.map(drop), "read", &name),
         }
     });
 }
 
-/// Either way clears the record of who set each field. It is half of a pod, and updating it half of a write's cost.
-pub(crate) fn retire(shared: &Arc<Shared>, workflow: &WorkflowId, pod: &Pod, original: Option<Original>) {
-    let mut marks = Marks { labels: vec![(label::COMPLETED, "true".to_owned())], ..Marks::default() };
-    collection::mark(pod, Timestamp::now(), &mut marks);
-    let failed = pod.status.phase == PodPhase::Failed;
-    let logs_spec = shared
-        .settings()
-        .config
-        .pod_spec_log_strategy
-        .as_ref()
-        .is_some_and(|strategy| strategy.all_pods == Some(true) || failed && strategy.failed_pod == Some(true));
-    let finish = |call: Call| if logs_spec { call } else { call.metadata_only() }.lane(Lane::Background);
-
-    let update = original.filter(|_| !has_status_finalizer(pod)).and_then(|Original { body, _room }| {
-        let body = protobuf::amended(&body, &marks.labels, &marks.annotations).ok()?;
-        Some((finish(Call::update_in_protobuf(Resource::PODS, &workflow.namespace, &pod.metadata.name, body)), _room))
-    });
-    let patch = finish(patch(workflow, pod, &marks));
-    let (owned, name) = (shared.clone(), pod.metadata.name.to_string());
+pub(crate) fn retire(shared: &Arc<Shared>, workflow: &Arc<WorkflowId>, batch: Vec<Retirement>) {
+    if batch.is_empty() {
+        return;
+    }
+    let mut backlog = shared.client.add_backlog(&workflow.namespace, batch.len());
+    let (owned, workflow) = (shared.clone(), workflow.clone());
     shared.chore(async move {
-        let outcome = send(&owned, update, &patch).await.map(|reply| {
-            if logs_spec && let Ok(pod) = serde_json::from_slice::<Value>(&reply) {
-                tracing::info!(pod = name, spec = %pod["spec"], "pod spec");
-            }
-        });
-        report(outcome, "label", &name);
+        let begin = |pod| {
+            backlog.begin_one();
+            label(&owned, &workflow.namespace, pod)
+        };
+        stream::iter(batch).for_each_concurrent(AT_A_TIME, begin).await;
     });
 }
 
-fn patch(workflow: &WorkflowId, pod: &Pod, marks: &Marks) -> Call {
-    // With the UID, the patch fails on a later pod of the same name.
-    let mut patch = json!({"metadata": {"uid": pod.metadata.uid, "managedFields": [{}]}});
-    for (field, entries) in [("labels", &marks.labels), ("annotations", &marks.annotations)] {
-        entries.iter().for_each(|(key, value)| patch["metadata"][field][key] = value.as_str().into());
+/// An update holds the pod's version, so it fails if anyone has changed the pod since. A patch then follows. Either
+/// clears the record of who set each field, which is half of a pod, and whose update is half of a write's cost.
+async fn label(shared: &Arc<Shared>, namespace: &str, mut pod: Retirement) {
+    let logs_spec =
+        shared.settings().config.pod_spec_log_strategy.as_ref().is_some_and(|strategy| {
+            strategy.all_pods == Some(true) || pod.has_failed && strategy.failed_pod == Some(true)
+        });
+    let finish = |call: Call| if logs_spec { call } else { call.metadata_only() }.lane(Lane::Background);
+    if let Some(Original { body, _room }) = pod.original.take()
+        && let Ok(body) = protobuf::amended(&body, &pod.marks.labels, &pod.marks.annotations)
+        && let Some(outcome) =
+            update(shared, &finish(Call::update_in_protobuf(Resource::PODS, namespace, &pod.name, body))).await
+    {
+        return conclude(outcome, &pod.name, logs_spec);
     }
-    if has_status_finalizer(pod) {
-        patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([STATUS_FINALIZER]);
-        Call::strategic_patch(Resource::PODS, &workflow.namespace, &pod.metadata.name, &patch)
-    } else {
-        Call::merge_patch(Resource::PODS, &workflow.namespace, &pod.metadata.name, &patch)
+    let patch = finish(pod.patch(namespace));
+    match shared.client.send(&patch).await {
+        // In a task of its own, so that a pod which never takes its label holds up no other.
+        Err(error) if error.is_transient() => {
+            let client = shared.client.clone();
+            shared.chore(async move { conclude(client.persist(&patch).await, &pod.name, logs_spec) });
+        }
+        outcome => conclude(outcome, &pod.name, logs_spec),
     }
 }
 
-/// The update holds the pod's version, so it fails if anyone has changed the pod since. The patch then follows.
-async fn send(shared: &Shared, update: Option<(Call, SemaphorePermit<'_>)>, patch: &Call) -> Result<Bytes, ApiError> {
+/// `None` if it takes a patch.
+async fn update(shared: &Shared, call: &Call) -> Option<Result<Bytes, ApiError>> {
     let lacks_update = &shared.pods.lacks_update;
-    if let Some((update, _room)) = update.filter(|_| !lacks_update.load(Ordering::Relaxed)) {
-        match shared.client.send(&update).await {
-            Err(error) if error.is_denial() && !lacks_update.swap(true, Ordering::Relaxed) => {
-                tracing::info!(%error, "labelling pods by patch, which costs the API server more");
-            }
-            Err(error) if !error.is_not_found() => tracing::debug!(%error, "labelling a pod by patch"),
-            outcome => return outcome,
-        }
+    if lacks_update.load(Ordering::Relaxed) {
+        return None;
     }
-    shared.client.persist(patch).await
+    match shared.client.send(call).await {
+        Err(error) if error.is_denial() && !lacks_update.swap(true, Ordering::Relaxed) => {
+            tracing::info!(%error, "labelling pods by patch, which costs the API server more");
+        }
+        Err(error) if !error.is_not_found() => tracing::debug!(%error, "labelling a pod by patch"),
+        outcome => return Some(outcome),
+    }
+    None
+}
+
+fn conclude(outcome: Result<Bytes, ApiError>, name: &str, logs_spec: bool) {
+    let outcome = outcome.map(|reply| {
+        if logs_spec && let Ok(pod) = serde_json::from_slice::<Value>(&reply) {
+            tracing::info!(pod = name, spec = %pod["spec"], "pod spec");
+        }
+    });
+    report(outcome, "label", name);
 }

@@ -13,24 +13,20 @@ pub(crate) fn decode(body: &Bytes) -> Result<observed::Pod, String> {
     decode_and_pack(body).map(|(pod, _)| pod)
 }
 
-/// A pod that has ended waits for a write of the status, which may take minutes. So it comes packed too, if it can.
-pub(crate) fn decode_and_pack(body: &Bytes) -> Result<(observed::Pod, Option<Packed>), String> {
+/// A pod that has ended waits for a write of the status, which may take minutes. So it comes packed too, if it can:
+/// the fields that we read, encoded again.
+pub(crate) fn decode_and_pack(body: &Bytes) -> Result<(observed::Pod, Option<Vec<u8>>), String> {
     if !protobuf::is_protobuf(body) {
         return Ok((stored::parse(body)?, None));
     }
     let wire: Pod = protobuf::decode(body).map_err(|error| error.to_string())?;
     let pod = wire.observe();
-    let packed = pod.has_ended().then(|| Packed(wire.encode_to_vec().into()));
+    let packed = pod.has_ended().then(|| wire.encode_to_vec());
     Ok((pod, packed))
 }
 
-/// The fields that we read of a pod, encoded again.
-pub(crate) struct Packed(Bytes);
-
-impl Packed {
-    pub(crate) fn unpack(&self) -> observed::Pod {
-        Pod::decode(self.0.clone()).expect("we encoded it").observe()
-    }
+pub(crate) fn unpack(packed: Bytes) -> observed::Pod {
+    Pod::decode(packed).expect("we encoded it").observe()
 }
 
 #[derive(Message)]
@@ -292,7 +288,7 @@ mod tests {
     #[test]
     fn a_packed_pod_is_the_same_pod() {
         let wire: Pod = protobuf::decode(&include_bytes!("../../tests/data/pod.pb")[..].into()).unwrap();
-        assert_eq!(Packed(wire.encode_to_vec().into()).unpack(), wire.observe());
+        assert_eq!(unpack(wire.encode_to_vec().into()), wire.observe());
     }
 
     #[test]

@@ -143,3 +143,32 @@ async fn a_pod_behind_the_rate_limit_says_so() {
     controller.stop().await;
     assert_eq!(api.count("POST pods"), 2);
 }
+
+#[tokio::test]
+async fn pods_that_never_take_their_label_hold_up_no_other() {
+    let (api, _controller) = submitted(fan_out("wf", 24)).await;
+    let pods = api.pods(24).await;
+    let name = |pod: &Value| pod["metadata"]["name"].as_str().unwrap().to_owned();
+    for pod in pods[..16].iter().cycle().take(1600) {
+        api.spoil(&format!("PATCH pods/{}", name(pod)), Fault::Refuse(504, "Timeout"));
+    }
+    pods.iter().for_each(|pod| api.finish(pod, 0));
+    for pod in &pods[16..] {
+        api.object("pods", &name(pod), is_completed).await;
+    }
+    api.until(|state| state.requests.iter().filter(|seen| seen.starts_with("PATCH pods")).nth(8 + 2 * 16).map(drop))
+        .await;
+}
+
+#[tokio::test]
+async fn results_that_a_new_list_shows_again_change_nothing_and_go_with_the_workflow() {
+    let (api, _controller) = submitted(fan_out("wf", 2)).await;
+    let pods = api.pods(2).await;
+    api.finish(&pods[0], 0);
+    api.object("pods", pods[0]["metadata"]["name"].as_str().unwrap(), is_completed).await;
+    api.during_gap(|state| state.merge("namespaces", "argo", &json!({})));
+    api.finish(&pods[1], 0);
+    assert_eq!(api.outcome("wf").await["progress"], "2/2");
+    api.until(|state| state.all("workflowtaskresults").next().is_none().then_some(())).await;
+    assert_eq!(api.count("POST pods"), 2);
+}

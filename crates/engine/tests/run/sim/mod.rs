@@ -32,6 +32,8 @@ pub(crate) struct Sim {
     pub objects: Objects,
     pub pods: BTreeMap<String, SimPod>,
     pub results: BTreeMap<String, Arc<WorkflowTaskResult>>,
+    /// The results that the next restore is not given.
+    pub forgotten: BTreeSet<String>,
     version: u64,
     run: Option<Run>,
     /// Replies go to the run that asked. Watches outlive runs.
@@ -77,6 +79,7 @@ impl Sim {
             objects: Objects::new(),
             pods: BTreeMap::new(),
             results: BTreeMap::new(),
+            forgotten: BTreeSet::new(),
             version: 0,
             run: None,
             replies: VecDeque::new(),
@@ -221,7 +224,9 @@ impl Sim {
         self.watches[0]
             .retain(|event| !matches!(event, Event::Pod(pod) if !self.pods.contains_key(pod.metadata.name.as_str())));
         let pods = self.pods.values().filter(|pod| !pod.is_retired).map(SimPod::observed).collect();
-        let stored = Stored { workflow, pods, results: self.results.values().cloned().collect(), pool: String::new() };
+        let forgotten = std::mem::take(&mut self.forgotten);
+        let results = self.results.iter().filter(|(id, _)| !forgotten.contains(*id)).map(|(_, result)| result.clone());
+        let stored = Stored { workflow, pods, results: results.collect(), pool: String::new() };
         Run::restore(stored, Arc::new(self.settings.clone()))
     }
 }

@@ -27,6 +27,11 @@ impl Sim {
                 }
             }
             Effect::RetirePod { name, uid, node_id } => self.retire(name, &uid, &node_id),
+            Effect::ForgetResult { node_id } => {
+                let stored = self.workflow["status"]["nodes"][&node_id]["phase"].as_str();
+                assert!(!matches!(stored, None | Some("Pending" | "Running")), "result {node_id} is still needed");
+                self.forgotten.insert(node_id);
+            }
             Effect::StartTask { node_id, template, .. } => {
                 assert!(
                     self.workflow["status"]["nodes"].get(&node_id).is_some(),
@@ -55,6 +60,7 @@ impl Sim {
     fn conclude(&mut self) {
         self.locks.start_over(|claim| claim.uid != "uid-1");
         self.results.clear();
+        self.forgotten.clear();
         self.is_finished = true;
         self.crash();
     }
