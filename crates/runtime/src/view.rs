@@ -116,6 +116,9 @@ impl View {
     pub(crate) fn forget_spent(&mut self, spent: &Spent, count: &mut impl FnMut(&Header, i64)) {
         let uids = std::mem::take(&mut *lock(&spent.0));
         uids.iter().for_each(|uid| self.remove(uid, count));
+        if uids.len() > self.known.len() {
+            self.known.shrink_to(2 * self.known.len());
+        }
     }
 
     fn remove(&mut self, uid: &str, count: &mut impl FnMut(&Header, i64)) {

@@ -32,6 +32,10 @@ impl Locks {
         self.held.keys().cloned().collect()
     }
 
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.asked.values().any(|(_, answer)| answer.is_none())
+    }
+
     /// Records the answer, and returns the frame that asked.
     pub(super) fn answer(&mut self, holder: &str, state: LockState) -> Option<FrameId> {
         let (frame, last) = self.asked.get_mut(holder).filter(|(_, last)| *last != Some(LockState::Granted))?;

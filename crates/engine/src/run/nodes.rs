@@ -183,13 +183,17 @@ impl Nodes {
         self.directory.keys()
     }
 
-    /// This and the next four are for walks over many nodes, since they unpack none for long.
+    /// This and the next five are for walks over many nodes, since they unpack none for long.
     pub(super) fn phase(&self, key: NodeKey) -> Phase {
         self.statuses.outline(key.index()).phase
     }
 
     pub(super) fn id(&self, key: NodeKey) -> &str {
         self.directory.id(key)
+    }
+
+    pub(super) fn name(&self, key: NodeKey) -> &str {
+        self.directory.name(key)
     }
 
     pub(super) fn visit(&self, keys: &[NodeKey], see: impl FnMut(&NodeStatus)) {
@@ -329,6 +333,9 @@ impl Nodes {
         status.phase = phase;
         status.finished_at = if phase.is_final() { Time::from(moment).max(status.started_at) } else { Time::default() };
         self.running_pods += usize::from(is_running_pod(&self[key]));
+        if phase.is_final() {
+            self.statuses.note_ending();
+        }
         if phase == Phase::Succeeded && does_work(self[key].kind) {
             let total = self.nodes[key.index()].progress.total;
             self.set_progress(key, Progress { done: total, total });
@@ -391,6 +398,10 @@ impl Nodes {
         !self.changed.is_empty()
     }
 
+    pub(super) fn has_changed(&self, key: NodeKey) -> bool {
+        self.nodes[key.index()].changed
+    }
+
     /// About how many bytes the stored nodes take.
     pub(super) fn size(&self) -> usize {
         self.size
@@ -432,16 +443,17 @@ impl Nodes {
             return NodesJson::Whole(argosy_core::nodes_to_json(nodes, self.size + self.len() * r#""":,"#.len() + 1));
         }
         let mut order = Vec::from_iter(self.keys());
-        order.sort_unstable_by_key(|&key| (self.directory.name(key), self.id(key)));
+        order.sort_unstable_by_key(|&key| (self.name(key), self.id(key)));
         self.statuses.to_json(order.into_iter().map(NodeKey::index))
     }
 
     /// Appends the nodes that whatever follows `key` runs after, as Argo's `getOutboundNodes`.
-    pub(super) fn outbound(&self, key: NodeKey, found: &mut Vec<NodeKey>) {
+    pub(super) fn outbound(&mut self, key: NodeKey, found: &mut Vec<NodeKey>) {
+        self.tidy();
         let outline = self.statuses.outline(key.index());
         // Only longer names are followed, so that a status with a cycle cannot trap us.
-        let is_inside = |&inner: &NodeKey| self.directory.name(inner).len() > self.directory.name(key).len();
-        let before = found.len();
+        let is_inside = |&inner: &NodeKey| self.name(inner).len() > self.name(key).len();
+        let (before, mut inner) = (found.len(), Vec::new());
         match outline.kind {
             NodeKind::Pod if !outline.has_children => {}
             NodeKind::Retry => found.extend(self.children(key).rfind(|&child| self[child].is_attempt())),
@@ -449,19 +461,15 @@ impl Nodes {
                 self.last_containers(key, found);
             }
             NodeKind::TaskGroup => {
-                for item in
-                    self.children(key).filter(is_inside).filter(|&item| !self.statuses.outline(item.index()).is_hook)
-                {
-                    self.outbound(item, found);
-                }
+                let is_item = |item: &NodeKey| !self.statuses.outline(item.index()).is_hook;
+                inner.extend(self.children(key).filter(is_inside).filter(is_item));
             }
             NodeKind::Steps | NodeKind::Dag => {
-                for last in self[key].outbound_nodes.iter().filter_map(|id| self.with_id(id)).filter(is_inside) {
-                    self.outbound(last, found);
-                }
+                inner.extend(self[key].outbound_nodes.iter().filter_map(|id| self.with_id(id)).filter(is_inside));
             }
             _ => {}
         }
+        inner.into_iter().for_each(|inner| self.outbound(inner, found));
         if found.len() == before {
             found.push(key);
         }

@@ -161,8 +161,8 @@ impl Run {
         let is_current = self.is_this_attempt(&metadata.labels)
             || self.is_first_start && !metadata.labels.contains_key(label::ATTEMPT) && self.has_pod_for(id);
         let is_ours = metadata.workflow_uid() == Some(&self.context.uid) && is_current;
-        if self.nodes.with_id(id).is_some_and(|node| self.is_over(node)) {
-            return self.after_write(Effect::ForgetResult { node_id: id.to_owned() });
+        if let Some(node) = self.nodes.with_id(id).filter(|&node| self.is_over(node)) {
+            return self.after_write_of(node, Effect::ForgetResult { node_id: id.to_owned() });
         }
         if is_stale || !is_ours {
             return;

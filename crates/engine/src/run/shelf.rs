@@ -45,6 +45,8 @@ pub(super) struct Shelf {
     opened: RefCell<Vec<usize>>,
     /// How many of them the last tidying left open.
     left_open: usize,
+    /// How many nodes have ended since then.
+    endings: usize,
 }
 
 impl Shelf {
@@ -118,17 +120,22 @@ impl Shelf {
         }
     }
 
-    /// Packs the finished pages, but for the latest to be opened, once enough have been opened since the last time.
+    pub(super) fn note_ending(&mut self) {
+        self.endings += 1;
+    }
+
+    /// Packs the finished pages, but for the latest to be opened, once enough have been opened, or may have finished,
+    /// since the last time.
     pub(super) fn tidy(&mut self) {
         let (spared, opened) = (self.packing.spared_pages, self.opened.get_mut());
-        let due = self.left_open.max(spared).saturating_add(spared.max(self.left_open / 8));
-        if opened.len() < due {
+        let news = opened.len().saturating_sub(self.left_open).max(self.endings >> self.packing.page_bits);
+        if opened.len() < spared.saturating_mul(2) || news < spared.max(self.left_open / 8) {
             return;
         }
         let recent = opened.split_off(opened.len() - spared);
         opened.retain(|&number| !self.pages[number].close());
         opened.extend(recent);
-        self.left_open = opened.len();
+        (self.left_open, self.endings) = (opened.len(), 0);
     }
 
     pub(super) fn has_packed_page(&self) -> bool {
@@ -189,6 +196,21 @@ mod tests {
         assert!(shelf.to_json(0..COUNT).whole().starts_with(r#"{"0":{"id":"0""#));
         let open = open_pages(&shelf);
         assert!(open.len() <= 7 && open[0] == RUNNING / 4, "{open:?}");
+    }
+
+    #[test]
+    fn nodes_that_all_began_before_any_ended_are_packed_too() {
+        let mut shelf = Shelf::new(Packing { page_bits: 2, spared_pages: 3 });
+        for number in 0..COUNT {
+            shelf.push(number, NodeStatus { phase: Phase::Pending, ..NodeStatus::default() });
+            shelf.tidy();
+        }
+        for index in 0..COUNT {
+            shelf.edit(index).phase = Phase::Succeeded;
+            shelf.note_ending();
+            shelf.tidy();
+        }
+        assert!(open_pages(&shelf).len() <= 7, "{:?}", open_pages(&shelf));
     }
 
     #[test]

@@ -166,7 +166,7 @@ impl Run {
         let mut nodes = Vec::new();
         for child in group.into_iter().flat_map(|group| self.nodes.children(group)) {
             if let Some(index) =
-                self.nodes[child].name.strip_prefix(&run.name).and_then(number_in).filter(|&index| index < MAX_NODES)
+                self.nodes.name(child).strip_prefix(&run.name).and_then(number_in).filter(|&index| index < MAX_NODES)
             {
                 nodes.resize(nodes.len().max(index + 1), None);
                 nodes[index] = Some(child);

@@ -124,9 +124,10 @@ impl Run {
     }
 
     /// The nodes that whatever follows a group runs after.
-    fn after_group(&self, group: NodeKey) -> Vec<NodeKey> {
+    fn after_group(&mut self, group: NodeKey) -> Vec<NodeKey> {
         let mut found = Vec::new();
-        for step in self.nodes.children(group).filter(|&child| self.nodes.kind(child) != NodeKind::StepGroup) {
+        let steps = self.nodes.children(group).filter(|&child| self.nodes.kind(child) != NodeKind::StepGroup);
+        for step in Vec::from_iter(steps) {
             self.nodes.outbound(step, &mut found);
         }
         if found.is_empty() {

@@ -13,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::frames::FrameId;
+use super::nodes::NodeKey;
 use super::{Run, time};
 use crate::{Effect, Write};
 
@@ -220,7 +221,16 @@ impl Run {
 
     /// Emits the effect once the status, as it is now, is stored.
     pub(super) fn after_write(&mut self, effect: Effect) {
-        let needed = self.store.sent + u64::from(self.has_changes());
+        self.hold(effect, self.has_changes());
+    }
+
+    /// Emits the effect once this node, as it is now, is stored.
+    pub(super) fn after_write_of(&mut self, node: NodeKey, effect: Effect) {
+        self.hold(effect, self.nodes.has_changed(node));
+    }
+
+    fn hold(&mut self, effect: Effect, needs_next_write: bool) {
+        let needed = self.store.sent + u64::from(needs_next_write);
         if needed <= self.store.acknowledged {
             self.effects.push(effect);
         } else {
@@ -245,6 +255,11 @@ impl Run {
         if !self.has_changes() {
             (self.store.due, self.store.urgent, self.store.is_flushing) = (None, false, false);
             return;
+        }
+        // The phase follows from the answer, which takes long after a start with many workflows. One write stores both.
+        let awaits_admission = self.store.status.phase == Phase::Unset && self.locks.awaits_answer();
+        if awaits_admission && !self.store.urgent && !self.store.is_flushing {
+            return self.store.due = None;
         }
         let per_node = BATCH_PER_NODE * self.nodes.len().try_into().unwrap_or(i32::MAX);
         let batch = (SHORTEST_BATCH + self.store.slack + per_node).min(LONGEST_BATCH);

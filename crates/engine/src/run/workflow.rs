@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use argosy_core::keys::label;
-use argosy_core::{NodeKind, Phase, Time};
+use argosy_core::{NodeKind, Phase, Text, Time};
 use argosy_expr::Unresolved;
 use serde::Serialize;
 
@@ -39,10 +39,12 @@ pub(super) fn outcome(phase: Phase) -> Phase {
 /// An entry of `workflow.failures`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Failure<'a> {
-    display_name: &'a str,
-    message: &'a str,
-    template_name: &'a str,
+struct Failure {
+    #[serde(skip)]
+    name: Text,
+    display_name: Text,
+    message: Text,
+    template_name: Text,
     phase: Phase,
     pod_name: String,
     finished_at: Time,
@@ -162,19 +164,23 @@ impl Run {
         }
         let exit_handler = format!("{}.onExit", self.context.name);
         let failed = self.nodes.keys().filter(|&node| self.nodes.phase(node).is_unsuccessful());
-        let mut failed: Vec<_> =
-            failed.map(|node| &self.nodes[node]).filter(|node| !node.name.starts_with(&exit_handler)).collect();
-        failed.sort_by_key(|node| (node.finished_at, std::cmp::Reverse(node.name.as_str())));
-        let failures = failed.iter().map(|node| Failure {
-            display_name: &node.display_name,
-            message: &node.message,
-            template_name: node.template(),
-            phase: node.phase,
-            pod_name: self.pod_name_of(node),
-            finished_at: node.finished_at,
+        let failed = Vec::from_iter(failed.filter(|&node| !self.nodes.name(node).starts_with(&exit_handler)));
+        let mut failures = Vec::with_capacity(failed.len());
+        self.nodes.visit(&failed, |node| {
+            let failure = Failure {
+                display_name: node.display_name.clone(),
+                message: node.message.clone(),
+                template_name: node.template().into(),
+                phase: node.phase,
+                pod_name: self.pod_name_of(node),
+                finished_at: node.finished_at,
+                name: node.name.clone(),
+            };
+            failures.push(failure);
         });
+        failures.sort_by(|one, other| (one.finished_at, &*other.name).cmp(&(other.finished_at, &*one.name)));
         // Quoted once more, as in Argo: clients decode it twice.
-        let failures = to_json(&(!failed.is_empty()).then(|| failures.collect::<Vec<_>>()));
+        let failures = to_json(&(!failures.is_empty()).then_some(failures));
         self.globals.failures = Some(to_json(&failures).into());
         self.globals.status = outcome(self.nodes[root].phase);
     }

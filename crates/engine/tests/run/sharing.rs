@@ -45,6 +45,16 @@ fn a_workflow_is_pending_until_it_is_admitted_and_stores_its_holding_first() {
 }
 
 #[test]
+fn a_queued_workflow_is_written_once_however_late_it_hears_that_it_must_wait() {
+    let mut sim = Sim::new("{entrypoint: ok, templates: []}");
+    sim.set_parallelism(0);
+    sim.late_answers = Some(Vec::new());
+    assert_eq!(sim.run_for(60).writes, 0);
+    sim.answer_claims();
+    assert_eq!((sim.run_for(60).phase().to_owned(), sim.writes), ("Pending".to_owned(), 1));
+}
+
+#[test]
 fn a_memoized_template_runs_again_only_when_its_entry_is_too_old() {
     let sim = Sim::finished(
         "templates:

@@ -13,8 +13,8 @@ use super::stash::{Stash, Stashed};
 use crate::pods::{self, Original};
 use crate::{metrics, stored};
 
-/// With more pods than this, those that have ended are compressed, and so are task results.
-const FEW_PODS: usize = 256;
+/// With more pods or task results than this, the pods that have ended are compressed, and so are the results.
+const FEW: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Children {
@@ -184,6 +184,9 @@ impl Children {
 
     /// Returns its UID.
     pub(super) fn forget_result(&mut self, node_id: &str) -> Option<Box<str>> {
+        if self.results.capacity() > 8 * self.results.len().max(FEW) {
+            self.results.shrink_to_fit();
+        }
         self.results.remove(node_id).map(|result| result.uid)
     }
 
@@ -202,7 +205,7 @@ impl Children {
     }
 
     fn stash(&mut self, bytes: &[u8]) -> Stashed {
-        if self.pods.len() > FEW_PODS { self.stash.put(bytes) } else { Stashed::Alone(bytes.into()) }
+        if self.pods.len().max(self.results.len()) > FEW { self.stash.put(bytes) } else { Stashed::Alone(bytes.into()) }
     }
 
     fn keep(&mut self, pod: &Arc<Pod>, watched: bool) -> &mut KnownPod {

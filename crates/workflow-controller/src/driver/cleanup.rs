@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use argosy_core::WorkflowTaskResult;
 use argosy_core::keys::label;
 use argosy_runtime::{Call, Lane, Resource, lock};
+use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
@@ -136,28 +137,39 @@ impl Driver {
             .query("labelSelector", selector.trim_end_matches(','))
             // The server's cache spares it a scan of the namespace. What that misses comes by the watch.
             .query("resourceVersion", "0");
-        self.delete(call, sweep);
+        self.delete(std::iter::once(call), sweep);
     }
 
     /// A successor may have the deleted workflow's name by now, so each result goes by its own UID.
     fn delete_each_result(&mut self) {
-        for result in self.children.results() {
-            let options = json!({"preconditions": {"uid": result.metadata.uid}});
-            let call = Call::delete_collection(RESULTS, &self.id.namespace, &options)
-                .query("fieldSelector", &format!("metadata.name={}", result.metadata.name));
-            self.delete(call, ());
+        let identify = |result: Arc<WorkflowTaskResult>| (result.metadata.name.clone(), result.metadata.uid.clone());
+        let (results, id) = (Vec::from_iter(self.children.results().into_iter().map(identify)), self.id.clone());
+        if !results.is_empty() {
+            let call = move |(name, uid)| {
+                Call::delete_collection(RESULTS, &id.namespace, &json!({"preconditions": {"uid": uid}}))
+                    .query("fieldSelector", &format!("metadata.name={name}"))
+            };
+            self.delete(results.into_iter().map(call), ());
         }
         self.children.clear_results();
     }
 
     /// It ends with the tenure, since the bucket's next owner may be running a retry. That owner finds what is left.
-    fn delete(&self, call: Call, held: impl Send + 'static) {
+    /// The calls go one at a time, so that thousands hold back none of the namespace's pods.
+    fn delete(&self, calls: impl Iterator<Item = Call> + Send + 'static, held: impl Send + 'static) {
         let (client, ending) = (self.shared.client.clone(), self.tenure.ending().clone());
-        self.shared.chore(async move {
-            match ending.run_until_cancelled(client.persist(&call.metadata_only().lane(Lane::Background))).await {
-                Some(Err(error)) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
-                _ => drop(held),
-            }
-        });
+        self.shared.chore(
+            ending
+                .run_until_cancelled_owned(async move {
+                    for call in calls {
+                        match client.persist(&call.metadata_only().lane(Lane::Background)).await {
+                            Err(error) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
+                            _ => {}
+                        }
+                    }
+                    drop(held);
+                })
+                .map(drop),
+        );
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct Sim {
     pub tasks: BTreeMap<String, Template>,
     pub task_starts: BTreeSet<String>,
     pub locks: Locks,
+    /// While this is set, the answers to claims gather here.
+    pub late_answers: Option<Vec<Event>>,
     /// What the run is told that a write takes.
     pub latency: std::time::Duration,
     /// Why pods cannot be created just now.
@@ -94,6 +96,7 @@ impl Sim {
             tasks: BTreeMap::new(),
             task_starts: BTreeSet::new(),
             locks: Locks::default(),
+            late_answers: None,
             latency: std::time::Duration::ZERO,
             quota: None,
         }

@@ -45,7 +45,10 @@ impl Sim {
                 let found = self.serve(request);
                 self.reply(Event::Reply(id, Ok(found)));
             }
-            Effect::Acquire(claim) => self.replies.push_back(self.locks.acquire(claim)),
+            Effect::Acquire(claim) => match &mut self.late_answers {
+                Some(answers) => answers.push(self.locks.acquire(claim)),
+                None => self.replies.push_back(self.locks.acquire(claim)),
+            },
             Effect::Release { holder } => self.release(&holder),
             Effect::Notify(notice) => self.notices.push(*notice),
             Effect::Metric(sample) => self.samples.push(*sample),
@@ -159,6 +162,10 @@ impl Sim {
 
     pub(crate) fn release(&mut self, holder: &str) {
         self.replies.extend(self.locks.release(holder));
+    }
+
+    pub(crate) fn answer_claims(&mut self) {
+        self.replies.extend(self.late_answers.take().into_iter().flatten());
     }
 
     /// Sets how many workflows the controller runs at once.
