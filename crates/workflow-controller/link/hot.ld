@@ -187,7 +187,6 @@ SECTIONS { .text.hot : {
 .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed16has_next_element17h*
 .text._ZN80_$LT$serde_saphyr..de..key_nodes..KeyFingerprint$u20$as$u20$core..hash..Hash$GT$4hash17h*
 .text._ZN83_$LT$argosy_core..wire..AnyString$u20$as$u20$core..convert..From$LT$$RF$str$GT$$GT$4from17h*
-.text._ZN84_$LT$serde_saphyr..de..key_nodes..KeyFingerprint$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN88_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key17h*
 .text._ZN88_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeMap$GT$3end17h*
 .text._ZN92_$LT$argosy_core..wire..Text$u20$as$u20$core..convert..From$LT$alloc..string..String$GT$$GT$4from17h*
@@ -217,6 +216,7 @@ SECTIONS { .text.hot : {
 .text._ZN12futures_util6future6future9FutureExt5boxed17h*
 .text._ZN14argosy_runtime10namespaces14NamespaceLabel6follow28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime4role4Role3new17h*
+.text._ZN14argosy_runtime4view4View12forget_spent17h*
 .text._ZN14argosy_runtime4view4View4take17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch14run_with_drops28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch8run_bare28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -392,7 +392,6 @@ SECTIONS { .text.hot : {
 .text._ZN13argosy_engine3run4body41_$LT$impl$u20$argosy_engine..run..Run$GT$8is_fault17h*
 .text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$5leave17h*
 .text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$7free_id17h*
-.text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$7is_over17h*
 .text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$8add_node17h*
 .text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$8end_node17h*
 .text._ZN13argosy_engine3run4call41_$LT$impl$u20$argosy_engine..run..Run$GT$9turn_call17h*
@@ -429,14 +428,16 @@ SECTIONS { .text.hot : {
 .text._ZN13argosy_engine3run5start41_$LT$impl$u20$argosy_engine..run..Run$GT$3fix17h*
 .text._ZN13argosy_engine3run5start41_$LT$impl$u20$argosy_engine..run..Run$GT$4load17h*
 .text._ZN13argosy_engine3run5store12small_fields17h*
-.text._ZN13argosy_engine3run5store41_$LT$impl$u20$argosy_engine..run..Run$GT$11after_write17h*
 .text._ZN13argosy_engine3run5store41_$LT$impl$u20$argosy_engine..run..Run$GT$13collect_write17h*
+.text._ZN13argosy_engine3run5store41_$LT$impl$u20$argosy_engine..run..Run$GT$4hold17h*
 .text._ZN13argosy_engine3run5store4sums17h*
 .text._ZN13argosy_engine3run5store5Store13set_condition17h*
 .text._ZN13argosy_engine3run5store5Store14set_annotation17h*
 .text._ZN13argosy_engine3run5store5Store9set_label17h*
 .text._ZN13argosy_engine3run5store7to_json17h*
+.text._ZN13argosy_engine3run6frames6Frames4wake17h*
 .text._ZN13argosy_engine3run6frames6Frames5start17h*
+.text._ZN13argosy_engine3run6frames6Frames6report17h*
 .text._ZN13argosy_engine3run6inputs41_$LT$impl$u20$argosy_engine..run..Run$GT$13expand_inputs17h*
 .text._ZN13argosy_engine3run6inputs6Passed3new17h*
 .text._ZN13argosy_engine3run6limits41_$LT$impl$u20$argosy_engine..run..Run$GT$4halt17h*
@@ -463,6 +464,8 @@ SECTIONS { .text.hot : {
 .text._ZN13argosy_engine3run8siblings8Siblings12last_attempt17h*
 .text._ZN13argosy_engine3run8workflow41_$LT$impl$u20$argosy_engine..run..Run$GT$13turn_workflow17h*
 .text._ZN13argosy_engine3run8workflow41_$LT$impl$u20$argosy_engine..run..Run$GT$18set_workflow_phase17h*
+.text._ZN13argosy_engine3run9directory5Texts3get17h*
+.text._ZN13argosy_engine3run9directory9Directory4find17h*
 .text._ZN13argosy_engine3run9evaluator9Evaluator4json17h*
 .text._ZN13argosy_engine3run9evaluator9Evaluator4once17h*
 .text._ZN13argosy_engine3run9evaluator9Evaluator4part17h*
@@ -578,6 +581,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr114drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..String$GT$$GT$17h*
 .text._ZN4core3ptr114drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$argosy_core..status..NodeSynchronization$GT$$GT$$GT$17h*
 .text._ZN4core3ptr117drop_in_place$LT$$LP$alloc..string..String$C$core..option..Option$LT$argosy_engine..ledger..roster..Scope$GT$$RP$$GT$17h*
+.text._ZN4core3ptr117drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$alloc..string..String$C$serde_json..value..Value$GT$$GT$17h*
 .text._ZN4core3ptr118drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$argosy_expr..value..Value$GT$$GT$17h*
 .text._ZN4core3ptr119drop_in_place$LT$alloc..vec..Vec$LT$$LP$argosy_engine..run..store..Ticket$C$argosy_engine..protocol..Effect$RP$$GT$$GT$17h*
 .text._ZN4core3ptr123drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$alloc..string..String$C$argosy_core..status..NodeStatus$RP$$GT$$GT$17h*
@@ -652,6 +656,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr60drop_in_place$LT$argosy_engine..context..WorkflowContext$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$argosy_engine..observed..ContainerState$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$argosy_engine..run..templates..Compiled$GT$17h*
+.text._ZN4core3ptr61drop_in_place$LT$argosy_engine..run..directory..Directory$GT$17h*
 .text._ZN4core3ptr61drop_in_place$LT$argosy_engine..run..siblings..StepRecord$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$argosy_core..resources..WorkflowTaskResult$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$argosy_core..status..SynchronizationStatus$GT$17h*
@@ -665,7 +670,6 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr72drop_in_place$LT$alloc..vec..Vec$LT$argosy_core..data..Parameter$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$argosy_engine..run..dag..Task$GT$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$argosy_core..spec..MetricLabel$GT$$GT$17h*
-.text._ZN4core3ptr75drop_in_place$LT$alloc..vec..Vec$LT$argosy_engine..run..nodes..Node$GT$$GT$17h*
 .text._ZN4core3ptr77drop_in_place$LT$core..option..Option$LT$argosy_core..wire..AnyString$GT$$GT$17h*
 .text._ZN4core3ptr78drop_in_place$LT$alloc..boxed..Box$LT$argosy_engine..run..frames..Slot$GT$$GT$17h*
 .text._ZN4core3ptr78drop_in_place$LT$core..option..Option$LT$argosy_expr..depends..Depends$GT$$GT$17h*
@@ -708,6 +712,7 @@ SECTIONS { .text.hot : {
 .text._ZN5alloc11collections5btree3map5entry22Entry$LT$K$C$V$C$A$GT$10or_default17h*
 .text._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$12insert_entry17h*
 .text._ZN5alloc11collections5btree3map5entry30OccupiedEntry$LT$K$C$V$C$A$GT$9remove_kv17h*
+.text._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$15bulk_steal_left17h*
 .text._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$16bulk_steal_right17h*
 .text._ZN5alloc11collections5btree4node29BalancingContext$LT$K$C$V$GT$25merge_tracking_child_edge17h*
 .text._ZN5alloc11collections5btree6remove259_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..KV$GT$$GT$14remove_leaf_kv17h*
@@ -765,7 +770,6 @@ SECTIONS { .text.hot : {
 .text._ZN97_$LT$serde_path_to_error..de..TrackedSeed$LT$X$GT$$u20$as$u20$serde_core..de..DeserializeSeed$GT$11deserialize17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_map17h*
 .text._ZN98_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
-.text._ZN99_$LT$alloc..collections..btree..map..IntoIter$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN9hashbrown11rustc_entry62_$LT$impl$u20$hashbrown..map..HashMap$LT$K$C$V$C$S$C$A$GT$$GT$11rustc_entry17h*
 .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6insert17h*
 .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6remove17h*
@@ -837,6 +841,7 @@ SECTIONS { .text.hot : {
 .text._ZN12futures_util6future6future9FutureExt5boxed17h*
 .text._ZN135_$LT$argosy_core..wire..Dict$LT$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$alloc..string..String$C$V$RP$$GT$$GT$9from_iter17h*
 .text._ZN14argosy_runtime4role4Role3new17h*
+.text._ZN14argosy_runtime4view4View12forget_spent17h*
 .text._ZN14argosy_runtime4view4View4take17h*
 .text._ZN14argosy_runtime5shard5terms6Tenure5bound17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch14run_with_drops28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -864,6 +869,7 @@ SECTIONS { .text.hot : {
 .text._ZN20argosy_gc_controller6record5after17h*
 .text._ZN20argosy_gc_controller6record8Finished2of17h*
 .text._ZN20argosy_gc_controller6record8Identity2of17h*
+.text._ZN20argosy_gc_controller6record8Metadata2of17h*
 .text._ZN20argosy_gc_controller6record8Metadata7attempt17h*
 .text._ZN20argosy_gc_controller6sweeps3ago17h*
 .text._ZN20argosy_gc_controller6sweeps3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -894,6 +900,7 @@ SECTIONS { .text.hot : {
 .text._ZN20argosy_gc_controller9artifacts9Collector4note17h*
 .text._ZN20argosy_gc_controller9artifacts9Collector6forget17h*
 .text._ZN20argosy_gc_controller9retention3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN3std4sync6poison5mutex14Mutex$LT$T$GT$4lock17h*
 .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h*
 .text._ZN4core3ops8function6FnOnce9call_once17h*
@@ -922,6 +929,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr48drop_in_place$LT$argosy_runtime..list..Items$GT$17h*
 .text._ZN4core3ptr48drop_in_place$LT$argosy_runtime..shard..Held$GT$17h*
 .text._ZN4core3ptr495drop_in_place$LT$tokio_util..sync..mpsc..PollSenderFuture$LT$tower..buffer..message..Message$LT$http..request..Request$LT$kube_client..client..body..Body$GT$$C$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$http..response..Response$LT$kube_client..client..body..Body$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$u2b$core..marker..Send$GT$$GT$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr49drop_in_place$LT$argosy_runtime..watch..Owner$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$argosy_runtime..watch..Watch$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$http..extensions..Extensions$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$http..header..map..HeaderMap$GT$17h*
@@ -1178,6 +1186,7 @@ SECTIONS { .text.hot : {
 .text._ZN14argosy_runtime4view5Known3new17h*
 .text._ZN14argosy_runtime4view5Known6header17h*
 .text._ZN14argosy_runtime4view5Place5holds17h*
+.text._ZN14argosy_runtime4view5Spent3add17h*
 .text._ZN14argosy_runtime5flags11CommonFlags14executor_image17h*
 .text._ZN14argosy_runtime5flags14parse_duration17h*
 .text._ZN14argosy_runtime5flags8env_text17h*
@@ -1212,6 +1221,7 @@ SECTIONS { .text.hot : {
 .text._ZN14argosy_runtime5shard5Shard5alone17h*
 .text._ZN14argosy_runtime5shard5terms4Term5begin17h*
 .text._ZN14argosy_runtime5shard6follow10Unlabelled4home17h*
+.text._ZN14argosy_runtime5shard6follow12ShardedWatch10forgetting17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch15sees_unlabelled17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch5count17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch8narrowed17h*
@@ -1278,13 +1288,16 @@ SECTIONS { .text.hot : {
 .text._ZN14argosy_runtime6client6Client4send28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime6client6Client5pause17h*
 .text._ZN14argosy_runtime6client6Client6stream28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN14argosy_runtime6client6Client7backlog17h*
 .text._ZN14argosy_runtime6client6Client7latency17h*
 .text._ZN14argosy_runtime6client6Client7may_act17h*
 .text._ZN14argosy_runtime6client6Client7sibling17h*
 .text._ZN14argosy_runtime6client6Client8deadline17h*
 .text._ZN14argosy_runtime6client6Client8exchange28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime6client6Client9open_once28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN14argosy_runtime6client7backlog48_$LT$impl$u20$argosy_runtime..client..Client$GT$11add_backlog17h*
+.text._ZN14argosy_runtime6client7backlog48_$LT$impl$u20$argosy_runtime..client..Client$GT$7backlog17h*
+.text._ZN14argosy_runtime6client7backlog7Backlog6remove17h*
+.text._ZN14argosy_runtime6client7backlog7Backlog9begin_one17h*
 .text._ZN14argosy_runtime6client7latency7Latency6record17h*
 .text._ZN14argosy_runtime6events5Event7to_json17h*
 .text._ZN14argosy_runtime6events6Events10push_minor17h*
@@ -1649,6 +1662,7 @@ SECTIONS { .text.hot : {
 .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed16has_next_element17h*
 .text._ZN80_$LT$tokio_rustls..common..SyncReadAdapter$LT$T$GT$$u20$as$u20$std..io..Read$GT$4read17h*
 .text._ZN81_$LT$argosy_runtime..flags..CommonFlags$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
+.text._ZN82_$LT$argosy_runtime..client..backlog..Backlog$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN82_$LT$hyper..common..buf..BufList$LT$T$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$9remaining17h*
 .text._ZN82_$LT$tokio..sync..mpsc..chan..Rx$LT$T$C$S$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop28_$u7b$$u7b$closure$u7d$$u7d$18Guard$LT$T$C$S$GT$5drain17h*
 .text._ZN82_$LT$tokio_rustls..common..SyncWriteAdapter$LT$T$GT$$u20$as$u20$std..io..Write$GT$14write_vectored17h*
@@ -1935,7 +1949,6 @@ SECTIONS { .text.hot : {
 .text._ZN10serde_json3ser27format_escaped_str_contents17h*
 .text._ZN10serde_json5value3ser81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$serde_json..value..Value$GT$9serialize17h*
 .text._ZN10serde_json5value8to_value17h*
-.text._ZN10tokio_util4sync18cancellation_token17CancellationToken19run_until_cancelled28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN10tokio_util4sync4mpsc19make_acquire_future28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
 .text._ZN114_$LT$alloc..collections..btree..set..Difference$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
@@ -1971,6 +1984,7 @@ SECTIONS { .text.hot : {
 .text._ZN148_$LT$$LT$jiff..timestamp..Timestamp$u20$as$u20$serde_core..de..Deserialize$GT$..deserialize..TimestampVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN14argosy_runtime10namespaces14NamespaceLabel6follow28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime4rate11RateLimiter12take_in_turn28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN14argosy_runtime4view4View6remove17h*
 .text._ZN14argosy_runtime5nodes9NodeStore4load28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch14run_with_drops28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN14argosy_runtime5shard6follow12ShardedWatch3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -2007,7 +2021,10 @@ SECTIONS { .text.hot : {
 .text._ZN26argosy_workflow_controller4pods6create5build28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN26argosy_workflow_controller4pods6create6create28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN26argosy_workflow_controller4pods6report17h*
+.text._ZN26argosy_workflow_controller4pods6retire10Retirement2of17h*
+.text._ZN26argosy_workflow_controller4pods6retire10Retirement5patch17h*
 .text._ZN26argosy_workflow_controller4pods6retire6retire17h*
+.text._ZN26argosy_workflow_controller4pods6retire8conclude17h*
 .text._ZN26argosy_workflow_controller4role17h*
 .text._ZN26argosy_workflow_controller5locks11parallelism16watch_namespaces28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN26argosy_workflow_controller5locks5Locks12keep_ledgers28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -2045,6 +2062,7 @@ SECTIONS { .text.hot : {
 .text._ZN26argosy_workflow_controller5patch5Draft11take_parcel17h*
 .text._ZN26argosy_workflow_controller5patch5Draft6finish17h*
 .text._ZN26argosy_workflow_controller5trace7PodSpan5begin17h*
+.text._ZN26argosy_workflow_controller6driver5stash7Stashed4read17h*
 .text._ZN26argosy_workflow_controller6driver5write60_$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$5write28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN26argosy_workflow_controller6driver6Driver12time_to_wait17h*
 .text._ZN26argosy_workflow_controller6driver6Driver4tell17h*
@@ -2061,6 +2079,7 @@ SECTIONS { .text.hot : {
 .text._ZN26argosy_workflow_controller6driver7restore60_$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$9begin_run28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN26argosy_workflow_controller6driver8children8Children13forget_result17h*
 .text._ZN26argosy_workflow_controller6driver8children8Children4keep17h*
+.text._ZN26argosy_workflow_controller6driver8children8Children5stash17h*
 .text._ZN26argosy_workflow_controller6driver8children8Children6needed17h*
 .text._ZN26argosy_workflow_controller6driver8children8Children6retire17h*
 .text._ZN26argosy_workflow_controller6driver8children8Children7results17h*
@@ -2120,7 +2139,6 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr105drop_in_place$LT$argosy_workflow_controller..pods..create..wait_for_rate..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$http_body_util..combinators..collect..Collect$LT$kube_client..client..body..Body$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$argosy_workflow_controller..locks..leases..Leases..write..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr106drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$argosy_engine..run..frames..Slot$GT$$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$hashbrown..raw..RawTable$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
 .text._ZN4core3ptr107drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$argosy_core..status..NodeStatus$RP$$GT$$GT$17h*
 .text._ZN4core3ptr107drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$argosy_core..template..Template$RP$$GT$$GT$17h*
@@ -2145,6 +2163,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr122drop_in_place$LT$alloc..collections..btree..set..BTreeSet$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
 .text._ZN4core3ptr123drop_in_place$LT$argosy_workflow_controller..requests..answer..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr123drop_in_place$LT$tokio..time..timeout..Timeout$LT$argosy_runtime..client..Client..open..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text._ZN4core3ptr125drop_in_place$LT$core..option..Option$LT$argosy_workflow_controller..pods..retire..label..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr126drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$argosy_runtime..events..Event$C$jiff..timestamp..Timestamp$RP$$GT$$GT$17h*
 .text._ZN4core3ptr127drop_in_place$LT$argosy_workflow_controller..pods..create..create..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr127drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$clap_builder..util..any_value..AnyValue$GT$$GT$$GT$17h*
@@ -2155,11 +2174,14 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr137drop_in_place$LT$futures_util..future..maybe_done..MaybeDone$LT$argosy_runtime..client..Client..send..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr144drop_in_place$LT$tokio..sync..mpsc..unbounded..UnboundedReceiver$LT$alloc..boxed..Box$LT$argosy_workflow_controller..handle..Message$GT$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$alloc..vec..drain..Drain$LT$$LP$argosy_engine..ledger..store..Key$C$argosy_workflow_controller..locks..store..Swapped$RP$$GT$$GT$17h*
+.text._ZN4core3ptr152drop_in_place$LT$futures_util..stream..iter..Iter$LT$alloc..vec..into_iter..IntoIter$LT$argosy_workflow_controller..pods..retire..Retirement$GT$$GT$$GT$17h*
 .text._ZN4core3ptr153drop_in_place$LT$std..collections..hash..map..HashMap$LT$alloc..string..String$C$argosy_core..resources..NodeResult$C$foldhash..fast..RandomState$GT$$GT$17h*
+.text._ZN4core3ptr156drop_in_place$LT$futures_util..stream..futures_unordered..task..Task$LT$argosy_workflow_controller..pods..retire..label..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr156drop_in_place$LT$tokio..time..timeout..Timeout$LT$argosy_runtime..client..Client..exchange..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr157drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$C$argosy_core..sql..locks..LockRow$GT$$GT$17h*
 .text._ZN4core3ptr159drop_in_place$LT$argosy_workflow_controller..driver..write..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..write..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr160drop_in_place$LT$argosy_workflow_controller..driver..restore..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..sync..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr162drop_in_place$LT$futures_util..stream..futures_unordered..FuturesUnordered$LT$argosy_workflow_controller..pods..retire..label..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr163drop_in_place$LT$argosy_workflow_controller..driver..restore..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..restore..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr165drop_in_place$LT$argosy_workflow_controller..driver..effects..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..carry_out..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr165drop_in_place$LT$argosy_workflow_controller..driver..restore..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..begin_run..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2172,6 +2194,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr172drop_in_place$LT$$LT$argosy_workflow_controller..locks..leases..Leases$u20$as$u20$argosy_workflow_controller..locks..store..Store$GT$..swap..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr178drop_in_place$LT$argosy_workflow_controller..intake..watch..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr178drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$$LP$argosy_core..pages..Page$C$alloc..boxed..Box$LT$$u5b$argosy_engine..run..shelf..Outline$u5d$$GT$$RP$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr181drop_in_place$LT$futures_util..stream..futures_unordered..ready_to_run_queue..ReadyToRunQueue$LT$argosy_workflow_controller..pods..retire..label..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr183drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..collections..btree..map..BTreeMap$LT$u32$C$argosy_engine..ledger..record..Entry$GT$$GT$$GT$17h*
 .text._ZN4core3ptr185drop_in_place$LT$std..collections..hash..map..HashMap$LT$alloc..string..String$C$alloc..sync..Arc$LT$argosy_core..resources..WorkflowTaskResult$GT$$C$foldhash..fast..RandomState$GT$$GT$17h*
 .text._ZN4core3ptr185drop_in_place$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..start..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
@@ -2179,7 +2202,6 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr197drop_in_place$LT$alloc..vec..Vec$LT$$LP$argosy_engine..lock..DatabaseLock$C$core..result..Result$LT$argosy_workflow_controller..locks..database..turns..Queue$C$alloc..string..String$GT$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr199drop_in_place$LT$core..cell..RefCell$LT$std..collections..hash..map..HashMap$LT$alloc..string..String$C$alloc..sync..Arc$LT$argosy_expr..lang..Expression$GT$$C$foldhash..fast..RandomState$GT$$GT$$GT$17h*
 .text._ZN4core3ptr200drop_in_place$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..write..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..write..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-.text._ZN4core3ptr202drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$argosy_runtime..client..Client..persist..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr203drop_in_place$LT$core..option..Option$LT$argosy_runtime..memo..Answer$LT$core..option..Option$LT$alloc..sync..Arc$LT$serde_json..value..Value$GT$$GT$$C$argosy_runtime..client..error..ApiError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr207drop_in_place$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..effects..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..create_pod..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr213drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$argosy_engine..lock..DatabaseLock$C$core..result..Result$LT$argosy_workflow_controller..locks..database..turns..Line$C$alloc..string..String$GT$$GT$$GT$17h*
@@ -2192,11 +2214,11 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr223drop_in_place$LT$tokio_util..sync..cancellation_token..RunUntilCancelledFuture$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$argosy_workflow_controller..driver..Driver..wait_to_begin..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr225drop_in_place$LT$argosy_runtime..list..$LT$impl$u20$argosy_runtime..client..Client$GT$..list$LT$argosy_runtime..watch..Watch..list..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr233drop_in_place$LT$$LP$tokio..time..timeout..Timeout$LT$argosy_runtime..client..Client..exchange..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$argosy_runtime..client..Client..lapse..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
+.text._ZN4core3ptr238drop_in_place$LT$$LT$futures_util..stream..futures_unordered..FuturesUnordered$LT$Fut$GT$$u20$as$u20$futures_core..stream..Stream$GT$..poll_next..Bomb$LT$argosy_workflow_controller..pods..retire..label..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr238drop_in_place$LT$argosy_runtime..list..$LT$impl$u20$argosy_runtime..client..Client$GT$..list$LT$argosy_workflow_controller..locks..census..take..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr238drop_in_place$LT$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$argosy_core..template..Template$GT$$GT$$C$core..option..Option$LT$argosy_core..template..Template$GT$..unwrap_or_default$GT$$GT$17h*
 .text._ZN4core3ptr240drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$argosy_workflow_controller..pods..create..create..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr242drop_in_place$LT$alloc..collections..btree..map..IntoIter$LT$$LP$alloc..string..String$C$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..String$GT$$RP$$C$alloc..collections..btree..set_val..SetValZST$GT$$GT$17h*
-.text._ZN4core3ptr245drop_in_place$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr246drop_in_place$LT$argosy_runtime..list..$LT$impl$u20$argosy_runtime..client..Client$GT$..list$LT$argosy_workflow_controller..locks..leases..Leases..read..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr252drop_in_place$LT$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$argosy_core..resources..OwnerReference$GT$$GT$$C$core..option..Option$LT$argosy_core..resources..OwnerReference$GT$..unwrap_or_default$GT$$GT$17h*
 .text._ZN4core3ptr261drop_in_place$LT$argosy_workflow_controller..locks..leases..Leases..in_turn$LT$argosy_runtime..watch..Object$C$argosy_workflow_controller..locks..leases..Leases..send..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2208,24 +2230,25 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr307drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..start..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
 .text._ZN4core3ptr310drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$std..collections..hash..map..HashMap$LT$core..any..TypeId$C$alloc..boxed..Box$LT$dyn$u20$http..extensions..AnyClone$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$C$core..hash..BuildHasherDefault$LT$http..extensions..IdHasher$GT$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr314drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..pods..retire..retire..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
+.text._ZN4core3ptr321drop_in_place$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$core..iter..sources..once..Once$LT$argosy_runtime..client..call..Call$GT$$C$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr322drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..write..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..write..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
 .text._ZN4core3ptr323drop_in_place$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..flatten..Flatten$LT$core..option..IntoIter$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$$RF$serde_json..raw..RawValue$GT$$GT$$GT$$C$argosy_workflow_controller..patch..Shape..measure..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr329drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..effects..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..create_pod..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
 .text._ZN4core3ptr331drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled_owned$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$argosy_workflow_controller..driver..effects..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..carry_out..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr339drop_in_place$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr353drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$argosy_workflow_controller..pods..create..create..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr372drop_in_place$LT$tracing..instrument..Instrumented$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled_owned$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$argosy_workflow_controller..driver..effects..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..carry_out..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr376drop_in_place$LT$argosy_workflow_controller..intake..insist$LT$$LP$$RP$$C$argosy_workflow_controller..intake..label_child..$u7b$$u7b$closure$u7d$$u7d$$C$argosy_workflow_controller..intake..watch..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr388drop_in_place$LT$tower..buffer..future..ResponseState$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$http..response..Response$LT$kube_client..client..body..Body$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$u2b$core..marker..Send$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr40drop_in_place$LT$tracing..span..Span$GT$17h*
 .text._ZN4core3ptr412drop_in_place$LT$argosy_runtime..memo..Memo$LT$$LP$argosy_runtime..client..call..Resource$C$alloc..string..String$C$alloc..string..String$RP$$C$core..option..Option$LT$alloc..sync..Arc$LT$serde_json..value..Value$GT$$GT$$C$argosy_runtime..client..error..ApiError$GT$..get$LT$argosy_workflow_controller..requests..read..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr434drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$core..iter..sources..once..Once$LT$argosy_runtime..client..call..Call$GT$$C$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr436drop_in_place$LT$futures_util..future..option..OptionFuture$LT$argosy_workflow_controller..intake..tend$LT$argosy_workflow_controller..intake..watch..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$argosy_workflow_controller..intake..watch..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text._ZN4core3ptr440drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled_owned$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$core..iter..sources..once..Once$LT$argosy_runtime..client..call..Call$GT$$C$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr445drop_in_place$LT$futures_util..stream..futures_unordered..task..Task$LT$futures_util..future..future..Map$LT$$LT$argosy_workflow_controller..locks..leases..Leases$u20$as$u20$argosy_workflow_controller..locks..store..Store$GT$..swap..$u7b$$u7b$closure$u7d$$u7d$$C$argosy_workflow_controller..locks..Locks..write_ledgers$LT$argosy_workflow_controller..locks..leases..Leases$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr446drop_in_place$LT$tower..buffer..service..Buffer$LT$http..request..Request$LT$kube_client..client..body..Body$GT$$C$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$http..response..Response$LT$kube_client..client..body..Body$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$u2b$core..marker..Send$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr447drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$http..response..Response$LT$kube_client..client..body..Body$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$u2b$core..marker..Send$GT$$GT$$C$tower..buffer..error..ServiceError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$argosy_engine..run..Run$GT$17h*
 .text._ZN4core3ptr45drop_in_place$LT$serde_json..value..Value$GT$17h*
-.text._ZN4core3ptr461drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
 .text._ZN4core3ptr46drop_in_place$LT$argosy_engine..pod..Facts$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$argosy_core..data..Outputs$GT$17h*
 .text._ZN4core3ptr484drop_in_place$LT$tokio_util..sync..mpsc..State$LT$tower..buffer..message..Message$LT$http..request..Request$LT$kube_client..client..body..Body$GT$$C$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$http..response..Response$LT$kube_client..client..body..Body$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$u2b$core..marker..Send$GT$$GT$$GT$$GT$$GT$17h*
@@ -2266,9 +2289,12 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr58drop_in_place$LT$argosy_engine..run..variables..Locals$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$argosy_engine..run..evidence..Evidence$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$argosy_engine..run..variables..Globals$GT$17h*
+.text._ZN4core3ptr61drop_in_place$LT$argosy_engine..run..directory..Directory$GT$17h*
+.text._ZN4core3ptr61drop_in_place$LT$argosy_runtime..client..backlog..Backlog$GT$17h*
 .text._ZN4core3ptr61drop_in_place$LT$argosy_runtime..protobuf..OwnerReference$GT$17h*
 .text._ZN4core3ptr61drop_in_place$LT$argosy_workflow_controller..patch..Shape$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$argosy_workflow_controller..routes..Route$GT$17h*
+.text._ZN4core3ptr637drop_in_place$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$futures_util..future..future..Map$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled_owned$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$core..iter..sources..once..Once$LT$argosy_runtime..client..call..Call$GT$$C$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$core..mem..drop$LT$core..option..Option$LT$$LP$$RP$$GT$$GT$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$alloc..vec..Vec$LT$bytes..bytes..Bytes$GT$$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$argosy_workflow_controller..driver..Active$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$argosy_workflow_controller..driver..Driver$GT$17h*
@@ -2294,7 +2320,9 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr71drop_in_place$LT$core..option..Option$LT$argosy_core..call..Dag$GT$$GT$17h*
 .text._ZN4core3ptr72drop_in_place$LT$alloc..vec..Vec$LT$argosy_core..data..Parameter$GT$$GT$17h*
 .text._ZN4core3ptr72drop_in_place$LT$alloc..vec..Vec$LT$argosy_runtime..watch..Owner$GT$$GT$17h*
+.text._ZN4core3ptr73drop_in_place$LT$argosy_workflow_controller..pods..retire..Retirement$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$argosy_core..status..Condition$GT$$GT$17h*
+.text._ZN4core3ptr759drop_in_place$LT$tokio..runtime..task..core..Cell$LT$tokio_util..task..task_tracker..TrackedFuture$LT$tracing..instrument..Instrumented$LT$futures_util..future..future..Map$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled_owned$LT$argosy_workflow_controller..driver..cleanup..$LT$impl$u20$argosy_workflow_controller..driver..Driver$GT$..delete$LT$core..iter..sources..once..Once$LT$argosy_runtime..client..call..Call$GT$$C$tokio..sync..rwlock..owned_read_guard..OwnedRwLockReadGuard$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$core..mem..drop$LT$core..option..Option$LT$$LP$$RP$$GT$$GT$$GT$$GT$$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$$GT$17h*
 .text._ZN4core3ptr75drop_in_place$LT$alloc..vec..Vec$LT$argosy_engine..protocol..Effect$GT$$GT$17h*
 .text._ZN4core3ptr75drop_in_place$LT$alloc..vec..Vec$LT$argosy_runtime..protobuf..Entry$GT$$GT$17h*
 .text._ZN4core3ptr75drop_in_place$LT$argosy_workflow_controller..driver..children..Children$GT$17h*
@@ -2333,7 +2361,7 @@ SECTIONS { .text.hot : {
 .text._ZN4core3ptr93drop_in_place$LT$alloc..vec..Vec$LT$argosy_workflow_controller..pods..wire..Container$GT$$GT$17h*
 .text._ZN4core3ptr94drop_in_place$LT$argosy_runtime..client..Client..send_in_turn..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr96drop_in_place$LT$$u5b$http..header..map..Bucket$LT$http..header..value..HeaderValue$GT$$u5d$$GT$17h*
-.text._ZN4core3ptr96drop_in_place$LT$argosy_workflow_controller..pods..retire..send..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$argosy_workflow_controller..pods..retire..Retirement$GT$$GT$17h*
 .text._ZN4core3ptr96drop_in_place$LT$kube_client..client..body..Body..collect_bytes..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$argosy_runtime..rate..RateLimiter..take_in_turn..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$argosy_workflow_controller..intake..label_child..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2410,7 +2438,6 @@ SECTIONS { .text.hot : {
 .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$10parse_ref_17h*
 .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$7type_id17h*
 .text._ZN73_$LT$argosy_runtime..client..call..Call$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN74_$LT$jiff..timestamp..Timestamp$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize17h*
 .text._ZN75_$LT$argosy_core..wire..AnyString$u20$as$u20$serde_core..ser..Serialize$GT$9serialize17h*
 .text._ZN77_$LT$$RF$serde_json..raw..RawValue$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize17h*
 .text._ZN78_$LT$argosy_runtime..protobuf..Metadata$u20$as$u20$prost..message..Message$GT$11encoded_len17h*
@@ -2437,6 +2464,7 @@ SECTIONS { .text.hot : {
 .text._ZN89_$LT$argosy_workflow_controller..options..Flags$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN89_$LT$argosy_workflow_controller..pods..wire..State$u20$as$u20$prost..message..Message$GT$11encoded_len17h*
 .text._ZN89_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
+.text._ZN90_$LT$argosy_core..resources..WorkflowTaskResult$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize17h*
 .text._ZN90_$LT$argosy_workflow_controller..pods..wire..Status$u20$as$u20$prost..message..Message$GT$11encoded_len17h*
 .text._ZN91_$LT$tracing..instrument..Instrumented$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN92_$LT$argosy_workflow_controller..stalls..Gauge$u20$as$u20$prometheus..metrics..Collector$GT$4desc17h*
@@ -2452,6 +2480,7 @@ SECTIONS { .text.hot : {
 .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6remove17h*
 .text._ZN9hashbrown3raw13RawTableInner13drop_elements17h*
 .text._ZN9hashbrown3raw13RawTableInner22fallible_with_capacity17h*
+.text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$9shrink_to17h*
 .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
@@ -2775,6 +2804,9 @@ SECTIONS { .text.hot : {
 .text._ZN62_$LT$T$u20$as$u20$alloc..vec..spec_from_elem..SpecFromElem$GT$9from_elem17h*
 .text._ZN96_$LT$http..header..map..GetAll$LT$T$GT$$u20$as$u20$core..iter..traits..collect..IntoIterator$GT$9into_iter17h*
 .text._ZN96_$LT$http..header..map..ValueIter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+  )
+  */libhashbrown-*:*(
+.text._ZN9hashbrown3raw13RawTableInner10ctrl_slice17h*
   )
   */libhttp-*:*(
 .text._ZN4core3ptr126drop_in_place$LT$alloc..boxed..Box$LT$dyn$u20$http..extensions..AnyClone$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$17h*
@@ -3270,8 +3302,6 @@ SECTIONS { .text.hot : {
 .text._ZN5tokio4sync4mpsc4list11Rx$LT$T$GT$3pop17h*
 .text._ZN5tokio4sync4mpsc4list11Tx$LT$T$GT$10find_block17h*
 .text._ZN5tokio4sync4mpsc4list11Tx$LT$T$GT$4push17h*
-.text._ZN5tokio4sync4mpsc5block14Block$LT$T$GT$3new17h*
-.text._ZN5tokio4sync4mpsc5block14Block$LT$T$GT$4grow17h*
 .text._ZN5tokio4sync4mpsc7bounded20OwnedPermit$LT$T$GT$4send17h*
 .text._ZN5tokio4sync7oneshot14Inner$LT$T$GT$9poll_recv17h*
 .text._ZN5tokio4sync7oneshot7channel17h*
@@ -4632,7 +4662,6 @@ SECTIONS { .text.hot : {
 .text._ZN5tokio7runtime9scheduler12multi_thread4idle4Idle16worker_to_notify17h*
 .text._ZN5tokio7runtime9scheduler12multi_thread4park5Inner12park_condvar17h*
 .text._ZN5tokio7runtime9scheduler12multi_thread4park8Unparker6unpark17h*
-.text._ZN5tokio7runtime9scheduler12multi_thread5queue14Local$LT$T$GT$13push_overflow17h*
 .text._ZN5tokio7runtime9scheduler12multi_thread6handle140_$LT$impl$u20$tokio..runtime..task..Schedule$u20$for$u20$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$7release17h*
 .text._ZN5tokio7runtime9scheduler12multi_thread6handle140_$LT$impl$u20$tokio..runtime..task..Schedule$u20$for$u20$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$8schedule17h*
 .text._ZN5tokio7runtime9scheduler12multi_thread6handle140_$LT$impl$u20$tokio..runtime..task..Schedule$u20$for$u20$alloc..sync..Arc$LT$tokio..runtime..scheduler..multi_thread..handle..Handle$GT$$GT$9yield_now17h*
@@ -4941,6 +4970,11 @@ SECTIONS { .text.hot : {
 .text._ZN4zstd4bulk10compressor10Compressor15with_dictionary17h*
 .text._ZN4zstd4bulk10compressor10Compressor18compress_to_buffer17h*
 .text._ZN4zstd4bulk10compressor10Compressor8compress17h*
+.text._ZN4zstd4bulk10decompress17h*
+.text._ZN4zstd4bulk12decompressor12Decompressor10decompress17h*
+.text._ZN4zstd4bulk12decompressor12Decompressor15with_dictionary17h*
+.text._ZN4zstd4bulk12decompressor12Decompressor20decompress_to_buffer17h*
+.text._ZN4zstd4bulk12decompressor23total_decompressed_size17h*
 .text._ZN4zstd4bulk8compress17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$17try_reserve_exact17h*
 .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10grow_exact17h*
@@ -4950,44 +4984,69 @@ SECTIONS { .text.hot : {
   */libzstd_safe-*:*(
 .text._ZN4core3ptr36drop_in_place$LT$zstd_safe..Held$GT$17h*
 .text._ZN57_$LT$zstd_safe..CCtx$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+.text._ZN57_$LT$zstd_safe..DCtx$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN65_$LT$alloc..vec..Vec$LT$u8$GT$$u20$as$u20$zstd_safe..WriteBuf$GT$10as_mut_ptr17h*
 .text._ZN65_$LT$alloc..vec..Vec$LT$u8$GT$$u20$as$u20$zstd_safe..WriteBuf$GT$12filled_until17h*
 .text._ZN65_$LT$alloc..vec..Vec$LT$u8$GT$$u20$as$u20$zstd_safe..WriteBuf$GT$8capacity17h*
 .text._ZN9zstd_safe10parse_code17h*
 .text._ZN9zstd_safe14compress_bound17h*
+.text._ZN9zstd_safe22get_frame_content_size17h*
+.text._ZN9zstd_safe26find_frame_compressed_size17h*
 .text._ZN9zstd_safe4CCtx10try_create17h*
 .text._ZN9zstd_safe4CCtx13set_parameter17h*
 .text._ZN9zstd_safe4CCtx15load_dictionary17h*
+.text._ZN9zstd_safe4DCtx10try_create17h*
+.text._ZN9zstd_safe4DCtx15load_dictionary17h*
 .text._ZN9zstd_safe8ptr_void17h*
   )
   */libzstd_sys-*:*(
+.text
 .text.FSE_buildCTable_wksp
+.text.FSE_buildDTable_internal
 .text.FSE_compress_usingCTable
 .text.FSE_compress_usingCTable_generic
+.text.FSE_decompress_wksp_bmi2
+.text.FSE_decompress_wksp_body_bmi2
 .text.FSE_normalizeCount
 .text.FSE_optimalTableLog
 .text.FSE_optimalTableLog_internal
+.text.FSE_readNCount
+.text.FSE_readNCount_bmi2
+.text.FSE_readNCount_body_bmi2
+.text.FSE_readNCount_body_default
 .text.FSE_writeNCount
 .text.FSE_writeNCount_generic
 .text.HIST_countFast_wksp
+.text.HIST_count_parallel_wksp
 .text.HIST_count_simple
 .text.HIST_count_wksp
+.text.HUF_DecompressFastArgs_init
 .text.HUF_buildCTable_wksp
 .text.HUF_compress1X_usingCTable_internal_bmi2
 .text.HUF_compress4X_repeat
 .text.HUF_compressCTable_internal
 .text.HUF_compress_internal
+.text.HUF_decompress4X1_usingDTable_internal_fast
+.text.HUF_decompress4X_hufOnly_wksp
 .text.HUF_optimalTableLog
+.text.HUF_readDTableX1_wksp
+.text.HUF_readStats_body_bmi2
+.text.HUF_readStats_wksp
 .text.HUF_writeCTable_wksp
 .text.ZSTD_CCtxParams_setParameter
 .text.ZSTD_CCtx_init_compressStream2
 .text.ZSTD_CCtx_loadDictionary
 .text.ZSTD_CCtx_setParameter
+.text.ZSTD_DCtx_loadDictionary
 .text.ZSTD_adjustCParams_internal
 .text.ZSTD_buildCTable
+.text.ZSTD_buildFSETable
+.text.ZSTD_buildFSETable_body_bmi2.constprop.0
 .text.ZSTD_buildSeqStore
+.text.ZSTD_buildSeqTable.constprop.0
 .text.ZSTD_buildSequencesStatistics
 .text.ZSTD_cParam_getBounds
+.text.ZSTD_checkContinuity
 .text.ZSTD_clearAllDicts
 .text.ZSTD_compress2
 .text.ZSTD_compressBegin_internal
@@ -5001,16 +5060,34 @@ SECTIONS { .text.hot : {
 .text.ZSTD_compress_frameChunk
 .text.ZSTD_compress_insertDictionary
 .text.ZSTD_createCCtx
+.text.ZSTD_createDCtx
+.text.ZSTD_decodeLiteralsBlock
+.text.ZSTD_decodeSeqHeaders
+.text.ZSTD_decompressBlock_internal
+.text.ZSTD_decompressDCtx
+.text.ZSTD_decompressMultiFrame.constprop.0
+.text.ZSTD_decompressSequences_bmi2.constprop.0
 .text.ZSTD_encodeSequences
 .text.ZSTD_encodeSequences_bmi2.constprop.0
+.text.ZSTD_execSequenceEnd
+.text.ZSTD_findFrameCompressedSize
+.text.ZSTD_findFrameSizeInfo.constprop.0
 .text.ZSTD_freeCCtx
 .text.ZSTD_freeCDict
+.text.ZSTD_freeDCtx
+.text.ZSTD_freeDDict
 .text.ZSTD_getCParams_internal
+.text.ZSTD_getErrorCode
+.text.ZSTD_getFrameContentSize
+.text.ZSTD_getFrameHeader_advanced
+.text.ZSTD_getcBlockSize
+.text.ZSTD_initFseState
 .text.ZSTD_isError
 .text.ZSTD_ldm_getMaxNbSeq
 .text.ZSTD_ldm_getTableSize
 .text.ZSTD_overflowCorrectIfNeeded
 .text.ZSTD_resetCCtx_internal
+.text.ZSTD_safecopy
 .text.ZSTD_selectEncodingType
 .text.ZSTD_seqToCodes
 .text.ZSTD_writeFrameHeader
@@ -5044,7 +5121,6 @@ SECTIONS { .rodata.idle : {
   */libflate2-*:*( .rodata.*   )
   */libfutures_channel-*:*( .rodata.*   )
   */libfutures_util-*:*( .rodata.*   )
-  */libhashbrown-*:*( .rodata.*   )
   */libhttp_body_util-*:*( .rodata.*   )
   */libhumantime-*:*( .rodata.*   )
   */libiana_time_zone-*:*( .rodata.*   )
