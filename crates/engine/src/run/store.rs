@@ -256,9 +256,10 @@ impl Run {
             (self.store.due, self.store.urgent, self.store.is_flushing) = (None, false, false);
             return;
         }
-        // The phase follows from the answer, which takes long after a start with many workflows. One write stores both.
-        let awaits_admission = self.store.status.phase == Phase::Unset && self.locks.awaits_answer();
-        if awaits_admission && !self.store.urgent && !self.store.is_flushing {
+        // The first phase follows from answers, which take long after a start with many workflows. One write stores all.
+        let awaits_phase =
+            self.store.status.phase == Phase::Unset && (self.locks.awaits_answer() || !self.asks.are_answered());
+        if awaits_phase && !self.store.urgent && !self.store.is_flushing {
             return self.store.due = None;
         }
         let per_node = BATCH_PER_NODE * self.nodes.len().try_into().unwrap_or(i32::MAX);

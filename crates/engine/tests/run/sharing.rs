@@ -49,8 +49,10 @@ fn a_queued_workflow_is_written_once_however_late_it_hears_that_it_must_wait() {
     let mut sim = Sim::new("{entrypoint: ok, templates: []}");
     sim.set_parallelism(0);
     sim.late_answers = Some(Vec::new());
-    assert_eq!(sim.run_for(60).writes, 0);
-    sim.answer_claims();
+    for awaited in ["the artifact repository", "the limit"] {
+        assert_eq!(sim.run_for(60).writes, 0, "while it waits for {awaited}");
+        sim.give_late_answers();
+    }
     assert_eq!((sim.run_for(60).phase().to_owned(), sim.writes), ("Pending".to_owned(), 1));
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct Sim {
     pub tasks: BTreeMap<String, Template>,
     pub task_starts: BTreeSet<String>,
     pub locks: Locks,
-    /// While this is set, the answers to claims gather here.
+    /// While this is set, the answers to claims and requests gather here.
     pub late_answers: Option<Vec<Event>>,
     /// What the run is told that a write takes.
     pub latency: std::time::Duration,

@@ -43,7 +43,10 @@ impl Sim {
             Effect::ForgetTask { node_id } => drop(self.tasks.remove(&node_id)),
             Effect::Request(id, request) => {
                 let found = self.serve(request);
-                self.reply(Event::Reply(id, Ok(found)));
+                match &mut self.late_answers {
+                    Some(answers) => answers.push(Event::Reply(id, Ok(found))),
+                    None => self.reply(Event::Reply(id, Ok(found))),
+                }
             }
             Effect::Acquire(claim) => match &mut self.late_answers {
                 Some(answers) => answers.push(self.locks.acquire(claim)),
@@ -164,8 +167,8 @@ impl Sim {
         self.replies.extend(self.locks.release(holder));
     }
 
-    pub(crate) fn answer_claims(&mut self) {
-        self.replies.extend(self.late_answers.take().into_iter().flatten());
+    pub(crate) fn give_late_answers(&mut self) {
+        self.replies.extend(self.late_answers.iter_mut().flat_map(std::mem::take));
     }
 
     /// Sets how many workflows the controller runs at once.
