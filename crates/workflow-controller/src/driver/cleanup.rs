@@ -140,16 +140,23 @@ impl Driver {
         self.delete(std::iter::once(call), sweep);
     }
 
-    /// A successor may have the deleted workflow's name by now, so each result goes by its own UID.
+    /// A successor may have the deleted workflow's name by now, and its pods take a result over by patching it. So each
+    /// result goes only as we last saw it. Those that were spent are left to their owner reference, and to the sweep.
     fn delete_each_result(&mut self) {
-        let identify = |result: Arc<WorkflowTaskResult>| (result.metadata.name.clone(), result.metadata.uid.clone());
+        let identify = |result: Arc<WorkflowTaskResult>| {
+            let metadata = &result.metadata;
+            [&metadata.name, &metadata.uid, &metadata.resource_version].map(Clone::clone)
+        };
         let (results, id) = (Vec::from_iter(self.children.results().into_iter().map(identify)), self.id.clone());
         if !results.is_empty() {
-            let call = move |(name, uid)| {
-                Call::delete_collection(RESULTS, &id.namespace, &json!({"preconditions": {"uid": uid}}))
-                    .query("fieldSelector", &format!("metadata.name={name}"))
-            };
-            self.delete(results.into_iter().map(call), ());
+            self.delete(
+                results.into_iter().map(move |[name, uid, version]| {
+                    let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
+                    Call::delete_collection(RESULTS, &id.namespace, &options)
+                        .query("fieldSelector", &format!("metadata.name={name}"))
+                }),
+                (),
+            );
         }
         self.children.clear_results();
     }
@@ -158,18 +165,15 @@ impl Driver {
     /// The calls go one at a time, so that thousands hold back none of the namespace's pods.
     fn delete(&self, calls: impl Iterator<Item = Call> + Send + 'static, held: impl Send + 'static) {
         let (client, ending) = (self.shared.client.clone(), self.tenure.ending().clone());
-        self.shared.chore(
-            ending
-                .run_until_cancelled_owned(async move {
-                    for call in calls {
-                        match client.persist(&call.metadata_only().lane(Lane::Background)).await {
-                            Err(error) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
-                            _ => {}
-                        }
-                    }
-                    drop(held);
-                })
-                .map(drop),
-        );
+        let delete = async move {
+            for call in calls {
+                match client.persist(&call.metadata_only().lane(Lane::Background)).await {
+                    Err(error) if !error.is_conflict() => tracing::warn!(%error, "cannot delete task results"),
+                    _ => {}
+                }
+            }
+            drop(held);
+        };
+        self.shared.chore(ending.run_until_cancelled_owned(delete).map(drop));
     }
 }

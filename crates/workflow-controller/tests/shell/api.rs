@@ -245,8 +245,12 @@ impl State {
         }
         let before = self.get(plural, name).cloned().ok_or((404, "NotFound"))?;
         let mut after = before.clone();
+        let version = &body["preconditions"]["resourceVersion"];
         match method {
             "GET" => return Ok(before),
+            "DELETE" if !version.is_null() && *version != before["metadata"]["resourceVersion"] => {
+                return Err((409, "Conflict"));
+            }
             "DELETE" if body["preconditions"]["uid"] == before["metadata"]["uid"] => {
                 return Ok(self.put(plural, name, None));
             }

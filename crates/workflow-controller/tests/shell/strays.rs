@@ -52,6 +52,25 @@ async fn a_deleted_workflows_result_goes_without_its_successors() {
 }
 
 #[tokio::test]
+async fn a_result_that_the_successor_takes_over_while_it_waits_to_be_deleted_stays() {
+    let api = Api::start().await;
+    let mut successor = json!({"metadata": {"name": "wf"}});
+    successor["status"] = json!({"offloadNodeStatusVersion": "fnv:1"});
+    let uid = api.create("workflows", successor)["metadata"]["uid"].take();
+    api.create("workflowtaskresults", child("result", &json!("deleted"), ""));
+    (0..2).for_each(|_| api.spoil("DELETE workflowtaskresults", Fault::Refuse(504, "Timeout")));
+    let deletions = |count: usize| {
+        api.until(move |state| state.requests.iter().filter(|seen| seen.starts_with("DELETE")).nth(count - 1).map(drop))
+    };
+
+    let _controller = Controller::start(&api);
+    deletions(1).await;
+    api.merge("workflowtaskresults", "result", &child("result", &uid, ""));
+    deletions(3).await;
+    assert!(api.edit(|state| state.get("workflowtaskresults", "result").is_some()));
+}
+
+#[tokio::test]
 async fn another_installations_objects_are_left_alone() {
     let api = Api::start().await;
     api.create("pods", child("theirs", &json!("gone"), "Succeeded"));
