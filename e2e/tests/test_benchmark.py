@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import pytest
 
-from versus import saved, summary
-from versus.model import ARGO, OURS, Run
+from versus import backlog, saved, summary
+from versus.model import ARGO, OURS, Plan, Run
 
 
 def judged(*runs):
@@ -20,10 +20,17 @@ def test_a_share_is_of_medians_and_is_not_judged_without_argo():
     assert judged(*ours) == {claim: (None, False)}
 
 
-@pytest.mark.parametrize(("scenario", "wanted"), [("fanout", (5, True)), ("dags", (0.5, False))])
+@pytest.mark.parametrize(
+    ("scenario", "wanted"), [("fanout", (5, True)), ("history", (5, True)), ("dags", (0.5, False))]
+)
 def test_memory_may_grow_only_with_the_work_in_flight(scenario, wanted):
     runs = [Run(scenario, OURS, scale, {"memory": memory}, {}) for scale, memory in [(1, 40), (10, 200)]]
     assert [verdict for claim, verdict in judged(*runs).items() if "× 10" in claim] == [wanted]
+
+
+@pytest.mark.parametrize(("scenario", "count"), [("backlog", 20_000), ("history", 2_000)])
+def test_a_larger_history_has_no_more_queued_workflows(scenario, count):
+    assert len(backlog.queued(Plan(scenario, OURS, 10, ""))) == count
 
 
 def test_runs_of_two_builds_are_not_summed_up():

@@ -13,7 +13,7 @@ from harness.kube import ApiError, Object
 from harness.simulated import PREFIX
 
 from . import workflows
-from .model import Plan
+from .model import SCENARIOS, Plan
 from .sides import WORK
 from .workflows import TEN_TASKS, Dag
 
@@ -25,7 +25,10 @@ BATCH = 64
 
 
 def queued(plan: Plan) -> list[Dag]:
-    return [Dag(f"queued-{number:06}", TEN_TASKS) for number in range(plan.sized(QUEUED, FINISHING + RUNNING))]
+    count = plan.sized(QUEUED, FINISHING + RUNNING)
+    if not SCENARIOS[plan.scenario].widens:
+        count = min(count, QUEUED)
+    return [Dag(f"queued-{number:06}", TEN_TASKS) for number in range(count)]
 
 
 def stored(dag: Dag, age: float) -> Object:

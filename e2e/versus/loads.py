@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from harness.simulated import PREFIX, Outcome, PodRun, Simulation
 
 from . import backlog as stored
 from . import bare, sides, workflows
-from .meters import Figures, Meter, Traffic, cpu_seconds, median_ms, p99_ms
+from .meters import Figures, Meter, Traffic, cpu_seconds, known_as_succeeded, median_ms, p99_ms
 from .model import OURS, Plan
 from .sides import HOME, WORK
 from .waiting import Waiter, has_any
@@ -136,7 +137,7 @@ def chain(plan: Plan) -> tuple[Figures, Traffic]:
 
 
 def backlog(plan: Plan) -> tuple[Figures, Traffic]:
-    """From the controller's start until each queued workflow has a phase, and the first few have finished.
+    """From the controller's start until it has read every workflow, each has a phase, and a few more have finished.
 
     The pods of those that start after them never end, so that the slower side does no more work than the faster.
     """
@@ -153,9 +154,13 @@ def backlog(plan: Plan) -> tuple[Figures, Traffic]:
     with staged(plan, {"parallelism": stored.RUNNING}, behave_or_hang) as stage:
         stage.waiter.until("the first workflows", lambda: len(stage.waiter.completed) == allowed)
         ended = stage.waiter.none_left("Workflow", f"{LABEL},!{PREFIX}phase")
-        figures, traffic = meter.read(
-            stage.process, stage.tidied(ended, f"{PREFIX}workflow in ({','.join(finishing)})")
-        )
+        ended = stage.tidied(ended, f"{PREFIX}workflow in ({','.join(finishing)})")
+        # Argo reads the finished workflows before it starts any, and ours meanwhile.
+        if plan.side == OURS:
+            finished = plan.sized(stored.FINISHED) + allowed
+            stage.waiter.until("the finished workflows", lambda: known_as_succeeded() == finished, interval=1)
+            ended = time.monotonic()
+        figures, traffic = meter.read(stage.process, ended)
         stage.waiter.until("the next workflows", lambda: len(stage.pods()) >= allowed + stored.RUNNING)
         stage.process.kill()
         stage.check([Dag(name, TEN_TASKS) for name in finishing])

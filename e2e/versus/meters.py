@@ -1,11 +1,13 @@
 """Measures from outside: processes by /proc, and traffic by the API server's own metrics."""
 
+import http.client
 import os
 import re
+import ssl
 import statistics
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from harness import kube
@@ -15,6 +17,7 @@ Figures = dict[str, float]
 Traffic = dict[str, dict[str, float]]
 
 SAMPLE = re.compile(r"^apiserver_(request_total|request_body_size_bytes_sum|\w+_sizes_sum)\{(.*)\} (\S+)$", re.M)
+SUCCEEDED = re.compile(r'^argo_workflows_gauge\{phase="Succeeded".*\} (\d+)$', re.M)
 WRITES = re.compile(r'verb="(POST|PUT|PATCH|APPLY|DELETE|DELETECOLLECTION)"')
 RESOURCES = ("pods", "workflows", "workflowtaskresults", "events", "leases")
 
@@ -68,6 +71,15 @@ class Meter:
         for (resource, column), amount in (traffic_so_far() - self.traffic).items():
             traffic.setdefault(resource, {})[column] = amount
         return figures, traffic
+
+
+def known_as_succeeded() -> int:
+    """How many such workflows our controller, on this cluster's network, has read. It signs its own certificate."""
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with closing(http.client.HTTPSConnection("127.0.0.1", 9090, context=context)) as connection:
+        connection.request("GET", "/metrics")
+        return sum(map(int, SUCCEEDED.findall(connection.getresponse().read().decode())))
 
 
 def median_ms(seconds: list[float]) -> float:

@@ -49,6 +49,7 @@ SCENARIOS = {
     "steps": Scenario("ten real pods in a row, in each layout"),
     "dags-events": Scenario("`dags`, with node events on"),
     "dags-takeover": Scenario("`dags`, with task results as Argo's executor writes them"),
+    "history": Scenario("`backlog`, where a larger scale adds only finished workflows", widens=False),
     "pressure": Scenario("a small workflow's hand-off while `fanout` runs"),
 }
 MAIN = ["dags", "fanout", "chain", "backlog", "steps"]

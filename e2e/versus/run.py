@@ -20,6 +20,7 @@ RUNNERS = {
     "chain": loads.chain,
     "pressure": loads.pressure,
     "backlog": loads.backlog,
+    "history": loads.backlog,
     "steps": steps.steps,
 }
 
@@ -43,7 +44,7 @@ def install() -> None:
 
 def main() -> None:
     plan = Plan(**json.loads(sys.argv[1]))
-    if plan.scenario == "backlog":
+    if RUNNERS[plan.scenario] is loads.backlog:
         backlog.store(plan)
     install()
     figures, traffic = RUNNERS[plan.scenario](plan)

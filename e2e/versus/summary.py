@@ -104,7 +104,7 @@ def growth_rule(scenario: str, scale: float, measure: str) -> tuple[str, float, 
     if measure == "cpu_per_pod":
         return "", 1, GROWTH_LIMIT
     # It runs as many pods at any size.
-    if (scenario, measure) == ("backlog", "cpu"):
+    if scenario in ("backlog", "history") and measure == "cpu":
         return " per workflow", scale, GROWTH_LIMIT
     if measure == "memory" and SCENARIOS[scenario].widens:
         return " per unfinished workflow", scale, MEMORY_GROWTH_LIMIT
