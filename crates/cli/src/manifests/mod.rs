@@ -9,6 +9,7 @@ pub(crate) mod schema;
 mod source;
 pub(crate) mod spelling;
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::num::NonZero;
@@ -67,7 +68,7 @@ impl Manifests {
             files.extend(found);
             manifests.first_sources = if position == 0 { files.len() } else { manifests.first_sources };
         }
-        for (file, contents) in files.iter().zip(in_parallel(&files, |file| Contents::read(file))) {
+        for (file, contents) in files.iter().zip(read_all(&files)) {
             let mut contents = contents?;
             // A folder may hold files that were never meant to be YAML, such as Helm's templates.
             if !contents.findings.is_empty() && !flags.paths.contains(file) && !is_about_argo(&contents.source) {
@@ -172,6 +173,15 @@ impl Manifests {
             }
         }
     }
+}
+
+/// The largest are begun first, so that none keeps one thread busy after the others are done.
+fn read_all(files: &[PathBuf]) -> Vec<anyhow::Result<Contents>> {
+    let mut order = Vec::from_iter(0..files.len());
+    order.sort_by_cached_key(|&position| Reverse(fs::metadata(&files[position]).map_or(0, |file| file.len())));
+    let mut results = in_parallel(&order, |&position| (position, Contents::read(&files[position])));
+    results.sort_unstable_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, contents)| contents).collect()
 }
 
 /// Maps the items on all cores, and keeps their order.
