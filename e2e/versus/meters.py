@@ -75,7 +75,7 @@ class Meter:
 
 def known_as_succeeded() -> int:
     """How many such workflows our controller, on this cluster's network, has read. It signs its own certificate."""
-    context = ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with closing(http.client.HTTPSConnection("127.0.0.1", 9090, context=context)) as connection:
         connection.request("GET", "/metrics")
