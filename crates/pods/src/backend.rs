@@ -101,7 +101,11 @@ impl Pods {
     pub fn observe(&mut self, event: PodEvent) {
         match event {
             PodEvent::Applied(pod) => self.put(pod, Source::Watch),
-            PodEvent::Left { name, uid } => self.leave(&name, &uid),
+            PodEvent::Left { name, uid } => {
+                let lost = self.leave(&name, &uid).filter(|tracked| !tracked.is_deleted);
+                let lost = lost.map(|tracked| PodEffect::Lost(tracked.pod.clone()));
+                self.effects.extend(lost);
+            }
             PodEvent::Relisted => {
                 // The watch may never say that these are gone.
                 let unwatched = self.tracker.existing().filter(|known| known.presence == Presence::Unwatched);
@@ -282,13 +286,13 @@ impl Pods {
         Some(())
     }
 
-    fn leave(&mut self, name: &str, uid: &str) {
-        if let Some(tracked) = self.tracker.leave(name, uid, &mut self.effects)
-            && let Some((run, node)) = self.run.as_mut().zip(node_of(&tracked.pod))
-        {
-            run.wake(&node);
-            self.effects.extend((!tracked.is_deleted).then(|| PodEffect::Lost(tracked.pod.clone())));
+    /// Returns the pod if its departure is news to a run.
+    fn leave(&mut self, name: &str, uid: &str) -> Option<&Tracked> {
+        let tracked = self.tracker.leave(name, uid, &mut self.effects)?;
+        if let Some(execution) = self.run.as_mut()?.wake(&node_of(&tracked.pod)?) {
+            execution.note_departure();
         }
+        Some(tracked)
     }
 
     /// Whether a pod from a reply is one that the watch would show too.
@@ -310,6 +314,7 @@ impl Pods {
     }
 
     fn note_read(&mut self, node: &NodeId, pod: Option<Arc<Pod>>) {
+        let is_outdated = self.wake(node).is_some_and(|execution| execution.must_read_again());
         // Someone else may have labelled our pod completed, or taken its name. Unless it has ended, we hear no more of it.
         let is_known =
             |pod: &Pod| self.pod(&pod.metadata.name).is_some_and(|known| known.metadata.uid == pod.metadata.uid);
@@ -318,7 +323,7 @@ impl Pods {
             let is_current = self.run.as_ref().is_some_and(|run| run.is_this_attempt(attempt));
             self.is_watchable(pod) && is_current || is_known(pod) && pod.has_ended()
         };
-        let pod = pod.filter(is_ours);
+        let pod = pod.filter(|pod| !is_outdated && is_ours(pod));
         if let Some(pod) = &pod {
             self.put(pod.clone(), Source::Read);
         }

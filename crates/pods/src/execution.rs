@@ -40,7 +40,10 @@ enum State {
     /// The pod is there, and has not ended.
     Following,
     /// The pod should be there and is not in the watch, so the API server is being asked.
-    Checking,
+    Checking {
+        /// Whether it has left the watch since the question went out, so that the answer may be out of date.
+        has_left_again: bool,
+    },
     /// The pod has ended, is gone, or is out of reach.
     Concluding(Conclusion),
     /// The last report is made.
@@ -111,7 +114,9 @@ impl Execution {
 
     pub(crate) fn cancel(&mut self) -> Option<PodEffect> {
         match self.state {
-            State::Creating(_) => return Some(PodEffect::Cancel { name: self.name.clone() }),
+            State::Creating(_) | State::Answered { creation: Creation::Delayed(_), .. } => {
+                return Some(PodEffect::Cancel { name: self.name.clone() });
+            }
             State::Wanted(_) => self.state = State::Done,
             _ => {}
         }
@@ -134,9 +139,20 @@ impl Execution {
         }
     }
 
+    pub(crate) fn note_departure(&mut self) {
+        if let State::Checking { has_left_again } = &mut self.state {
+            *has_left_again = true;
+        }
+    }
+
+    pub(crate) fn must_read_again(&self) -> bool {
+        matches!(self.state, State::Checking { has_left_again: true })
+    }
+
     pub(crate) fn note_read(&mut self, exists: bool) {
-        if matches!(self.state, State::Checking) {
-            self.state = if exists { State::Following } else { State::Concluding(Conclusion::default()) };
+        if let State::Checking { has_left_again } = self.state {
+            self.state =
+                if exists || has_left_again { State::Following } else { State::Concluding(Conclusion::default()) };
         }
     }
 
@@ -156,7 +172,7 @@ impl Execution {
                 return self.fail(format!("pod {} belongs to another node", self.name));
             }
             Some(tracked) => self.follow(tracked, turn),
-            None if matches!(self.state, State::Checking | State::Concluding(_)) => {
+            None if matches!(self.state, State::Checking { .. } | State::Concluding(_)) => {
                 turn.report.state = ExecutionState::Concluding
             }
             None => return self.make_pod(turn),
@@ -177,7 +193,7 @@ impl Execution {
     }
 
     fn check(&mut self, turn: &mut Turn<'_>) {
-        self.state = State::Checking;
+        self.state = State::Checking { has_left_again: false };
         turn.effects.push(PodEffect::Read { node: self.subject.node.clone(), name: self.name.clone() });
     }
 
@@ -240,7 +256,7 @@ impl Execution {
                 self.state = State::Concluding(Conclusion::default());
                 return;
             }
-            State::Checking => {}
+            State::Checking { .. } => {}
             _ if tracked.presence == Presence::Left => self.check(turn),
             _ => self.state = State::Following,
         }

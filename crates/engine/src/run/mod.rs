@@ -52,7 +52,7 @@ impl Run {
                 cx.status.batch.acknowledge();
                 scheduler.queue.wake_each(scheduler.outbox.release(&cx.status.batch).into_iter().rev());
             }
-            Event::MetricRefused(_) | Event::SizeWarning(_) | Event::TooLarge(_) if cx.status.is_final() => {}
+            Event::MetricRefused(_) | Event::SizeWarning(_) if cx.status.is_final() => {}
             Event::MetricRefused(error) => metrics::report_error(cx, &error),
             Event::SizeWarning(_) if cx.status.fields.condition(SIZE_WARNING).is_some() => {}
             Event::SizeWarning(message) => {
@@ -62,7 +62,9 @@ impl Run {
             }
             Event::TooLarge(message) => {
                 scheduler.outbox.lacks_nodes = true;
-                cx.exceed_limit(&message);
+                if !cx.status.is_final() {
+                    cx.exceed_limit(&message);
+                }
             }
         }
     }

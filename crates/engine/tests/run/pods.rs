@@ -1,5 +1,6 @@
 //! Pods that are refused or stuck, and container sets.
 
+use argosy_pods::{PodEffect, PodEvent};
 use serde_json::json;
 
 use crate::sim::Sim;
@@ -42,6 +43,21 @@ fn a_quota_keeps_the_node_pending_with_its_reason() {
     assert_eq!(sim.run_for(100).node("wf")["message"], "exceeded quota: pods");
     sim.quota = None;
     assert_eq!(sim.finish().phase(), "Succeeded");
+}
+
+#[test]
+fn a_pod_that_leaves_while_it_is_being_read_is_read_again() {
+    let mut sim = pod("", "secs=100");
+    let pod = sim.run_for(10).pods["wf"].observed();
+    let left = PodEvent::Left { name: "wf".into(), uid: pod.metadata.uid.to_string() };
+    let mut reads_after = |event: PodEvent| {
+        let now = sim.now;
+        sim.backend.observe(event);
+        sim.backend.advance(now).iter().filter(|effect| matches!(effect, PodEffect::Read { .. })).count()
+    };
+    let reply = PodEvent::Read("wf".into(), Some(pod.clone()));
+    let events = [left.clone(), PodEvent::Applied(pod), left, reply];
+    assert_eq!(events.map(&mut reads_after), [1, 0, 0, 1]);
 }
 
 #[test]

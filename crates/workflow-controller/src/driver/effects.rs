@@ -44,6 +44,7 @@ impl Driver {
             }
             self.note_strain();
         }
+        self.advance_pods();
         if is_superseded && matches!(self.stage, Stage::Running(_)) {
             self.stage = Stage::Stale(Instant::now());
         }

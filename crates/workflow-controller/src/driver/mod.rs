@@ -194,6 +194,8 @@ impl Driver {
             }
             self.advance_pods();
             let venue = if self.is_strained() { Box::pin(self.find_venue(&mut mailbox)).await } else { Venue::Here };
+            // News of pods may have come during that wait.
+            self.advance_pods();
             self.advance(venue).await;
             self.advance_pods();
             self.end_turn();

@@ -24,7 +24,7 @@ pub(crate) struct SimPod {
 }
 
 impl SimPod {
-    pub(super) fn observed(&self) -> Arc<Pod> {
+    pub(crate) fn observed(&self) -> Arc<Pod> {
         Arc::new(serde_json::from_value(self.json.clone()).unwrap())
     }
 

@@ -32,7 +32,7 @@ const AT_ONCE: Packing = Packing { page_bits: 0, spared_pages: 0 };
 
 pub(crate) struct Sim {
     host: Host,
-    backend: Pods,
+    pub backend: Pods,
     pub pods: BTreeMap<String, SimPod>,
     pub results: BTreeMap<String, Arc<WorkflowTaskResult>>,
     /// The results of nodes without a pod that the backend has let go. The next restore is not given them.
