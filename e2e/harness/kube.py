@@ -157,32 +157,49 @@ class Namespace:
         The last version of a deleted object always has the key `deletionTimestamp`.
         """
         seen: list[Object] = []
-        with closing(connect()) as connection:
-            connection.request("GET", f"{self.path(kind)}?watch=1&timeoutSeconds=86400", headers=server().headers)
-            stream, events = connection.sock, connection.getresponse()
+        streams: list[socket.socket] = []
+        is_over = threading.Event()
+
+        def begin(query: str) -> http.client.HTTPResponse:
+            connection = connect()
+            connection.request("GET", f"{self.path(kind)}?watch=1&{query}", headers=server().headers)
+            streams.append(connection.sock)
+            events = connection.getresponse()
             if events.status != 200:
                 raise ApiError(events.status, f"cannot watch {kind}: {events.read()!r}")
-            stream.settimeout(None)
+            streams[-1].settimeout(None)
+            return events
 
-            def collect() -> None:
-                # Shutting the socket down is how the watch is ended.
-                with suppress(OSError, ValueError, http.client.HTTPException):
-                    for line in events:
-                        event = json.loads(line)
+        def collect(events: http.client.HTTPResponse) -> None:
+            # Shutting the socket down is how the watch is ended.
+            with suppress(OSError, ValueError, http.client.HTTPException):
+                while not is_over.is_set():
+                    for event in map(json.loads, events):
+                        if event["type"] == "ERROR":
+                            return
                         if event["type"] == "DELETED":
                             event["object"]["metadata"].setdefault("deletionTimestamp", None)
                         seen.append(event["object"])
+                    # A busy API server closes a watch that falls behind.
+                    if not seen or is_over.is_set():
+                        return
+                    version = max(int(item["metadata"]["resourceVersion"]) for item in seen)
+                    events = begin(f"resourceVersion={version}")
 
-            collector = threading.Thread(target=collect, daemon=True)
-            collector.start()
-            try:
-                yield seen
-                if not collector.is_alive():
-                    raise ApiError(410, f"the watch of {kind} ended early, and so missed changes")
-            finally:
+        collector = threading.Thread(target=collect, args=[begin("timeoutSeconds=86400")], daemon=True)
+        collector.start()
+        try:
+            yield seen
+            if not collector.is_alive():
+                raise ApiError(410, f"the watch of {kind} ended early, and so missed changes")
+        finally:
+            is_over.set()
+            while collector.is_alive():
                 with suppress(OSError):
-                    stream.shutdown(socket.SHUT_RDWR)
-                collector.join()
+                    streams[-1].shutdown(socket.SHUT_RDWR)
+                collector.join(0.1)
+            for stream in streams:
+                stream.close()
 
 
 def until(what: str, probe: Callable[[], T | None], timeout: float = TIMEOUT, interval: float = 0.3) -> T:
