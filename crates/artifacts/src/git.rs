@@ -192,13 +192,12 @@ impl<'a> Git<'a> {
     }
 
     async fn run(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
+        let inherited = self.environment.network().variables.iter();
         let output = Command::new("git")
             .args(arguments)
             .current_dir(folder)
             .env_clear()
-            .envs(
-                self.environment.network().variables.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("ALL_PROXY")),
-            )
+            .envs(inherited.filter(|(name, _)| !name.eq_ignore_ascii_case("ALL_PROXY")))
             .envs(self.variables.iter().map(|(name, value)| (name, value)))
             .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_TEMPLATE_DIR", ""), ("LC_ALL", "C")])
             .stdin(Stdio::null())
@@ -209,13 +208,11 @@ impl<'a> Git<'a> {
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
         }
-        let said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let mut said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         // Git quotes the repository's URL, whose query may be a credential.
-        let said = self
-            .settings
-            .repo
-            .split_once('?')
-            .map_or(said.clone(), |(_, query)| said.replace(&format!("?{query}"), ""));
+        if let Some((_, query)) = self.settings.repo.split_once('?') {
+            said = said.replace(&format!("?{query}"), "");
+        }
         let hint = if said.contains("terminal prompts disabled") {
             " (the credentials are missing or wrong)".to_owned()
         } else if said.contains("Host key verification failed") {
@@ -223,12 +220,8 @@ impl<'a> Git<'a> {
         } else {
             String::new()
         };
-        let message = format!("git {} failed: {said}{hint}", arguments.first().unwrap_or(&""));
-        Err(if TRANSIENT.iter().any(|sign| said.contains(sign)) {
-            Error::Transient(message)
-        } else {
-            Error::Failed(message)
-        })
+        let kind = if TRANSIENT.iter().any(|sign| said.contains(sign)) { Error::Transient } else { Error::Failed };
+        Err(kind(format!("git {} failed: {said}{hint}", arguments.first().unwrap_or(&""))))
     }
 }
 
@@ -269,9 +262,8 @@ fn ssh_command(
         options.extend(unchecked.map(str::to_owned));
     } else {
         options.push("StrictHostKeyChecking=yes".into());
-        let with_the_images =
-            |hosts: &NamedTempFile| format!("\"{}\" /etc/ssh/ssh_known_hosts", hosts.path().display());
-        options.extend(hosts.map(|hosts| format!("GlobalKnownHostsFile={}", with_the_images(hosts))));
+        let hosts = hosts.map(|hosts| hosts.path().display());
+        options.extend(hosts.map(|hosts| format!("GlobalKnownHostsFile=\"{hosts}\" /etc/ssh/ssh_known_hosts")));
         let files = environment.variable("SSH_KNOWN_HOSTS");
         options.extend(files.map(|files| format!("UserKnownHostsFile=\"{}\"", files.replace(':', "\" \""))));
     }

@@ -49,9 +49,8 @@ impl<'a> Hdfs<'a> {
         let names: Vec<String> = (0..settings.addresses.len()).map(|index| format!("n{index}")).collect();
         let mut config = vec![("dfs.ha.namenodes.cluster".to_owned(), names.join(","))];
         config.push(("dfs.client.failover.max.attempts".into(), names.len().to_string()));
-        config.extend(
-            names.iter().map(|name| format!("dfs.namenode.rpc-address.cluster.{name}")).zip(settings.addresses),
-        );
+        let keys = names.iter().map(|name| format!("dfs.namenode.rpc-address.cluster.{name}"));
+        config.extend(keys.zip(settings.addresses));
         if !settings.data_transfer_protection.is_empty() {
             config.push(("dfs.data.transfer.protection".into(), settings.data_transfer_protection));
         }

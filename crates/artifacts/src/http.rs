@@ -94,15 +94,11 @@ impl<'a> Http<'a> {
     pub(crate) async fn load(&self, target: &Path) -> Result<()> {
         let attempt = || async {
             let response = self.exchange(Method::GET, &Payload::Empty).await?;
+            // As Go's client, which leaves the body alone only for a caller that named the encodings itself.
+            let must_decode = web::is_gzipped(&response) && !self.headers.contains_key(ACCEPT_ENCODING);
             match response.status() {
-                // As Go's client, which leaves the body alone only for a caller that named the encodings itself.
-                status if status.is_success() => {
-                    if web::is_gzipped(&response) && !self.headers.contains_key(ACCEPT_ENCODING) {
-                        web::download_gzipped(response, target).await
-                    } else {
-                        web::download(response, target).await
-                    }
-                }
+                status if status.is_success() && must_decode => web::download_gzipped(response, target).await,
+                status if status.is_success() => web::download(response, target).await,
                 status @ StatusCode::NOT_FOUND => Err(Error::NotFound(self.refusal(status))),
                 status => Err(Error::of_status(status, self.refusal(status))),
             }

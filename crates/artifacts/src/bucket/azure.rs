@@ -64,14 +64,8 @@ pub(super) fn open<'a>(location: &Location, environment: &'a Environment) -> Res
             return Err(Error::Failed("the account key is neither base64 nor a shared access signature".into()));
         }
     };
-    Bucket::new(
-        environment,
-        environment.network().tls(),
-        url,
-        settings.container,
-        &settings.blob,
-        Service::Azure(azure),
-    )
+    let service = Service::Azure(azure);
+    Bucket::new(environment, environment.network().tls(), url, settings.container, &settings.blob, service)
 }
 
 /// An emulator has the account in its path, and Azure in its host.

@@ -23,10 +23,8 @@ impl Bucket<'_> {
         for key in self.object_keys() {
             // An error is ignored, because the account may be allowed only to write.
             if self.head(key).await.is_ok_and(|headers| !is_folder_marker(key, &headers)) {
-                return Err(Error::Failed(format!(
-                    "the file {}/{key} would be loaded in place of this folder",
-                    self.name
-                )));
+                let bucket = &self.name;
+                return Err(Error::Failed(format!("the file {bucket}/{key} would be loaded in place of this folder")));
             }
         }
         let root = source.to_owned();

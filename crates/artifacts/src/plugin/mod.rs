@@ -64,13 +64,8 @@ impl<'a> Plugin<'a> {
             from_expression: artifact.from_expression.to_string(),
             deleted: artifact.deleted.unwrap_or_default(),
         };
-        Ok(Self {
-            environment,
-            socket: environment.plugins.join(&name).join("socket"),
-            name,
-            connect_timeout,
-            artifact,
-        })
+        let socket = environment.plugins.join(&name).join("socket");
+        Ok(Self { environment, name, socket, connect_timeout, artifact })
     }
 
     pub(crate) async fn load(&self, target: &Path) -> Result<()> {

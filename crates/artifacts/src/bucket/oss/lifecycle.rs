@@ -49,11 +49,8 @@ impl LifecycleRule {
                 .query("lifecycle", "")
                 .header("x-oss-allow-same-action-overlap", "true");
             bucket.send(&call.xml(format!("{others}{}{END}", self.rule(&id))).await?).await?;
-            if rules_of(bucket).await?.contains(&id) {
-                Ok(())
-            } else {
-                Err(Error::Transient(format!("the lifecycle rules of {} were replaced meanwhile", bucket.name)))
-            }
+            let undone = || Error::Transient(format!("the lifecycle rules of {} were replaced meanwhile", bucket.name));
+            if rules_of(bucket).await?.contains(&id) { Ok(()) } else { Err(undone()) }
         };
         bucket.environment.retry(attempt).await
     }
