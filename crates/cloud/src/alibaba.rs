@@ -4,18 +4,18 @@ use reqsign_aliyun_oss::{
     AssumeRoleWithOidcCredentialProvider, ConfigFileCredentialProvider, CredentialsFileCredentialProvider,
     CredentialsUriCredentialProvider, EcsRamRoleCredentialProvider, EnvCredentialProvider,
 };
-use reqsign_core::{ProvideCredentialDyn, Result};
+use reqsign_core::ProvideCredentialDyn;
 
 use crate::attempt::Attempt;
-use crate::{Cloud, Credential, Error};
+use crate::{Cloud, Credential, Error, Fetched};
 
 impl Cloud {
-    pub async fn alibaba(&self) -> std::result::Result<Credential, Error> {
+    pub async fn alibaba(&self) -> Result<Credential, Error> {
         self.credential(&["alibaba"], find).await
     }
 }
 
-async fn find(attempt: Attempt) -> Result<Option<Credential>> {
+async fn find(attempt: Attempt) -> Fetched {
     let sources: [&dyn ProvideCredentialDyn<Credential = _>; 6] = [
         &EnvCredentialProvider::new(),
         &AssumeRoleWithOidcCredentialProvider::new(),

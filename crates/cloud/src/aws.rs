@@ -9,11 +9,11 @@ use reqsign_aws_v4::{
     EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, ProfileCredentialProvider,
     SSOCredentialProvider, SharedConfig,
 };
-use reqsign_core::{Context, ProvideCredential, ProvideCredentialDyn, Result};
+use reqsign_core::{Context, ProvideCredential, ProvideCredentialDyn};
 use serde::Deserialize;
 
 use crate::attempt::Attempt;
-use crate::{AwsRequest, Cloud, Credential, Error};
+use crate::{AwsRequest, Cloud, Credential, Error, Fetched};
 
 const DEFAULT_REGION: &str = "us-east-1";
 const SESSION_NAME: &str = "argosy";
@@ -46,7 +46,7 @@ enum Source {
 }
 
 impl Cloud {
-    pub async fn aws(&self, identity: AwsIdentity<'_>) -> std::result::Result<Credential, Error> {
+    pub async fn aws(&self, identity: AwsIdentity<'_>) -> Result<Credential, Error> {
         let region = identity.region.or_else(|| self.aws_region()).unwrap_or(DEFAULT_REGION);
         let variables = &self.aws_variables(region);
         let fetch = move |attempt: Attempt| async move { own(&attempt.context_with(variables), identity.order).await };
@@ -63,12 +63,7 @@ impl Cloud {
     }
 
     /// The keys that S3 Express One Zone takes for the bucket at this URL.
-    pub async fn s3_express(
-        &self,
-        url: &str,
-        region: &str,
-        keys: &Credential,
-    ) -> std::result::Result<Credential, Error> {
+    pub async fn s3_express(&self, url: &str, region: &str, keys: &Credential) -> Result<Credential, Error> {
         let fetch = |attempt: Attempt| async move {
             let (mut head, body) = Request::get(format!("{url}?session")).body(Bytes::new())?.into_parts();
             let request = AwsRequest { service: "s3express", region, body: Some(b"") };
@@ -115,7 +110,7 @@ fn domain(region: &str) -> &'static str {
     partitions.into_iter().find(|(start, _)| region.starts_with(start)).map_or("amazonaws.com", |(_, domain)| domain)
 }
 
-async fn own(context: &Context, order: AwsOrder) -> Result<Option<Credential>> {
+async fn own(context: &Context, order: AwsOrder) -> Fetched {
     use Source::{Container, Node, Profile, Variables, WebIdentity};
     let sources = match order {
         AwsOrder::KeysFirst => [Variables, WebIdentity, Profile, Container, Node],
@@ -134,7 +129,7 @@ async fn own(context: &Context, order: AwsOrder) -> Result<Option<Credential>> {
 
 impl Source {
     /// Returns `None` if this source is not set up.
-    async fn keys(self, context: &Context) -> Result<Option<reqsign_aws_v4::Credential>> {
+    async fn keys(self, context: &Context) -> reqsign_core::Result<Option<reqsign_aws_v4::Credential>> {
         match self {
             Self::Variables => EnvCredentialProvider::new().provide_credential(context).await,
             Self::WebIdentity => WebIdentity::new().provide_credential(context).await,
@@ -145,7 +140,7 @@ impl Source {
     }
 }
 
-async fn from_profile(context: &Context) -> Result<Option<reqsign_aws_v4::Credential>> {
+async fn from_profile(context: &Context) -> reqsign_core::Result<Option<reqsign_aws_v4::Credential>> {
     let profile = SharedConfig::new().load(context).await?;
     let has = |key| profile.get(key).is_some();
     let provider: Box<dyn ProvideCredentialDyn<Credential = _>> = if has("role_arn") {
@@ -166,7 +161,7 @@ async fn from_profile(context: &Context) -> Result<Option<reqsign_aws_v4::Creden
 
 /// `reqsign` would refuse the roles of MinIO and Ceph, whose names have no account. The keys last an hour, which every
 /// role allows.
-async fn assume(attempt: Attempt, url: &str, region: &str, role: &str, own: &Credential) -> Result<Option<Credential>> {
+async fn assume(attempt: Attempt, url: &str, region: &str, role: &str, own: &Credential) -> Fetched {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Assumed {
@@ -191,7 +186,7 @@ pub(crate) async fn call(
     service: &str,
     region: &str,
     keys: &Credential,
-) -> Result<Bytes> {
+) -> reqsign_core::Result<Bytes> {
     let (mut head, body) = request.into_parts();
     let request = AwsRequest { service, region, body: Some(&body) };
     request.sign_by(request.signer(), &mut head, keys, None).await?;
@@ -214,7 +209,7 @@ struct Temporary {
 }
 
 impl Granted {
-    fn credential(self) -> Result<Option<Credential>> {
+    fn credential(self) -> Fetched {
         let Temporary { access_key_id: id, secret_access_key: secret, session_token: token, expiration } =
             self.credentials;
         Ok(Some(Credential { id, secret, token, expires: Some(expiration.parse()?) }))
@@ -222,6 +217,6 @@ impl Granted {
 }
 
 /// The parser's message may quote the reply.
-fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T> {
+fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> reqsign_core::Result<T> {
     quick_xml::de::from_reader(body).map_err(|_| reqsign_core::Error::unexpected("the reply holds no credentials"))
 }

@@ -4,20 +4,20 @@ use reqsign_azure_storage::{
     ClientCertificateCredentialProvider, ClientSecretCredentialProvider, ImdsCredentialProvider,
     WorkloadIdentityCredentialProvider,
 };
-use reqsign_core::{ProvideCredentialDyn, Result};
+use reqsign_core::ProvideCredentialDyn;
 
 use crate::attempt::Attempt;
-use crate::{Cloud, Credential, Error};
+use crate::{Cloud, Credential, Error, Fetched};
 
 type Provider = Box<dyn ProvideCredentialDyn<Credential = reqsign_azure_storage::Credential>>;
 
 impl Cloud {
     /// `scope` ends in `/.default`.
-    pub async fn azure(&self, scope: &str) -> std::result::Result<String, Error> {
+    pub async fn azure(&self, scope: &str) -> Result<String, Error> {
         Ok(self.credential(&["azure", scope], |attempt| self.ask_entra(attempt, scope)).await?.token)
     }
 
-    async fn ask_entra(&self, attempt: Attempt, scope: &str) -> Result<Option<Credential>> {
+    async fn ask_entra(&self, attempt: Attempt, scope: &str) -> Fetched {
         match self.azure_source(scope).provide_credential_dyn(&attempt.context()).await? {
             Some(reqsign_azure_storage::Credential::BearerToken { token, expires_in }) => {
                 Ok(Some(Credential::bearer(&token, expires_in)))

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use reqsign_core::time::Timestamp;
-use reqsign_core::{Context, ProvideCredential, Result, SignRequest};
+use reqsign_core::{Context, ProvideCredential, SignRequest};
 use reqsign_google::{
     EnvCredentialProvider, RequestSigner, SelfSignedJwtCredentialProvider, ServiceAccount,
     ServiceAccountTokenCredentialProvider, VmMetadataCredentialProvider, WellKnownCredentialProvider,
 };
 
 use crate::attempt::Attempt;
-use crate::{Cloud, Credential, Error};
+use crate::{Cloud, Credential, Error, Fetched};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const SELF_SIGNED_LIFETIME: Duration = Duration::from_secs(3600);
@@ -27,7 +27,7 @@ pub enum GoogleGrant {
 
 impl Cloud {
     /// `key` is the JSON of a service account's key.
-    pub async fn google(&self, key: Option<&str>, grant: GoogleGrant) -> std::result::Result<String, Error> {
+    pub async fn google(&self, key: Option<&str>, grant: GoogleGrant) -> Result<String, Error> {
         // As in Argo, a Secret may hold no other kind of file: those name files and programs in the pod.
         let account = key.map(serde_json::from_str::<ServiceAccount>).transpose();
         let account =
@@ -48,7 +48,7 @@ impl Cloud {
 }
 
 impl GoogleGrant {
-    async fn token_of(self, account: ServiceAccount, context: &Context) -> Result<Option<Credential>> {
+    async fn token_of(self, account: ServiceAccount, context: &Context) -> Fetched {
         match self {
             Self::SelfSigned => {
                 let signed =
@@ -56,11 +56,9 @@ impl GoogleGrant {
                 // The library shows such a token only in a request that it has signed.
                 let (mut request, ()) = http::Request::get("https://storage.googleapis.com/").body(())?.into_parts();
                 RequestSigner::new("storage").sign_request(context, &mut request, signed.as_ref(), None).await?;
-                let header = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-                let expires = Some(Timestamp::now() + SELF_SIGNED_LIFETIME);
-                Ok(header
-                    .and_then(|header| header.strip_prefix("Bearer "))
-                    .map(|token| Credential::bearer(token, expires)))
+                let header = request.headers.get(AUTHORIZATION);
+                let token = header.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+                Ok(token.map(|token| Credential::bearer(token, Some(Timestamp::now() + SELF_SIGNED_LIFETIME))))
             }
             Self::Exchanged => {
                 let url = account.token_uri().unwrap_or("https://oauth2.googleapis.com/token").to_owned();
@@ -76,7 +74,7 @@ fn access_token(found: Option<reqsign_google::Credential>) -> Option<Credential>
     found?.token().map(|token| Credential::bearer(token.access_token(), token.expires_at()))
 }
 
-async fn application_default(context: &Context) -> Result<Option<reqsign_google::Credential>> {
+async fn application_default(context: &Context) -> reqsign_core::Result<Option<reqsign_google::Credential>> {
     if context.env_var("GOOGLE_APPLICATION_CREDENTIALS").is_some() {
         return EnvCredentialProvider::new().with_scope(SCOPE).provide_credential(context).await;
     }

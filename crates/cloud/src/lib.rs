@@ -36,6 +36,9 @@ const MARGIN: Duration = Duration::from_secs(300);
 /// How long one that has no end is kept, since its file may be replaced.
 const MAX_AGE: Duration = Duration::from_secs(3600);
 
+/// The outcome of one try, which is `None` if no source is set up.
+type Fetched = reqsign_core::Result<Option<Credential>>;
+
 /// Its clones share the credentials.
 #[derive(Clone)]
 pub struct Cloud {
@@ -88,16 +91,13 @@ impl Cloud {
     /// The credential that is kept under this name, or else a new one.
     async fn credential<F>(&self, name: &[&str], fetch: impl Fn(Attempt) -> F) -> Result<Credential, Error>
     where
-        F: Future<Output = reqsign_core::Result<Option<Credential>>>,
+        F: Future<Output = Fetched>,
     {
         let name = name.iter().map(|part| (*part).to_owned()).collect();
         self.credentials.get_expiring(name, Credential::lifetime, self.retry(fetch)).await
     }
 
-    async fn retry<F>(&self, fetch: impl Fn(Attempt) -> F) -> Result<Credential, Error>
-    where
-        F: Future<Output = reqsign_core::Result<Option<Credential>>>,
-    {
+    async fn retry<F: Future<Output = Fetched>>(&self, fetch: impl Fn(Attempt) -> F) -> Result<Credential, Error> {
         let mut backoff = BACKOFF;
         let mut waited = Duration::ZERO;
         let mut period = RETRY_PERIOD;

@@ -41,9 +41,8 @@ impl AwsRequest<'_> {
         lifetime: Option<Duration>,
     ) -> reqsign_core::Result<()> {
         if let Some(body) = self.body {
-            request
-                .extensions
-                .insert(PayloadHash::new(HEXLOWER.encode(digest::digest(&digest::SHA256, body).as_ref()))?);
+            let hash = HEXLOWER.encode(digest::digest(&digest::SHA256, body).as_ref());
+            request.extensions.insert(PayloadHash::new(hash)?);
         }
         let keys = reqsign_aws_v4::Credential {
             access_key_id: keys.id.clone(),
