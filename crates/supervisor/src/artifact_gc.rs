@@ -100,14 +100,10 @@ impl Worker {
         for (id, node) in task.spec.iter().flat_map(|spec| spec.artifacts_by_node.iter()) {
             for (name, artifact) in node.artifacts.iter() {
                 // The items of a loop often save to one key, and all their objects there go together.
-                let place = node
-                    .location_of(artifact)
-                    .map(|location| json!([location.settings, artifact_gc::identity(artifact)]).to_string());
-                let deletion = done.get(
-                    place.unwrap_or_else(|| format!("{id} {name}")),
-                    WHOLE_TASK,
-                    self.delete(node, artifact, owner),
-                );
+                let location = node.location_of(artifact);
+                let place = location.map(|it| json!([it.settings, artifact_gc::identity(artifact)]).to_string());
+                let place = place.unwrap_or_else(|| format!("{id} {name}"));
+                let deletion = done.get(place, WHOLE_TASK, self.delete(node, artifact, owner));
                 deletions.push(async move { (id, name, deletion.await.err()) }.boxed());
             }
         }

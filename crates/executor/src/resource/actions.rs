@@ -4,13 +4,14 @@ use futures::future::try_join_all;
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::discovery::{Discovery, Kind};
 use super::flags::{DryRun, Flags};
 use super::manifest::section;
 use super::selector::Selector;
 use super::target::Target;
-use super::{ResourceError, apply, follow, invalid};
+use super::{ResourceError, Result, apply, follow, invalid};
 use argosy_inpod::api::{self, ApiRequest, Trouble, items, text};
 
 const PAGE_SIZE: &str = "500";
@@ -43,12 +44,7 @@ impl<'a> Kubectl<'a> {
     }
 
     /// Returns the objects as the action left them.
-    pub(super) async fn perform(
-        &self,
-        action: Action,
-        documents: Vec<Value>,
-        merge_strategy: &str,
-    ) -> Result<Objects, ResourceError> {
+    pub(super) async fn perform(&self, action: Action, documents: Vec<Value>, merge_strategy: &str) -> Result<Objects> {
         match action {
             Action::Get => self.get(self.subjects(action, documents).await?).await,
             Action::Delete => {
@@ -61,7 +57,7 @@ impl<'a> Kubectl<'a> {
     }
 
     /// What the manifest or the arguments name. The object is null unless a list has already brought it.
-    async fn subjects(&self, action: Action, documents: Vec<Value>) -> Result<Objects, ResourceError> {
+    async fn subjects(&self, action: Action, documents: Vec<Value>) -> Result<Objects> {
         match (documents.is_empty(), self.flags.positional.is_empty()) {
             (true, true) => invalid("name a resource in the manifest or in the flags"),
             (false, false) => invalid("name a resource in the manifest or in the flags, not in both"),
@@ -76,7 +72,7 @@ impl<'a> Kubectl<'a> {
         }
     }
 
-    async fn named_by_arguments(&self, action: Action) -> Result<Objects, ResourceError> {
+    async fn named_by_arguments(&self, action: Action) -> Result<Objects> {
         let flags = self.flags;
         let named = pair_up(&flags.positional)?;
         let lists = named.iter().any(|(_, name)| name.is_none());
@@ -98,7 +94,7 @@ impl<'a> Kubectl<'a> {
         Ok(subjects)
     }
 
-    async fn list(&self, kind: &Kind) -> Result<Objects, ResourceError> {
+    async fn list(&self, kind: &Kind) -> Result<Objects> {
         let everywhere = self.flags.all_namespaces;
         let collection = self.target(kind, if everywhere { "" } else { self.namespace() }, "")?.collection();
         let mut objects = Vec::new();
@@ -126,7 +122,7 @@ impl<'a> Kubectl<'a> {
     }
 
     /// The documents whose labels `--selector` matches.
-    fn selected(&self, mut documents: Vec<Value>) -> Result<Vec<Value>, ResourceError> {
+    fn selected(&self, mut documents: Vec<Value>) -> Result<Vec<Value>> {
         if !self.flags.field_selector.is_empty() {
             return invalid("--field-selector cannot be used with a manifest");
         }
@@ -138,7 +134,7 @@ impl<'a> Kubectl<'a> {
     }
 
     /// Finds where a manifest's object belongs, and writes the namespace into it.
-    async fn place(&self, document: &mut Value) -> Result<Target, ResourceError> {
+    async fn place(&self, document: &mut Value) -> Result<Target> {
         section(document, "metadata")?;
         let (api_version, kind) = (text(document, "/apiVersion"), text(document, "/kind"));
         if api_version.is_empty() || kind.is_empty() {
@@ -163,11 +159,11 @@ impl<'a> Kubectl<'a> {
         if self.flags.namespace.is_empty() { self.client.default_namespace() } else { &self.flags.namespace }
     }
 
-    fn target(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Target, ResourceError> {
+    fn target(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Target> {
         Target::new(kind, namespace, name, &self.flags.subresource)
     }
 
-    async fn get(&self, subjects: Objects) -> Result<Objects, ResourceError> {
+    async fn get(&self, subjects: Objects) -> Result<Objects> {
         let mut found = Vec::new();
         for (target, listed) in subjects {
             if !listed.is_null() && target.subresource.is_empty() {
@@ -183,7 +179,7 @@ impl<'a> Kubectl<'a> {
     }
 
     /// Like kubectl, goes on past an object that fails, and reports every failure.
-    async fn write(&self, action: Action, documents: Vec<Value>) -> Result<Objects, ResourceError> {
+    async fn write(&self, action: Action, documents: Vec<Value>) -> Result<Objects> {
         if let Some(argument) = self.flags.positional.first() {
             return invalid(format!("the {action} action takes a manifest, not the argument '{argument}'"));
         }
@@ -202,7 +198,7 @@ impl<'a> Kubectl<'a> {
         if failures.is_empty() { Ok(written) } else { invalid(failures.join("; ")) }
     }
 
-    async fn write_one(&self, action: Action, mut document: Value) -> Result<(Target, Value), ResourceError> {
+    async fn write_one(&self, action: Action, mut document: Value) -> Result<(Target, Value)> {
         let mut target = self.place(&mut document).await?;
         if self.flags.save_config || apply::is_recorded(&document) {
             apply::record(&mut document)?;
@@ -218,7 +214,7 @@ impl<'a> Kubectl<'a> {
         Ok((target, object))
     }
 
-    pub(super) async fn create(&self, target: &Target, object: &Value, manager: &str) -> Result<Value, ResourceError> {
+    pub(super) async fn create(&self, target: &Target, object: &Value, manager: &str) -> Result<Value> {
         let request = self.writing(Method::POST, target.collection(), manager).body(api::JSON, object);
         let (began, name) = (Timestamp::now(), text(object, "/metadata/name"));
         match request.send(self.client).await {
@@ -234,14 +230,11 @@ impl<'a> Kubectl<'a> {
         };
         let live = ApiRequest::get(target.path()?).send(self.client).await?;
         let created = text(&live, "/metadata/creationTimestamp").parse::<Timestamp>();
-        if created.is_ok_and(|created| created.as_second() >= began.as_second()) {
-            Ok(live)
-        } else {
-            Err(exists.into())
-        }
+        let is_ours = created.is_ok_and(|created| created.as_second() >= began.as_second());
+        if is_ours { Ok(live) } else { Err(exists.into()) }
     }
 
-    async fn replace(&self, target: &Target, mut object: Value) -> Result<Value, ResourceError> {
+    async fn replace(&self, target: &Target, mut object: Value) -> Result<Value> {
         const MANAGER: &str = "kubectl-replace";
         if self.flags.force {
             self.delete(vec![target.clone()], true, true).await?;
@@ -256,7 +249,7 @@ impl<'a> Kubectl<'a> {
         Ok(self.writing(Method::PUT, target.path()?, MANAGER).body(api::JSON, &object).send(self.client).await?)
     }
 
-    async fn patch(&self, documents: Vec<Value>, merge_strategy: &str) -> Result<Objects, ResourceError> {
+    async fn patch(&self, documents: Vec<Value>, merge_strategy: &str) -> Result<Objects> {
         let flags = self.flags;
         let media_type = match if flags.patch_type.is_empty() { merge_strategy } else { &flags.patch_type } {
             "" | "strategic" => api::STRATEGIC_PATCH,
@@ -297,7 +290,7 @@ impl<'a> Kubectl<'a> {
         Ok(patched)
     }
 
-    pub(super) async fn delete(&self, targets: Vec<Target>, missing_ok: bool, wait: bool) -> Result<(), ResourceError> {
+    pub(super) async fn delete(&self, targets: Vec<Target>, missing_ok: bool, wait: bool) -> Result<()> {
         let flags = self.flags;
         // Only --force may skip the kubelet's confirmation.
         let grace_period = match flags.grace_period {
@@ -327,19 +320,14 @@ impl<'a> Kubectl<'a> {
         if !wait || flags.dry_run != DryRun::None {
             return Ok(());
         }
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         for batch in lingering.chunks(CONCURRENT_WAITS) {
             try_join_all(batch.iter().map(|(target, object)| self.await_deletion(target, object, began))).await?;
         }
         Ok(())
     }
 
-    async fn await_deletion(
-        &self,
-        target: &Target,
-        object: &Value,
-        began: tokio::time::Instant,
-    ) -> Result<(), ResourceError> {
+    async fn await_deletion(&self, target: &Target, object: &Value, began: Instant) -> Result<()> {
         let gone = async {
             // The object may be gone already, and then no watch would tell.
             let live = ApiRequest::get(target.path()?).send(self.client).await?;
@@ -366,7 +354,7 @@ impl<'a> Kubectl<'a> {
 }
 
 /// Reads `kind/name...` or `kind[,kind...] [name...]` as kinds, each with a name or none.
-fn pair_up(arguments: &[String]) -> Result<Vec<(&str, Option<&str>)>, ResourceError> {
+fn pair_up(arguments: &[String]) -> Result<Vec<(&str, Option<&str>)>> {
     let Some((kinds, names)) = arguments.split_first() else { return Ok(Vec::new()) };
     if arguments.iter().any(|argument| argument.contains('/')) {
         let pairs = arguments.iter().map(|argument| match argument.split_once('/') {

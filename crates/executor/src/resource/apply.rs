@@ -7,15 +7,15 @@ use super::actions::Kubectl;
 use super::manifest::section;
 use super::target::Target;
 use super::three_way::{self, Schema};
-use super::{ResourceError, invalid};
-use argosy_inpod::api::{self, ApiError, ApiRequest, BACKOFF, items};
+use super::{ResourceError, Result, invalid};
+use argosy_inpod::api::{self, ApiRequest, BACKOFF, items};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const CLIENT_MANAGER: &str = "kubectl-client-side-apply";
 /// How often a race with another writer is run again.
 const CONFLICT_RETRIES: u32 = 5;
 
-pub(super) async fn apply(kubectl: &Kubectl<'_>, target: &Target, mut object: Value) -> Result<Value, ResourceError> {
+pub(super) async fn apply(kubectl: &Kubectl<'_>, target: &Target, mut object: Value) -> Result<Value> {
     if kubectl.flags.server_side {
         let request = kubectl
             .writing(Method::PATCH, target.path()?, "kubectl")
@@ -44,7 +44,7 @@ pub(super) fn is_recorded(object: &Value) -> bool {
 }
 
 /// Stores the object's own text in its annotation, from which the next apply learns what to remove.
-pub(super) fn record(object: &mut Value) -> Result<(), ResourceError> {
+pub(super) fn record(object: &mut Value) -> Result<()> {
     if let Some(annotations) = section(section(object, "metadata")?, "annotations")?.as_object_mut() {
         annotations.remove(LAST_APPLIED);
     }
@@ -52,14 +52,14 @@ pub(super) fn record(object: &mut Value) -> Result<(), ResourceError> {
     Ok(())
 }
 
-fn code(outcome: &Result<Value, ResourceError>) -> Option<u16> {
+fn code(outcome: &Result<Value>) -> Option<u16> {
     match outcome {
         Err(ResourceError::Server(error)) => error.code(),
         _ => None,
     }
 }
 
-async fn merge(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result<Value, ResourceError> {
+async fn merge(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result<Value> {
     let Some(live) = ApiRequest::get(target.path()?).send_if_found(kubectl.client).await? else {
         return kubectl.create(target, wanted, CLIENT_MANAGER).await;
     };
@@ -68,7 +68,9 @@ async fn merge(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result
         applied => serde_json::from_str(applied)
             .or_else(|error| invalid(format!("the annotation {LAST_APPLIED} of {target} is not JSON: {error}")))?,
     };
-    let document = openapi(kubectl.client, target).await?;
+    // Every account may read the OpenAPI document of a group and version.
+    let openapi = ApiRequest::get(format!("/openapi/v3{}", target.kind.root()));
+    let document = openapi.send_if_found(kubectl.client).await?.unwrap_or_default();
     let schema = strategic_schema(&document, target);
     let patch = three_way::patch(&applied, wanted, &live, schema.unwrap_or_default());
     if patch.is_empty() {
@@ -80,7 +82,7 @@ async fn merge(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result
 }
 
 /// `--force`: deletes the object and creates the new one, or else puts the old one back.
-async fn recreate(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result<Value, ResourceError> {
+async fn recreate(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Result<Value> {
     let Some(mut old) = ApiRequest::get(target.path()?).send_if_found(kubectl.client).await? else {
         return kubectl.create(target, wanted, CLIENT_MANAGER).await;
     };
@@ -93,11 +95,6 @@ async fn recreate(kubectl: &Kubectl<'_>, target: &Target, wanted: &Value) -> Res
         }
     }
     created
-}
-
-/// The OpenAPI document of the target's group and version, which every account may read. Null if there is none.
-async fn openapi(client: &kube::Client, target: &Target) -> Result<Value, ApiError> {
-    Ok(ApiRequest::get(format!("/openapi/v3{}", target.kind.root())).send_if_found(client).await?.unwrap_or_default())
 }
 
 /// The kind's schema, if the kind takes strategic merge patches. Custom resources do not.

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{ResourceError, invalid};
+use super::{Result, invalid};
 use argosy_inpod::api::{ApiRequest, escape, items, text};
 
 const CONCURRENT_READS: usize = 16;
@@ -56,7 +56,7 @@ impl<'a> Discovery<'a> {
         Self { client, versions: Mutex::default(), everything: OnceCell::new() }
     }
 
-    pub(super) async fn of_object(&self, api_version: &str, kind: &str) -> Result<Kind, ResourceError> {
+    pub(super) async fn of_object(&self, api_version: &str, kind: &str) -> Result<Kind> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let find = |kinds: &[Kind]| kinds.iter().find(|known| known.kind == kind).cloned();
         let mut versions = self.versions.lock().await;
@@ -72,7 +72,7 @@ impl<'a> Discovery<'a> {
     }
 
     /// The resource with this plural, singular, kind or short name, or all those in this category.
-    pub(super) async fn of_argument(&self, argument: &str) -> Result<Vec<Kind>, ResourceError> {
+    pub(super) async fn of_argument(&self, argument: &str) -> Result<Vec<Kind>> {
         let (name, qualifier) = argument.split_once('.').unwrap_or((argument, ""));
         let core = kinds("", "v1", &ApiRequest::get(root("", "v1")).send(self.client).await?);
         // The core group wins every tie, so a full name that it has needs no look at the others.
@@ -101,7 +101,7 @@ impl<'a> Discovery<'a> {
     }
 
     /// Every named group in the server's order of priority, each with its preferred version first.
-    async fn read_groups(&self) -> Result<Vec<Kind>, ResourceError> {
+    async fn read_groups(&self) -> Result<Vec<Kind>> {
         let groups = ApiRequest::get("/apis").send(self.client).await?;
         let mut versions = Vec::new();
         for group in items(&groups["groups"]) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::actions::Action::{self, Apply, Create, Delete, Get, Patch, Replace};
-use super::{ResourceError, invalid};
+use super::{Result, invalid};
 
 #[derive(Debug, Default)]
 pub(super) struct Flags {
@@ -108,7 +108,7 @@ const FLAGS: &[Flag] = &[
 ];
 
 impl Flags {
-    pub(super) fn parse(action: Action, arguments: &[String]) -> Result<Self, ResourceError> {
+    pub(super) fn parse(action: Action, arguments: &[String]) -> Result<Self> {
         let mut flags = Self {
             ignore_not_found: action == Delete,
             validation: if action == Patch { "" } else { "Strict" },
@@ -141,7 +141,7 @@ impl Flags {
         !self.selector.is_empty() || !self.field_selector.is_empty()
     }
 
-    fn check(&self, action: Action) -> Result<(), ResourceError> {
+    fn check(&self, action: Action) -> Result<()> {
         let faults = [
             (self.all && self.has_selector(), "--all cannot be used with a selector"),
             (self.force_conflicts && !self.server_side, "--force-conflicts needs --server-side"),

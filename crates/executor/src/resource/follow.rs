@@ -5,7 +5,7 @@ use std::time::Duration;
 use argosy_net::Backoff;
 use serde_json::Value;
 
-use super::ResourceError;
+use super::Result;
 use super::target::Target;
 use argosy_inpod::api::{ApiRequest, Change, Watcher, text};
 
@@ -17,8 +17,8 @@ pub(super) async fn until(
     client: &kube::Client,
     target: &Target,
     mut object: Value,
-    accept: impl Fn(&Value) -> Result<bool, ResourceError>,
-) -> Result<Option<Value>, ResourceError> {
+    accept: impl Fn(&Value) -> Result<bool>,
+) -> Result<Option<Value>> {
     let name = target.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
     let request = ApiRequest::get(target.collection()).query("fieldSelector", &format!("metadata.name={name}"));
     let mut watcher = Watcher::new(client, request);

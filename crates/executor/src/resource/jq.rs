@@ -48,11 +48,8 @@ fn syntax_fault(error: &load::Error<&str>) -> Option<String> {
         load::Error::Lex(faults) => faults.first().map(|(expected, rest)| (expected.as_str(), rest))?,
         load::Error::Parse(faults) => faults.first().map(|(expected, rest)| (expected.as_str(), rest))?,
     };
-    Some(if rest.is_empty() {
-        format!("expected {expected} at the end")
-    } else {
-        format!("expected {expected} at '{rest}'")
-    })
+    let place = if rest.is_empty() { "the end".to_owned() } else { format!("'{rest}'") };
+    Some(format!("expected {expected} at {place}"))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use argosy_core::{OwnerReference, ResourceTemplate, Template};
 use serde_json::{Value, json};
 
-use super::{ResourceError, invalid};
+use super::{Result, invalid};
 use argosy_inpod::api::{items, text};
 
 /// The manifest's documents, with `List`s opened and the owner set. A document may also be a patch.
@@ -11,7 +11,7 @@ pub(super) async fn read(
     template: &Template,
     resource: &ResourceTemplate,
     owner: &OwnerReference,
-) -> Result<Vec<Value>, ResourceError> {
+) -> Result<Vec<Value>> {
     let source = match &resource.manifest_from {
         Some(from) => read_artifact(template, text(from, "/artifact/name")).await?,
         None => resource.manifest.to_string(),
@@ -31,7 +31,7 @@ pub(super) async fn read(
 }
 
 /// The object under `key`, made if it is missing.
-pub(super) fn section<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Value, ResourceError> {
+pub(super) fn section<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Value> {
     let Some(fields) = parent.as_object_mut() else {
         return invalid("each document of the manifest must be an object");
     };
@@ -42,7 +42,7 @@ pub(super) fn section<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Va
     if section.is_object() { Ok(section) } else { invalid(format!("the manifest's `{key}` must be an object")) }
 }
 
-async fn read_artifact(template: &Template, name: &str) -> Result<String, ResourceError> {
+async fn read_artifact(template: &Template, name: &str) -> Result<String> {
     let Some(artifact) = template.input_artifacts().iter().find(|artifact| artifact.name == name) else {
         return invalid(format!("manifestFrom names '{name}', which is not an input artifact"));
     };
@@ -62,7 +62,7 @@ fn open_lists(mut document: Value, documents: &mut Vec<Value>) {
     }
 }
 
-fn set_owner(document: &mut Value, owner: &OwnerReference) -> Result<(), ResourceError> {
+fn set_owner(document: &mut Value, owner: &OwnerReference) -> Result<()> {
     let metadata = section(document, "metadata")?;
     let mut owners = items(&metadata["ownerReferences"]).to_vec();
     if !owners.iter().any(|other| owner.uid == text(other, "/uid")) {

@@ -26,6 +26,8 @@ use self::selector::Selector;
 use self::target::Target;
 use argosy_inpod::api::ApiError;
 
+type Result<T, E = ResourceError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 enum ResourceError {
     /// The template asks for something that cannot be done.
@@ -33,8 +35,6 @@ enum ResourceError {
     Invalid(String),
     #[error(transparent)]
     Server(#[from] ApiError),
-    #[error("{which} condition '{condition}' failed to parse: {cause}")]
-    Condition { which: &'static str, condition: String, cause: String },
     #[error("failure condition '{0}' evaluated true")]
     Failed(String),
     #[error("The resource has been deleted while its status was still being checked: {0}")]
@@ -45,7 +45,7 @@ enum ResourceError {
     Output { name: String, cause: String },
 }
 
-fn invalid<T>(message: impl Into<String>) -> Result<T, ResourceError> {
+fn invalid<T>(message: impl Into<String>) -> Result<T> {
     Err(ResourceError::Invalid(message.into()))
 }
 
@@ -55,7 +55,7 @@ async fn execute(
     action: &str,
     template: &Template,
     owner: &OwnerReference,
-) -> Result<Vec<Parameter>, ResourceError> {
+) -> Result<Vec<Parameter>> {
     let Some(resource) = template.resource.as_deref() else { return invalid("the template has no `resource`") };
     let Ok(action) = action.parse::<Action>() else {
         return invalid(format!("the action '{action}' is not one of get, create, apply, delete, replace, patch"));
@@ -90,13 +90,10 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn parse(resource: &ResourceTemplate) -> Result<Self, ResourceError> {
-        let parse = |which, condition: &str| {
-            Selector::parse(condition).map_err(|cause| ResourceError::Condition {
-                which,
-                condition: condition.into(),
-                cause,
-            })
+    fn parse(resource: &ResourceTemplate) -> Result<Self> {
+        let parse = |which: &str, condition: &str| {
+            Selector::parse(condition)
+                .or_else(|cause| invalid(format!("{which} condition '{condition}' failed to parse: {cause}")))
         };
         Ok(Self {
             success: parse("success", &resource.success_condition)?,
@@ -109,7 +106,7 @@ impl Conditions {
     }
 
     /// Returns the state of the object that met the success condition.
-    async fn wait(&self, client: &kube::Client, target: Target, object: Value) -> Result<Value, ResourceError> {
+    async fn wait(&self, client: &kube::Client, target: Target, object: Value) -> Result<Value> {
         let judge = |object: &Value| {
             let json = object.to_string();
             let lookup = |path: &str| {

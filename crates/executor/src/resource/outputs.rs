@@ -4,14 +4,10 @@ use argosy_core::Parameter;
 use serde_json::{Value, json};
 
 use super::flags::Flags;
-use super::{ResourceError, jq};
+use super::{ResourceError, Result, jq};
 
 /// One object is read as it is. Several, or what a list found, are read as a `List`.
-pub(super) fn collect(
-    declared: &[Parameter],
-    mut objects: Vec<Value>,
-    flags: &Flags,
-) -> Result<Vec<Parameter>, ResourceError> {
+pub(super) fn collect(declared: &[Parameter], mut objects: Vec<Value>, flags: &Flags) -> Result<Vec<Parameter>> {
     let listed = matches!(flags.positional.as_slice(), [kinds] if !kinds.contains('/'));
     let subject = match objects.len() {
         0 if flags.ignore_not_found => None,

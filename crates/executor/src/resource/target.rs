@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::discovery::Kind;
-use super::{ResourceError, invalid};
+use super::{Result, invalid};
 use argosy_inpod::api::escape;
 
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(kind: &Kind, namespace: &str, name: &str, subresource: &str) -> Result<Self, ResourceError> {
+    pub(super) fn new(kind: &Kind, namespace: &str, name: &str, subresource: &str) -> Result<Self> {
         if let Some(dots) = [namespace, name, subresource].iter().find(|part| matches!(**part, "." | "..")) {
             return invalid(format!("'{dots}' is not a valid name"));
         }
@@ -33,7 +33,7 @@ impl Target {
     }
 
     /// Fails without a name, since the path would then be that of every object of the kind.
-    pub(super) fn path(&self) -> Result<String, ResourceError> {
+    pub(super) fn path(&self) -> Result<String> {
         match (self.name.as_str(), self.subresource.as_str()) {
             ("", _) => invalid(format!("the {} has no name, which only the create action allows", self.kind.kind)),
             (name, "") => Ok(format!("{}/{}", self.collection(), escape(name))),

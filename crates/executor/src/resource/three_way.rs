@@ -7,19 +7,11 @@ use serde_json::{Value, json};
 
 use argosy_inpod::api::{items, text};
 
-static NOTHING: Value = Value::Null;
-
 /// A place in an OpenAPI v3 document.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Schema<'a> {
     document: &'a Value,
     node: &'a Value,
-}
-
-impl Default for Schema<'_> {
-    fn default() -> Self {
-        Self::new(&NOTHING, &NOTHING)
-    }
 }
 
 impl<'a> Schema<'a> {
@@ -113,7 +105,7 @@ impl List<'_> {
                 entries.push(item.clone());
                 continue;
             };
-            let applied = self.applied.iter().filter(same_key).nth(nth).unwrap_or(&NOTHING);
+            let applied = self.applied.iter().filter(same_key).nth(nth).unwrap_or_default();
             let mut entry = patch_object(applied, item, live, schema.item(), schema.has_strategy("retainKeys"));
             if !entry.is_empty() {
                 entry.insert(key.into(), item[key].clone());

@@ -3,8 +3,6 @@
 mod request;
 mod watch;
 
-use std::path::Path;
-
 use argosy_core::layout::path;
 use argosy_net::Proxies;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -23,7 +21,9 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 pub async fn client(flags: &Flags, files: &Files) -> Result<Client, kube::Error> {
     argosy_net::install_crypto();
     let mut config = match &flags.kubeconfig {
-        Some(file) => from_kubeconfig(file).await?,
+        Some(file) => {
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &KubeConfigOptions::default()).await?
+        }
         None => {
             argosy_kube::with_proxy(Config::infer().await.map_err(kube::Error::InferConfig)?, &Proxies::of_process())
         }
@@ -33,8 +33,4 @@ pub async fn client(flags: &Flags, files: &Files) -> Result<Client, kube::Error>
     }
     config.default_retry = false;
     Client::try_from(config)
-}
-
-async fn from_kubeconfig(file: &Path) -> Result<Config, kube::Error> {
-    Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &KubeConfigOptions::default()).await?)
 }

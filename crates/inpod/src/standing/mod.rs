@@ -142,9 +142,8 @@ impl Replica {
         loop {
             let asked = Instant::now();
             let mut entries: Value = workers.dead(answered).map(|name| (WorkerSet::key(name), Value::Null)).collect();
-            entries[WorkerSet::key(&self.identity.name)] =
-                WorkerSet::entry(&self.identity.service_account, Timestamp::now(), *stopping.borrow_and_update())
-                    .into();
+            let own = WorkerSet::entry(&self.identity.service_account, Timestamp::now(), *stopping.borrow_and_update());
+            entries[WorkerSet::key(&self.identity.name)] = own.into();
             match self.annotate(entries).await {
                 Ok(lease) => {
                     if answered.elapsed() >= STALE_AFTER {
