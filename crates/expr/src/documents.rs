@@ -47,10 +47,8 @@ impl Documents {
 
     fn keep(&self, document: Document) {
         let mut documents = self.oldest_first();
-        while documents.len() >= MAX_DOCUMENTS
-            || !documents.is_empty()
-                && document.bytes + documents.iter().map(|known| known.bytes).sum::<usize>() > MAX_BYTES
-        {
+        let total = |kept: &[Document]| document.bytes + kept.iter().map(|known| known.bytes).sum::<usize>();
+        while documents.len() >= MAX_DOCUMENTS || (!documents.is_empty() && total(&documents) > MAX_BYTES) {
             documents.remove(0);
         }
         documents.push(document);

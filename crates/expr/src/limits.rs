@@ -20,26 +20,21 @@ pub(crate) const MAP_OVERHEAD: usize = 512;
 /// The same for a string or an array: its header, and the allocator's.
 pub(crate) const ITEM_OVERHEAD: usize = 32;
 
+fn refuse_if(is_past_limit: bool, message: impl FnOnce() -> String) -> Result<()> {
+    if is_past_limit { Err(Error::limit(message())) } else { Ok(()) }
+}
+
 pub(crate) fn check_source(bytes: usize) -> Result<()> {
-    if bytes > MAX_SOURCE_BYTES {
-        return Err(Error::limit(format!("expression is longer than the limit of {MAX_SOURCE_BYTES} bytes")));
-    }
-    Ok(())
+    refuse_if(bytes > MAX_SOURCE_BYTES, || format!("expression is longer than the limit of {MAX_SOURCE_BYTES} bytes"))
 }
 
 pub(crate) fn check_nesting(depth: usize) -> Result<()> {
-    if depth > MAX_NESTING {
-        return Err(Error::limit(format!("expression is nested deeper than the limit of {MAX_NESTING} levels")));
-    }
-    Ok(())
+    refuse_if(depth > MAX_NESTING, || format!("expression is nested deeper than the limit of {MAX_NESTING} levels"))
 }
 
 /// Call before building anything that can be much larger than its inputs.
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_VALUE_BYTES {
-        return Err(Error::limit(format!("value is larger than the limit of {} MiB", MAX_VALUE_BYTES / MIB)));
-    }
-    Ok(())
+    refuse_if(bytes > MAX_VALUE_BYTES, || format!("value is larger than the limit of {} MiB", MAX_VALUE_BYTES / MIB))
 }
 
 pub(crate) fn check_items(count: usize) -> Result<()> {
@@ -48,9 +43,8 @@ pub(crate) fn check_items(count: usize) -> Result<()> {
 
 /// Refuses a value that is too large or too deep to print, compare or drop.
 pub(crate) fn check_value(value: &Value) -> Result<()> {
-    if value.depth() > MAX_VALUE_DEPTH {
-        return Err(Error::limit(format!("value is nested deeper than the limit of {MAX_VALUE_DEPTH} levels")));
-    }
+    let is_too_deep = value.depth() > MAX_VALUE_DEPTH;
+    refuse_if(is_too_deep, || format!("value is nested deeper than the limit of {MAX_VALUE_DEPTH} levels"))?;
     check_size(value.weight())
 }
 
@@ -80,10 +74,7 @@ impl Budget {
 
     fn add_work(&mut self, work: usize) -> Result<()> {
         self.work = self.work.saturating_add(work);
-        if self.work > self.allowance {
-            return Err(Error::limit("evaluation takes more work than is left for it".to_owned()));
-        }
-        Ok(())
+        refuse_if(self.work > self.allowance, || "evaluation takes more work than is left for it".to_owned())
     }
 
     /// Accounts for bytes that count toward the caller's allowance, but toward no limit of the evaluation's own.
@@ -93,9 +84,7 @@ impl Budget {
 
     pub(crate) fn spend(&mut self, steps: usize) -> Result<()> {
         self.steps = self.steps.saturating_add(steps);
-        if self.steps > MAX_STEPS {
-            return Err(Error::limit(format!("evaluation takes more than the limit of {MAX_STEPS} steps")));
-        }
+        refuse_if(self.steps > MAX_STEPS, || format!("evaluation takes more than the limit of {MAX_STEPS} steps"))?;
         self.add_work(steps)
     }
 
@@ -105,21 +94,17 @@ impl Budget {
 
     pub(crate) fn allocate(&mut self, bytes: usize) -> Result<()> {
         self.allocated = self.allocated.saturating_add(bytes);
-        if self.allocated > MAX_ALLOCATED_BYTES {
-            let limit = MAX_ALLOCATED_BYTES / MIB;
-            return Err(Error::limit(format!("memory budget exceeded: evaluation allocates more than {limit} MiB")));
-        }
+        refuse_if(self.allocated > MAX_ALLOCATED_BYTES, || {
+            format!("memory budget exceeded: evaluation allocates more than {} MiB", MAX_ALLOCATED_BYTES / MIB)
+        })?;
         self.add_overhead(bytes)
     }
 
     pub(crate) fn add_overhead(&mut self, bytes: usize) -> Result<()> {
         self.gross_bytes = self.gross_bytes.saturating_add(bytes);
-        if self.gross_bytes > MAX_GROSS_BYTES {
-            let limit = MAX_GROSS_BYTES / MIB;
-            return Err(Error::limit(format!(
-                "memory budget exceeded: evaluation's values take more than {limit} MiB"
-            )));
-        }
+        refuse_if(self.gross_bytes > MAX_GROSS_BYTES, || {
+            format!("memory budget exceeded: evaluation's values take more than {} MiB", MAX_GROSS_BYTES / MIB)
+        })?;
         self.build(bytes)
     }
 

@@ -234,6 +234,7 @@ convert! {
     String => |text| Self::String(text.into());
     Arc<str> => |text| Self::String(text);
     Time => |time| Self::Time(Arc::new(time));
+    Version => |version| Self::Version(Arc::new(version));
     Timestamp => |instant| Time::new(instant, Location::utc()).into();
 }
 

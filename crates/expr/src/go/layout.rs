@@ -117,12 +117,8 @@ pub(crate) fn parse(layout: &str, text: &str, location: &Location) -> Result<Tim
         let Some(piece) = next_piece(&mut pieces) else { break };
         if reader.piece(&piece, pieces).is_none() {
             let expected = quote(&layout_before[..layout_before.len() - pieces.len()]);
-            bail!(
-                "parsing time {} as {}: cannot parse {} as {expected}",
-                quote(text),
-                quote(layout),
-                quote(text_before)
-            );
+            let found = quote(text_before);
+            bail!("parsing time {} as {}: cannot parse {found} as {expected}", quote(text), quote(layout));
         }
     }
     if !reader.rest.is_empty() {
@@ -274,19 +270,18 @@ impl Reader<'_> {
         let date = date.map_err(|_| Error::new("day out of range"))?;
         let civil = date.at(hour as i8, self.minute as i8, self.second as i8, self.nanos);
         let fixed = |offset| Time::from_civil(civil, Location::fixed(self.abbreviation, offset));
+        let has_same_name = |time: &Time| self.abbreviation.is_empty() || time.abbreviation() == self.abbreviation;
         // The given location is kept if it agrees with the zone in the text.
         match self.offset {
             _ if self.utc => Time::from_civil(civil, Location::utc()),
             Some(offset) => {
                 let written = fixed(offset)?;
                 let local = Time::new(written.instant, location.clone());
-                let same_name = self.abbreviation.is_empty() || local.abbreviation() == self.abbreviation;
-                Ok(if local.offset() == offset && same_name { local } else { written })
+                Ok(if local.offset() == offset && has_same_name(&local) { local } else { written })
             }
             None => {
                 let local = Time::from_civil(civil, location.clone())?;
-                let agrees = self.abbreviation.is_empty() || local.abbreviation() == self.abbreviation;
-                if agrees { Ok(local) } else { fixed(Offset::UTC) }
+                if has_same_name(&local) { Ok(local) } else { fixed(Offset::UTC) }
             }
         }
     }

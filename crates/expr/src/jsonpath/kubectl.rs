@@ -130,16 +130,13 @@ impl<'a> Parser<'a> {
 
     fn subscript(&mut self) -> Result<Step> {
         let mut members = Vec::new();
-        loop {
+        while members.is_empty() || self.eat(",") {
             self.take(|next| next == ' ');
             members.push(match self.quoted()? {
                 // Even in quotes, a dot separates names unless it is escaped.
                 Some(names) => Parser { rest: &format!(".{names}") }.fields(),
                 None => vec![index(self.take(|next| !matches!(next, ',' | ']')).trim())?],
             });
-            if !self.eat(",") {
-                break;
-            }
         }
         if !self.eat("]") {
             bail!("unterminated array");

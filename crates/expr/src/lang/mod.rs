@@ -55,12 +55,8 @@ impl Expression {
     /// The distinct dotted names that the expression reads, each as far as it is constant.
     pub fn variables(&self) -> Vec<String> {
         let mut seen = HashSet::new();
-        self.0
-            .references
-            .iter()
-            .map(|reference| reference.path.join("."))
-            .filter(|name| seen.insert(name.clone()))
-            .collect()
+        let names = self.0.references.iter().map(|reference| reference.path.join("."));
+        names.filter(|name| seen.insert(name.clone())).collect()
     }
 
     /// Those of the [`Self::variables`] that have to exist: the expression neither guards them, nor looks at their map

@@ -56,6 +56,7 @@ impl Operator {
             (Self::In | Self::Contains, _) => left.weight().saturating_add(right.weight()),
             _ => left.weight().min(right.weight()),
         })?;
+        let has_nil = left.is_nil() || right.is_nil();
         let holds = match (self, left, right) {
             (Self::Equal, ..) => equal(left, right),
             (Self::NotEqual, ..) => !equal(left, right),
@@ -73,11 +74,7 @@ impl Operator {
             (Self::Contains, Value::String(text), Value::String(part)) => text.contains(&**part),
             (Self::StartsWith, Value::String(text), Value::String(part)) => text.starts_with(&**part),
             (Self::EndsWith, Value::String(text), Value::String(part)) => text.ends_with(&**part),
-            (Self::Matches | Self::Contains | Self::StartsWith | Self::EndsWith, ..)
-                if left.is_nil() || right.is_nil() =>
-            {
-                false
-            }
+            (Self::Matches | Self::Contains | Self::StartsWith | Self::EndsWith, ..) if has_nil => false,
             _ => return resources.budget.admit(self.compute(left, right)?),
         };
         Ok(Value::Bool(holds))

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::ast::{CallExpression, Callee, Kind, Link, Node, Placed, Pointer, Reference, Statement, Step, Tree};
 use super::lexer::{self, Class, Token};
 use super::operators::Operator;
-
 use crate::builtins;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -199,9 +198,8 @@ impl<'a> Parser<'a> {
     /// `a.b == nil` asks whether `a.b` is there.
     fn guard_if_compared_with_nil(&mut self, first_reference: usize, left: &Node, right: &Node) {
         let is_nil = |side: &Node| matches!(*side.item, Kind::Literal(Value::Nil));
-        if [(left, right), (right, left)]
-            .iter()
-            .any(|(one, other)| is_nil(one) && matches!(*other.item, Kind::Variable(..)))
+        let is_variable = |side: &Node| matches!(*side.item, Kind::Variable(..));
+        if ((is_nil(left) && is_variable(right)) || (is_nil(right) && is_variable(left)))
             && let Some(reference) = self.references.get_mut(first_reference)
         {
             reference.required = reference.required.min(reference.path.len() - 1).max(1);
@@ -424,9 +422,8 @@ impl<'a> Parser<'a> {
             arguments.push(if is_predicate && self.peek().is("{") { self.braced()? } else { self.expression()? });
             self.predicates -= usize::from(is_predicate);
         }
-        iteration
-            .check_arity(name.text, arguments.len() + usize::from(piped))
-            .map_err(|error| error.at(name.offset))?;
+        let count = arguments.len() + usize::from(piped);
+        iteration.check_arity(name.text, count).map_err(|error| error.at(name.offset))?;
         Ok(CallExpression { callee, arguments })
     }
 

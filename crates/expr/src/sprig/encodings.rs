@@ -62,7 +62,6 @@ fn decrypt(call: &mut Invocation<'_>) -> Result<Value> {
     let plain = bytes.split_first_chunk::<BLOCK_BYTES>().and_then(|(vector, sealed)| {
         cbc::Decryptor::<Aes256>::new(&key.into(), vector.into()).decrypt_padded_vec::<Pkcs7>(sealed).ok()
     });
-    plain
-        .map(|plain| Value::from_utf8(&plain))
-        .ok_or_else(|| Error::new("cannot decrypt: wrong password or damaged text"))
+    let plain = plain.ok_or_else(|| Error::new("cannot decrypt: wrong password or damaged text"))?;
+    Ok(Value::from_utf8(&plain))
 }

@@ -134,11 +134,8 @@ fn quotient(left: f64, right: f64) -> f64 {
 
 /// From `start` up or down to just before `stop`. Empty if `step` points the other way.
 fn steps(start: i64, stop: i64, step: i64) -> Result<impl Iterator<Item = i64>> {
-    let count = if stop.cmp(&start) == step.cmp(&0) && step != 0 {
-        stop.abs_diff(start).div_ceil(step.unsigned_abs())
-    } else {
-        0
-    };
+    let approaches = stop.cmp(&start) == step.cmp(&0) && step != 0;
+    let count = if approaches { stop.abs_diff(start).div_ceil(step.unsigned_abs()) } else { 0 };
     limits::check_items(usize::try_from(count).unwrap_or(usize::MAX))?;
     Ok((0..count as i64).map(move |index| start.wrapping_add(index.wrapping_mul(step))))
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::fmt::{self, Display};
-use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::function::{Function, Invocation, function};
@@ -119,12 +118,6 @@ impl Display for Version {
         write!(out, "{}.{}.{}", self.numbers[0], self.numbers[1], self.numbers[2])?;
         let labels = [('-', &self.prerelease), ('+', &self.metadata)];
         labels.iter().filter(|(_, label)| !label.is_empty()).try_for_each(|(mark, label)| write!(out, "{mark}{label}"))
-    }
-}
-
-impl From<Version> for Value {
-    fn from(version: Version) -> Self {
-        Self::Version(Arc::new(version))
     }
 }
 

@@ -66,13 +66,8 @@ pub(super) fn check_order(tokens: &[Token]) -> Result<()> {
             bail!("Undefined function {}", last.value);
         }
         if !last.kind.may_precede(token.kind) {
-            bail!(
-                "Cannot transition token types from {} [{}] to {} [{}]",
-                last.kind,
-                last.value,
-                token.kind,
-                token.value
-            );
+            let Token { kind, value } = token;
+            bail!("Cannot transition token types from {} [{}] to {kind} [{value}]", last.kind, last.value);
         }
         last = token;
     }
