@@ -132,9 +132,8 @@ fn with_key(item: &Value, identity: Identity) -> Result<Value, String> {
 fn retain_keys(base: &mut Object, patch: &Object, kept: &Value) -> Result<(), String> {
     let kept = directive_list(RETAIN_KEYS, kept)?;
     let is_kept = |name: &str| kept.iter().any(|key| key == name);
-    if let Some((name, _)) =
-        patch.iter().find(|(name, value)| !value.is_null() && !is_directive(name) && !is_kept(name))
-    {
+    let mut fields = patch.iter().filter(|(name, value)| !value.is_null() && !is_directive(name));
+    if let Some((name, _)) = fields.find(|(name, _)| !is_kept(name)) {
         return Err(format!("the patch sets {name}, which {RETAIN_KEYS} does not list"));
     }
     base.retain(|name, _| is_kept(name));

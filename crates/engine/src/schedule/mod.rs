@@ -147,11 +147,10 @@ pub fn catch_up(metadata: &ObjectMeta) -> Result<usize, String> {
     match metadata.annotations.text(CATCH_UP) {
         None | Some("false") => Ok(0),
         Some("true") => Ok(DEFAULT_CATCH_UP),
-        Some(text) => text
-            .parse()
-            .ok()
-            .filter(|limit| *limit <= MAX_CATCH_UP)
-            .ok_or_else(|| format!("must be true, false or a number of ticks up to {MAX_CATCH_UP}, not {text:?}")),
+        Some(text) => match text.parse() {
+            Ok(limit @ ..=MAX_CATCH_UP) => Ok(limit),
+            _ => Err(format!("must be true, false or a number of ticks up to {MAX_CATCH_UP}, not {text:?}")),
+        },
     }
 }
 

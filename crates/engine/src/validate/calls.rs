@@ -20,7 +20,7 @@ impl<'a> Validator<'a> {
     ) {
         let groups = template.steps.iter().enumerate();
         let steps = || groups.clone().flat_map(|(group, steps)| steps.0.iter().map(move |step| (group, step)));
-        let mut siblings = Siblings::new("steps");
+        let mut siblings = Siblings { root: "steps", ..Siblings::default() };
         for (position, (group, step)) in steps().enumerate() {
             let is_repeat = *siblings.positions.entry(&step.name).or_insert(position) != position;
             Naming::Node.check(format_args!("{path}.steps[{group}]"), &step.name, is_repeat, problems);
@@ -96,7 +96,6 @@ pub(super) fn add_item_keys<'a>(step: &'a Step, keys: &mut Names<'a>) {
     if !step.with_param.is_empty() || step.with_items.iter().any(|item| item.is_array()) {
         return keys.open();
     }
-    keys.extend(
-        step.with_items.iter().filter_map(|item| item.as_object()).flat_map(|fields| fields.keys().map(String::as_str)),
-    );
+    let objects = step.with_items.iter().filter_map(|item| item.as_object());
+    keys.extend(objects.flat_map(|fields| fields.keys().map(String::as_str)));
 }

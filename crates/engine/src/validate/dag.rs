@@ -32,14 +32,11 @@ impl<'a> Validator<'a> {
             return problems.add(path, "must have at least one task");
         }
         let tasks = format_args!("{path}.tasks");
-        let mut siblings = Siblings::new("tasks");
-        siblings.positions = Naming::Node.check_list(tasks, dag.tasks.iter().map(|task| task.name.as_str()), problems);
-        siblings.has_tagged_name = dag.tasks.iter().any(|task| has_tag(&task.name));
-        let callees = dag
-            .tasks
-            .iter()
-            .map(|task| (task, self.callee(format_args!("{tasks}.{}", task.name), home, task, problems)));
-        siblings.calls = callees.collect();
+        let positions = Naming::Node.check_list(tasks, dag.tasks.iter().map(|task| task.name.as_str()), problems);
+        let has_tagged_name = dag.tasks.iter().any(|task| has_tag(&task.name));
+        let mut callee = |task: &'a Step| self.callee(format_args!("{tasks}.{}", task.name), home, task, problems);
+        let calls = dag.tasks.iter().map(|task| (task, callee(task))).collect();
+        let siblings = Siblings { root: "tasks", calls, positions, has_tagged_name };
 
         check_style(tasks, dag, scope.depth() > 0, problems);
         let (graph, is_whole) = dependency_graph(tasks, &siblings, problems);
@@ -80,10 +77,8 @@ fn check_style(tasks: Path<'_>, dag: &Dag, is_inline: bool, problems: &mut Probl
             problems.add(path, "cannot use both 'depends' and 'dependencies' in the same DAG template");
         }
         if uses_depends && task.continue_on.is_some() && !is_inline {
-            problems.add(
-                path,
-                "cannot use 'continueOn' when using 'depends'. Instead use 'dep-task.Failed'/'dep-task.Errored'",
-            );
+            let advice = "Instead use 'dep-task.Failed'/'dep-task.Errored'";
+            problems.add(path, format_args!("cannot use 'continueOn' when using 'depends'. {advice}"));
         }
     }
 }
@@ -132,11 +127,8 @@ fn check_item_results(path: Path<'_>, depends: &Depends, siblings: &Siblings<'_>
     for (name, _) in faulty.filter(|(name, _)| !bare.contains(name)) {
         let message =
             "uses an items-based condition such as .AnySucceeded or .AllFailed but does not contain any items";
-        problems.add_as(
-            ProblemKind::BadDependency(name.to_owned()),
-            path,
-            format_args!("dependency '{name}' {message}"),
-        );
+        let kind = ProblemKind::BadDependency(name.to_owned());
+        problems.add_as(kind, path, format_args!("dependency '{name}' {message}"));
     }
 }
 

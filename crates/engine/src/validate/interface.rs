@@ -102,10 +102,8 @@ fn check_output_parameter(path: Path<'_>, parameter: &Parameter, kind: TemplateK
         TemplateKind::Steps | TemplateKind::Dag if !other && !expression => "parameter or expression",
         _ => return,
     };
-    problems.add(
-        format_args!("{path}.valueFrom"),
-        format_args!("{wanted} must be specified for {} templates", kind_name(kind)),
-    );
+    let kind = kind_name(kind);
+    problems.add(format_args!("{path}.valueFrom"), format_args!("{wanted} must be specified for {kind} templates"));
 }
 
 fn check_global_name(path: Path<'_>, name: &str, problems: &mut Problems) {
@@ -130,9 +128,8 @@ fn check_file_path(path: Path<'_>, artifact: &Artifact, kind: TemplateKind, prob
 /// As Argo's `CleanPath`: whether the path ends up outside the directory before its first `..`.
 fn climbs_out(file: &str) -> bool {
     let parts: Vec<&str> = file.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let Some(directory) = parts.split(|part| *part == "..").next().filter(|before| before.len() < parts.len()) else {
-        return false;
-    };
+    let Some(first_climb) = parts.iter().position(|part| *part == "..") else { return false };
+    let directory = &parts[..first_climb];
     let mut cleaned = Vec::new();
     for part in &parts {
         match *part {

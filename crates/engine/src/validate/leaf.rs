@@ -42,10 +42,8 @@ pub(super) fn check(path: Path<'_>, template: &Template, home: usize, reach: &Re
     if let Some(deadline) = &template.active_deadline_seconds {
         let is_tagged = matches!(deadline, IntOrString::String(text) if has_tag(text));
         if !is_tagged && deadline.to_int().is_none_or(|seconds| seconds < 0) {
-            problems.add(
-                format_args!("{path}.activeDeadlineSeconds"),
-                "must be a positive integer > 0 or an argo variable",
-            );
+            let path = format_args!("{path}.activeDeadlineSeconds");
+            problems.add(path, "must be a positive integer > 0 or an argo variable");
         }
     }
 }
@@ -151,10 +149,8 @@ fn check_resource(path: Path<'_>, resource: &ResourceTemplate, template: &Templa
             if let Some(name) = source["artifact"]["name"].as_str().filter(|name| !has_tag(name))
                 && !template.input_artifacts().iter().any(|artifact| artifact.name == name)
             {
-                problems.add(
-                    format_args!("{path}.manifestFrom"),
-                    format_args!("artifact '{name}' is not one of the inputs"),
-                );
+                let path = format_args!("{path}.manifestFrom");
+                problems.add(path, format_args!("artifact '{name}' is not one of the inputs"));
             }
         }
     }

@@ -109,12 +109,8 @@ impl Problems {
         }
         if self.unlisted > 0 {
             let message = format!("has {} more problems", self.unlisted);
-            self.listed.push(Problem {
-                kind: ProblemKind::Invalid,
-                path: "spec".to_owned(),
-                message,
-                is_beyond_argo: true,
-            });
+            let path = "spec".to_owned();
+            self.listed.push(Problem { kind: ProblemKind::Invalid, path, message, is_beyond_argo: true });
         }
         self.listed
     }

@@ -29,13 +29,12 @@ impl<'a> Validator<'a> {
         }
         spelling::check_template(path, template, problems);
         let mut kinds = template.kinds();
-        let kind = match (kinds.next(), kinds.next()) {
-            (Some(kind), None) => kind,
-            (None, _) => return problems.add(path, format_args!("template type unspecified. {KINDS}")),
-            (Some(_), Some(_)) => {
-                return problems.add(path, format_args!("multiple template types specified. {KINDS}"));
-            }
+        let Some(kind) = kinds.next() else {
+            return problems.add(path, format_args!("template type unspecified. {KINDS}"));
         };
+        if kinds.next().is_some() {
+            return problems.add(path, format_args!("multiple template types specified. {KINDS}"));
+        }
         check_settings(path, template, kind, problems);
         // Argo validates only the first inline template, so workflows that run under Argo have these mistakes in the
         // others.
@@ -77,10 +76,8 @@ fn check_settings(path: Path<'_>, template: &Template, kind: TemplateKind, probl
         ("pendingTimeout", !template.pending_timeout.is_empty() && !is_leaf(kind)),
     ] {
         if is_misplaced {
-            problems.add(
-                format_args!("{path}.{field}"),
-                format_args!("is not supported for {} templates", kind_name(kind)),
-            );
+            let kind = kind_name(kind);
+            problems.add(format_args!("{path}.{field}"), format_args!("is not supported for {kind} templates"));
         }
     }
     if template.timeout.parse::<i64>().is_ok() {
@@ -94,11 +91,8 @@ fn check_settings(path: Path<'_>, template: &Template, kind: TemplateKind, probl
         && !has_tag(policy)
     {
         let message = format_args!("{policy} is not a valid RetryPolicy");
-        problems.add_as(
-            ProblemKind::NotOneOf(&RETRY_POLICIES),
-            format_args!("{path}.retryStrategy.retryPolicy"),
-            message,
-        );
+        let path = format_args!("{path}.retryStrategy.retryPolicy");
+        problems.add_as(ProblemKind::NotOneOf(&RETRY_POLICIES), path, message);
     }
     for (position, container) in template.init_containers.iter().enumerate() {
         if leaf::text(container, "name").is_empty() {
@@ -144,11 +138,8 @@ fn check_metric(path: Path<'_>, metric: &Metric, problems: &mut Problems) {
             problems.add(path, format_args!("missing {kind}.value"));
         }
     }
-    if metric
-        .gauge
-        .as_ref()
-        .is_some_and(|gauge| gauge.realtime == Some(true) && gauge.value.contains("resourcesDuration."))
-    {
+    let realtime = metric.gauge.as_ref().filter(|gauge| gauge.realtime == Some(true));
+    if realtime.is_some_and(|gauge| gauge.value.contains("resourcesDuration.")) {
         problems.add(path, "'resourcesDuration.*' metrics cannot be used in real-time");
     }
 }

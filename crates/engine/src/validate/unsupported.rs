@@ -8,8 +8,7 @@ use crate::library::{Library, Reach, Reached};
 /// The fields that are not honoured yet, in an assembled spec and in the templates that it can run.
 pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     let mut problems = Problems::default();
-    let path = format_args!("spec");
-    check_nodes(path, &spec.node_selector, &mut problems);
+    check_nodes(format_args!("spec"), &spec.node_selector, &mut problems);
     if let Some(defaults) = &spec.template_defaults {
         check_template(format_args!("spec.templateDefaults"), defaults, &mut problems);
     }
@@ -20,24 +19,18 @@ pub fn unsupported(spec: &WorkflowSpec, library: &Library) -> Vec<Problem> {
     problems.into_vec()
 }
 
-/// Kerberos for HDFS is unsupported, because a static program cannot load its library.
-fn check_artifacts(path: Path<'_>, template: &Template, problems: &mut Problems) {
+fn check_template(path: Path<'_>, template: &Template, problems: &mut Problems) {
+    check_nodes(path, &template.node_selector, problems);
+    // Kerberos for HDFS is unsupported, because a static program cannot load its library.
     for (side, artifacts) in [("inputs", template.input_artifacts()), ("outputs", template.output_artifacts())] {
         for artifact in artifacts {
             let Some(hdfs) = artifact.unknown.get("hdfs") else { continue };
             for field in ["krbCCacheSecret", "krbKeytabSecret"].into_iter().filter(|field| hdfs[field].is_object()) {
-                problems.add(
-                    format_args!("{path}.{side}.artifacts.{}.hdfs.{field}", artifact.name),
-                    "is not supported yet",
-                );
+                let path = format_args!("{path}.{side}.artifacts.{}.hdfs.{field}", artifact.name);
+                problems.add(path, "is not supported yet");
             }
         }
     }
-}
-
-fn check_template(path: Path<'_>, template: &Template, problems: &mut Problems) {
-    check_nodes(path, &template.node_selector, problems);
-    check_artifacts(path, template, problems);
     for (group, steps) in template.steps.iter().enumerate() {
         for (name, inline) in steps.0.iter().filter_map(|step| Some((&step.name, step.inline.as_ref()?))) {
             check_template(format_args!("{path}.steps[{group}].{name}.inline"), inline, problems);

@@ -30,9 +30,10 @@ pub(super) struct Globals<'a> {
 }
 
 /// The steps or tasks of one template.
+#[derive(Default)]
 pub(super) struct Siblings<'a> {
     /// `steps` or `tasks`.
-    root: &'static str,
+    pub root: &'static str,
     /// Each with its template, if that is known.
     pub calls: Vec<(&'a Step, Option<&'a Template>)>,
     pub positions: HashMap<&'a str, usize>,
@@ -74,10 +75,9 @@ impl<'a> Globals<'a> {
         for template in reach.templates.iter().flat_map(|reached| with_inline(reached.template)) {
             globals.output_parameters.extend(template.output_parameters().iter().map(|it| it.global_name.as_str()));
             globals.output_artifacts.extend(template.output_artifacts().iter().map(|it| it.global_name.as_str()));
+            let mut references = template.calls().filter_map(|step| step.template_ref.as_ref());
             // A template that is not at hand may export anything.
-            if !reach.unfetched.is_empty()
-                || template.calls().any(|step| step.template_ref.as_ref().is_some_and(is_open))
-            {
+            if !reach.unfetched.is_empty() || references.any(is_open) {
                 globals.output_parameters.open();
                 globals.output_artifacts.open();
             }
@@ -105,10 +105,6 @@ impl<'a> Globals<'a> {
 }
 
 impl Siblings<'_> {
-    pub(super) fn new(root: &'static str) -> Self {
-        Self { root, calls: Vec::new(), positions: HashMap::new(), has_tagged_name: false }
-    }
-
     fn has(&self, variable: &str, reader: Option<usize>) -> bool {
         let Some((name, field)) = variable.split_once('.') else { return false };
         let Some(position) = self.positions.get(name).copied() else { return self.has_tagged_name };
@@ -176,9 +172,8 @@ impl<'a> Scope<'a> {
 
     /// An expression may also read a map of variables, such as `tasks.a.outputs`.
     fn has_or_holds(&self, name: &str) -> bool {
-        let owner = [".parameters", ".artifacts", ".outputs"]
-            .iter()
-            .fold(name, |name, end| name.strip_suffix(end).unwrap_or(name));
+        let ends = [".parameters", ".artifacts", ".outputs"];
+        let owner = ends.iter().fold(name, |name, end| name.strip_suffix(end).unwrap_or(name));
         match owner.split_once('.') {
             Some(("steps" | "tasks", step)) if !step.contains('.') => self.has(&format!("{owner}.status")),
             _ => self.has(name) || self.has(owner),
@@ -195,9 +190,8 @@ impl<'a> Scope<'a> {
 
     pub(super) fn check_outputs(&self, path: Path<'_>, problems: &mut Problems) {
         if let Some(outputs) = &self.template.outputs {
-            for_each_string(format_args!("{path}.outputs"), &json(outputs), &mut |path, text| {
-                self.check_text(path, text, problems)
-            });
+            let path = format_args!("{path}.outputs");
+            for_each_string(path, &json(outputs), &mut |path, text| self.check_text(path, text, problems));
         }
     }
 

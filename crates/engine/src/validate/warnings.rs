@@ -38,9 +38,8 @@ pub fn cron_warnings(cron: &CronWorkflow) -> Vec<Problem> {
             ["labels", "annotations"].contains(&member) || scopes[0].contains_key(&format!("cronworkflow.{member}"))
         };
         let is_unknown = |name: &String| {
-            name.strip_prefix("cronworkflow.")
-                .and_then(|rest| rest.split('.').next())
-                .is_some_and(|member| !is_known(member))
+            let member = name.strip_prefix("cronworkflow.").and_then(|rest| rest.split('.').next());
+            member.is_some_and(|member| !is_known(member))
         };
         expression.variables().into_iter().find(is_unknown).map(|name| format!("reads {name}, which is no variable"))
     };

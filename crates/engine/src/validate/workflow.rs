@@ -168,10 +168,8 @@ fn check_pod_gc(pod_gc: &Object, problems: &mut Problems) {
             (Some("Exists" | "DoesNotExist"), false) => "its operator takes no values",
             _ => "its operator must be one of: In, NotIn, Exists, DoesNotExist",
         };
-        problems.add(
-            format_args!("spec.podGC.labelSelector.matchExpressions[{position}]"),
-            format_args!("invalid: {fault}"),
-        );
+        let path = format_args!("spec.podGC.labelSelector.matchExpressions[{position}]");
+        problems.add(path, format_args!("invalid: {fault}"));
     }
 }
 
