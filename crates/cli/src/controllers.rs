@@ -38,13 +38,8 @@ impl AsArgos {
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The controllers to run, with commas between
-    #[arg(
-        long,
-        env = "ARGOSY_ROLES",
-        value_delimiter = ',',
-        default_value = "workflow,cron,gc,webhook",
-        ignore_case = true
-    )]
+    #[arg(long, env = "ARGOSY_ROLES", default_value = "workflow,cron,gc,webhook")]
+    #[arg(value_delimiter = ',', ignore_case = true)]
     roles: Vec<Component>,
     #[command(flatten)]
     common: CommonFlags,

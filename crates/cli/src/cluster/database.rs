@@ -57,16 +57,12 @@ impl Cluster {
         }
         let login = Login { user, password: self.secret(namespace, database.server.password_secret.as_ref()).await? };
         let mut server = database.server.clone();
-        match address {
-            Some(address) => server.host = address.into(),
-            None if is_local_to_cluster(database.host()) => {
-                return Err(Error::OutOfReach(format!(
-                    "{} means something only in the cluster. Forward port {}, and give --database HOST:PORT",
-                    database.host(),
-                    database.port()
-                )));
-            }
-            None => {}
+        if let Some(address) = address {
+            server.host = address.into();
+        } else if is_local_to_cluster(database.host()) {
+            let (host, port) = (database.host(), database.port());
+            let advice = format!("Forward port {port}, and give --database HOST:PORT");
+            return Err(Error::OutOfReach(format!("{host} means something only in the cluster. {advice}")));
         }
         let mut settings = Persistence { skip_migration: Some(true), ..Persistence::default() };
         let certificates = if database.dialect == Dialect::Postgres {

@@ -136,9 +136,8 @@ impl Cluster {
         let mut tenants = BTreeMap::<_, BTreeSet<_>>::new();
         for metadata in namespaces?.iter().chain(workflows.iter().flatten()).map(|object| &object["metadata"]) {
             let namespace = metadata["namespace"].as_str().or(metadata["name"].as_str());
-            if let Some((pool, namespace)) =
-                metadata["labels"][pool].as_str().filter(|it| !it.is_empty()).zip(namespace)
-            {
+            let pool = metadata["labels"][pool].as_str().filter(|it| !it.is_empty());
+            if let Some((pool, namespace)) = pool.zip(namespace) {
                 tenants.entry(pool.to_owned()).or_default().insert(namespace.to_owned());
             }
         }

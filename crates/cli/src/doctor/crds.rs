@@ -52,13 +52,10 @@ fn served_check(discovery: &Value) -> Check {
         });
     }
     if faults.is_empty() {
-        Status::Ok.says(format!("All {} resources of {API_VERSION} are served", definitions.len()))
-    } else {
-        Status::Problem
-            .says("Argo's resources are not served as they must be")
-            .details(faults)
-            .advice("kubectl apply --server-side -k deploy/base/crds")
+        return Status::Ok.says(format!("All {} resources of {API_VERSION} are served", definitions.len()));
     }
+    let check = Status::Problem.says("Argo's resources are not served as they must be");
+    check.details(faults).advice("kubectl apply --server-side -k deploy/base/crds")
 }
 
 fn schema_check(plural: &str, definition: &Value) -> Option<Check> {

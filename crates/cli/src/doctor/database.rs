@@ -41,9 +41,8 @@ pub(super) async fn check(cluster: &Cluster, install: &Install, address: Option<
         checks.push(outcome.err().unwrap_or_else(|| Status::Ok.says(format!("{title} takes the login"))));
     }
     if checks.is_empty() {
-        checks.push(
-            Status::Note.says("There is none, so there is no archive, and a workflow must fit in 1 MiB compressed"),
-        );
+        let summary = "There is none, so there is no archive, and a workflow must fit in 1 MiB compressed";
+        checks.push(Status::Note.says(summary));
     }
     checks
 }

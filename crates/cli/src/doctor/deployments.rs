@@ -88,16 +88,12 @@ fn replicas(leases: &Leases, now: Timestamp) -> Vec<Check> {
                 .advice("A handover takes seconds. If this lasts, see argosy shards")
         });
     }
-    match Vec::from_iter(versions)[..] {
-        [] => {}
-        [OWN_VERSION] => checks.push(Status::Ok.says(format!("Every replica is Argosy {OWN_VERSION}"))),
-        [other] => {
-            checks.push(Status::Note.says(format!("Every replica is Argosy {other}. This command is {OWN_VERSION}")))
-        }
-        ref several => {
-            checks.push(Status::Warning.says(format!("The replicas' versions differ: {}", several.join(", "))))
-        }
-    }
+    checks.extend(match Vec::from_iter(versions)[..] {
+        [] => None,
+        [OWN_VERSION] => Some(Status::Ok.says(format!("Every replica is Argosy {OWN_VERSION}"))),
+        [other] => Some(Status::Note.says(format!("Every replica is Argosy {other}. This command is {OWN_VERSION}"))),
+        ref several => Some(Status::Warning.says(format!("The replicas' versions differ: {}", several.join(", ")))),
+    });
     checks
 }
 
@@ -123,12 +119,10 @@ fn coverage(install: &Install, leases: &Leases, now: Timestamp) -> Vec<Check> {
     }
     // Of a controller that is no Deployment and has only Argo's Lease, the components are not known.
     if install.refusal.is_none() && (is_sharded || !install.deployments.is_empty()) {
-        for (component, effect) in
-            [(Component::Cron, "no CronWorkflow fires"), (Component::Gc, "nothing is archived or cleaned up")]
-        {
-            checks.extend(
-                (!is_played(component)).then(|| Status::Warning.says(format!("No {component} runs, so {effect}"))),
-            );
+        let effects =
+            [(Component::Cron, "no CronWorkflow fires"), (Component::Gc, "nothing is archived or cleaned up")];
+        for (component, effect) in effects.into_iter().filter(|(component, _)| !is_played(*component)) {
+            checks.push(Status::Warning.says(format!("No {component} runs, so {effect}")));
         }
     }
     checks
@@ -149,7 +143,7 @@ async fn vacant_pools(cluster: &Cluster, install: &Install, served: &BTreeSet<&s
         let start = || format!("Start a workflow-controller with --pool {pool}. Relabelling moves only new workflows");
         Status::Problem
             .says(format!("The pool {pool} has no replica, so its workflows wait"))
-            .details(namespaces.iter().map(|namespace| format!("Namespace {namespace}")).collect::<Vec<_>>())
+            .details(namespaces.iter().map(|namespace| format!("Namespace {namespace}")))
             .advice(deployed.map_or_else(start, Deployment::remedy))
     };
     tenants.into_iter().map(report).collect()

@@ -84,16 +84,13 @@ pub(super) fn in_spec(spec: &WorkflowSpec, config: &Config) -> Found {
     let mut found = Found::new();
     let is_limited = [config.parallelism, config.namespace_parallelism].into_iter().flatten().any(|limit| limit > 0);
     let suspends = spec.suspend == Some(true) || spec.templates.iter().any(|template| template.suspend.is_some());
+    let has_deadline = spec.active_deadline_seconds.is_some();
     let mut arguments = spec.parameters().iter().filter_map(|parameter| parameter.value.as_deref());
     let varies = |value: &str| {
         value.contains("{{=") && ["now(", "sprig.rand", "sprig.uuid"].iter().any(|call| value.contains(call))
     };
     add(&mut found, "spec.retryStrategy", [(ENDLESS_BACKOFF, spec.retry_strategy.as_deref().is_some_and(is_endless))]);
-    add(
-        &mut found,
-        "spec.activeDeadlineSeconds",
-        [(SUSPENDED_DEADLINE, suspends && spec.active_deadline_seconds.is_some())],
-    );
+    add(&mut found, "spec.activeDeadlineSeconds", [(SUSPENDED_DEADLINE, suspends && has_deadline)]);
     add(&mut found, "spec.arguments", [(FIXED_ARGUMENT, arguments.any(varies))]);
     add(&mut found, "spec.synchronization", [(LOCK_SLOT, is_limited && spec.synchronization.is_some())]);
     for template in spec.templates.iter() {

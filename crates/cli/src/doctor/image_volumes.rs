@@ -12,12 +12,11 @@ const NODES: Resource = Resource { prefix: "/api/v1", plural: "nodes" };
 
 pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
     let is_wanted = install.config.as_ref().is_some_and(Config::is_initless);
-    let request = ApiRequest::create(Resource::PODS, &install.namespace, &probe()).query("dryRun", "All");
+    let namespace = &install.namespace;
+    let request = ApiRequest::create(Resource::PODS, namespace, &probe()).query("dryRun", "All");
     let has_gate = match cluster.get::<Value>(&request).await {
         Ok(Some(pod)) => pod["spec"]["volumes"][0]["image"].is_object(),
-        Ok(None) => {
-            return vec![Check::unknown("image volumes", format!("there is no namespace {}", install.namespace))];
-        }
+        Ok(None) => return vec![Check::unknown("image volumes", format!("there is no namespace {namespace}"))],
         Err(error) if error.to_string().contains("must specify a volume type") => false,
         Err(error) => return vec![Check::unknown("image volumes", error)],
     };

@@ -118,10 +118,8 @@ async fn check_account(
     let answers = ask(cluster, asked.iter().map(|(_, question)| question)).await?;
     let mut denied = BTreeMap::<_, BTreeSet<&str>>::new();
     for ((feature, question), _) in asked.iter().zip(answers).filter(|(_, is_allowed)| !is_allowed) {
-        denied
-            .entry((*feature, question.resource, question.name, question.namespace))
-            .or_default()
-            .insert(question.verb);
+        let &Question { verb, resource, name, namespace, .. } = question;
+        denied.entry((*feature, resource, name, namespace)).or_default().insert(verb);
     }
     let is_vital = denied.keys().any(|(feature, ..)| feature.is_empty());
     let lines = denied.iter().map(|((feature, resource, name, namespace), verbs)| {
@@ -131,9 +129,7 @@ async fn check_account(
         format!("{verbs} {object} in {place}{}{feature}", if feature.is_empty() { "" } else { ", for " })
     });
     let check = match (denied.is_empty(), install.is_argo()) {
-        (true, _) => {
-            return Ok(Some(Status::Ok.says(format!("The service account {name} has the rights that Argosy needs"))));
-        }
+        (true, _) => Status::Ok.says(format!("The service account {name} has the rights that Argosy needs")),
         (false, true) => Status::Note
             .says(format!("The service account {name} lacks rights that Argosy uses"))
             .advice("That matters only if Argosy is to run under it: Argosy's manifests bring their own"),
@@ -149,25 +145,16 @@ fn database_secrets(install: &Install) -> impl Iterator<Item = &str> {
     let locks =
         install.config.iter().flat_map(|config| &config.synchronization).map(|one| (&one.postgresql, &one.mysql));
     let servers = stores.chain(locks).filter_map(|(postgres, mysql)| postgres.as_ref().or(mysql.as_ref()));
-    servers
-        .flat_map(|server| [&server.user_name_secret, &server.password_secret])
-        .flatten()
-        .map(|key| key.name.as_str())
+    let secrets = servers.flat_map(|server| [&server.user_name_secret, &server.password_secret]);
+    secrets.flatten().map(|key| key.name.as_str())
 }
 
 /// Pods report their outputs as task results.
 pub(super) async fn check_workflow_accounts(cluster: &Cluster, accounts: &BTreeSet<Account>) -> Option<Check> {
     let mut questions = Vec::new();
     for account in accounts {
-        for verb in ["create", "patch"] {
-            questions.push(Question {
-                account,
-                verb,
-                resource: "workflowtaskresults",
-                namespace: &account.0,
-                name: "",
-            });
-        }
+        let (resource, namespace) = ("workflowtaskresults", account.0.as_str());
+        questions.extend(["create", "patch"].map(|verb| Question { account, verb, resource, namespace, name: "" }));
     }
     let answers = match ask(cluster, questions.iter()).await {
         Ok(answers) => answers,
@@ -177,15 +164,13 @@ pub(super) async fn check_workflow_accounts(cluster: &Cluster, accounts: &BTreeS
     let denied: BTreeSet<_> =
         denied.map(|(question, _)| format!("{}/{}", question.account.0, question.account.1)).collect();
     let all = output::count(accounts.len(), "service account");
-    match denied.len() {
-        0 => (!accounts.is_empty()).then(|| Status::Ok.says(format!("Pods may report results under the {all} in use"))),
-        count => Some(
-            Status::Problem
-                .says(format!("Pods may not create and patch workflowtaskresults under {count} of the {all} in use"))
-                .details(denied)
-                .advice("Bind the role in deploy/base/workflow-role to each"),
-        ),
+    let count = denied.len();
+    if count == 0 {
+        return (!accounts.is_empty())
+            .then(|| Status::Ok.says(format!("Pods may report results under the {all} in use")));
     }
+    let summary = format!("Pods may not create and patch workflowtaskresults under {count} of the {all} in use");
+    Some(Status::Problem.says(summary).details(denied).advice("Bind the role in deploy/base/workflow-role to each"))
 }
 
 async fn ask<'a>(cluster: &Cluster, questions: impl Iterator<Item = &'a Question<'a>>) -> Result<Vec<bool>, ApiError> {

@@ -59,12 +59,11 @@ fn argos(name: &str, data: &Dict<String>) -> Vec<Check> {
 fn invalid<T: Format>(name: &str, reading: &Reading<T>) -> Check {
     let waits = |component: &&Component| reading.obstacles(Reader::Component(**component)).next().is_some();
     let waiting: Vec<_> = Component::value_variants().iter().filter(waits).map(Component::to_string).collect();
-    let effect = if waiting.is_empty() {
-        String::new()
-    } else {
-        format!(", so these take no change and do not start: {}", waiting.join(", "))
-    };
-    Status::Problem.says(format!("{name} is not valid{effect}")).details(reading.faults.iter().map(Fault::message))
+    let mut summary = format!("{name} is not valid");
+    if !waiting.is_empty() {
+        summary += &format!(", so these take no change and do not start: {}", waiting.join(", "));
+    }
+    Status::Problem.says(summary).details(reading.faults.iter().map(Fault::message))
 }
 
 /// One check for each weight that the settings have.
@@ -120,15 +119,13 @@ fn check_deployment(deployment: &Deployment, config: &Config) -> Vec<Check> {
         checks.push(check.advice("Stop it before Argosy starts"));
     }
     if deployment.product == Product::Argo && deployment.is_from_helm {
-        checks.push(
-            Status::Note.says(format!("Helm manages {name}, and would put it back. Switch through the chart's values")),
-        );
+        let summary = format!("Helm manages {name}, and would put it back. Switch through the chart's values");
+        checks.push(Status::Note.says(summary));
     }
     let algorithm = deployment.environment.get("WORKFLOW_COMPRESSION_ALGORITHM");
     if algorithm.is_some_and(|algorithm| matches!(algorithm.as_str(), "zstd" | "brotli")) {
-        checks.push(
-            Status::Note.says(format!("{name} does not compress with gzip, so clients must be Argo 4.1 or later")),
-        );
+        let summary = format!("{name} does not compress with gzip, so clients must be Argo 4.1 or later");
+        checks.push(Status::Note.says(summary));
     }
     checks
 }

@@ -92,15 +92,12 @@ impl Lister<'_> {
                 progress.set_message(format!("Looking at {}", output::count(*count, R::KIND)));
                 take(survey, R::KIND, &object);
             });
-            match listed.await {
-                // The section on CRDs reports a missing one.
-                Err(error) if !error.is_not_found() => {
-                    let gap = Check::unknown(format_args!("the {}s", R::KIND), &error);
-                    let is_too_wide = error.is_forbidden() && R::NAMESPACED && namespace.is_empty();
-                    let advice = is_too_wide.then(|| "Name your namespaces with --workflows-in".to_owned());
-                    survey.gaps.push(Check { advice, ..gap });
-                }
-                _ => {}
+            // The section on CRDs reports a missing one.
+            if let Some(error) = listed.await.err().filter(|error| !error.is_not_found()) {
+                let gap = Check::unknown(format_args!("the {}s", R::KIND), &error);
+                let is_too_wide = error.is_forbidden() && R::NAMESPACED && namespace.is_empty();
+                let advice = is_too_wide.then(|| "Name your namespaces with --workflows-in".to_owned());
+                survey.gaps.push(Check { advice, ..gap });
             }
         }
     }

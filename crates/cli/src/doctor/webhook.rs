@@ -41,10 +41,9 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
             false => Status::Note.says("There is none. It is optional: a mistake then shows when its workflow starts"),
         }];
     };
+    let see_log = format!("See the log of the Deployment {}", server.name);
     if !faults.is_empty() {
-        return vec![
-            Status::Warning.says("The webhook is not set up in full").details(faults).advice(see_log(&server.name)),
-        ];
+        return vec![Status::Warning.says("The webhook is not set up in full").details(faults).advice(see_log)];
     }
     let mode = server.setting("webhook-mode", "ARGOSY_WEBHOOK_MODE").unwrap_or("warn");
     let namespace = install.managed_namespace().unwrap_or(&install.namespace);
@@ -63,14 +62,10 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
                     server.setting("webhook-port", "").unwrap_or("9443")
                 ),
             ])
-            .advice(see_log(&server.name)),
+            .advice(see_log),
         Ok(None) => Check::unknown("that it answers", "the cluster does not serve workflows"),
         Err(error) => Check::unknown("that it answers", error),
     }]
-}
-
-fn see_log(deployment: &str) -> String {
-    format!("See the log of the Deployment {deployment}")
 }
 
 fn probe(instance: Option<&str>) -> Value {

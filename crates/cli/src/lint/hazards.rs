@@ -18,14 +18,8 @@ const WIDE_LOOP: u64 = 1_000;
 const VARIABLE_ROOTS: [&str; 6] = ["workflow", "inputs", "outputs", "steps", "tasks", "item"];
 
 pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Vec<Remark> {
-    let mut walk = Walk {
-        manifests,
-        object,
-        decoded,
-        counter: NodeCounter::new(manifests, object),
-        remarks: Vec::new(),
-        is_too_large: false,
-    };
+    let counter = NodeCounter::new(manifests, object);
+    let mut walk = Walk { manifests, object, decoded, counter, remarks: Vec::new(), is_too_large: false };
     let (spec, path) = (&*decoded.spec, object.spec_path());
     let at = Trail::Start(&path);
     walk.check_retry(spec.retry_strategy.as_deref(), &at);
@@ -98,12 +92,10 @@ impl<'a> Walk<'a> {
         if let Some(memoize) = &template.memoize {
             self.check_duration(&memoize.max_age, &at.key("memoize").key("maxAge"));
         }
+        let outputs = at.key("outputs");
         for (index, output) in template.output_parameters().iter().enumerate() {
-            let expression = output.value_from.as_ref().map_or("", |source| &source.expression);
-            self.check_expression(
-                expression,
-                &at.key("outputs").key("parameters").index(index).key("valueFrom").key("expression"),
-            );
+            let text = output.value_from.as_ref().map_or("", |source| &source.expression);
+            self.check_expression(text, &outputs.key("parameters").index(index).key("valueFrom").key("expression"));
         }
         for (group, steps) in template.steps.iter().enumerate() {
             for (index, step) in steps.0.iter().enumerate() {
@@ -133,12 +125,10 @@ impl<'a> Walk<'a> {
         if !step.is_loop() {
             return;
         }
-        let key = if step.with_sequence.is_some() {
-            "withSequence"
-        } else if step.with_items.is_empty() {
-            "withParam"
-        } else {
-            "withItems"
+        let key = match step.with_sequence {
+            Some(_) => "withSequence",
+            None if step.with_items.is_empty() => "withParam",
+            None => "withItems",
         };
         let (items, each) = (self.counter.items(step), self.counter.of_call(self.object, step, 0));
         if each <= STORABLE_NODES {
@@ -177,11 +167,8 @@ impl<'a> Walk<'a> {
             for (index, name) in mounts.map(|mount| mount["name"].as_str().unwrap_or_default()).enumerate() {
                 if is_fixed(name) && !known.contains(&name) {
                     let message = format!("no volume is named {name}, so the step will end in an error");
-                    self.warn(
-                        &at.key(key).key("volumeMounts").index(index).key("name"),
-                        message,
-                        suggestion(name, &known),
-                    );
+                    let help = suggestion(name, &known);
+                    self.warn(&at.key(key).key("volumeMounts").index(index).key("name"), message, help);
                 }
             }
         }
@@ -201,9 +188,8 @@ impl<'a> Walk<'a> {
     /// Warns of a misspelt argument, since the input that was meant would silently keep its default.
     fn check_arguments(&mut self, step: &Step, callee: &Template, at: &Trail<'_>) {
         let (given, inputs) = (step.parameters(), callee.input_parameters());
-        for (index, argument) in
-            given.iter().enumerate().filter(|(_, it)| inputs.iter().all(|input| input.name != it.name))
-        {
+        let unknown = given.iter().enumerate().filter(|(_, it)| inputs.iter().all(|input| input.name != it.name));
+        for (index, argument) in unknown {
             let open = inputs.iter().filter(|input| input.default.is_some() || input.value.is_some());
             let open =
                 open.filter(|input| given.iter().all(|it| it.name != input.name)).map(|input| input.name.as_str());
@@ -265,12 +251,8 @@ impl<'a> Walk<'a> {
 
     fn check_duration(&mut self, text: &str, at: &Trail<'_>) {
         if is_fixed(text) && text.parse::<i64>().is_err() && parse_duration(text).is_err() {
-            let help = "the units are h, m, s and ms, as in 1h30m";
-            self.warn(
-                at,
-                format!("{text:?} is not a duration, so the step will end in an error"),
-                Some(help.to_owned()),
-            );
+            let help = "the units are h, m, s and ms, as in 1h30m".to_owned();
+            self.warn(at, format!("{text:?} is not a duration, so the step will end in an error"), Some(help));
         }
     }
 

@@ -83,24 +83,18 @@ impl Report {
         findings.retain(|finding| seen.insert((place(finding), finding.message.clone())));
 
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
-        Self {
-            files: manifests.sources.len(),
-            objects: objects.len(),
-            errors,
-            warnings: findings.len() - errors,
-            findings,
-        }
+        let warnings = findings.len() - errors;
+        Self { files: manifests.sources.len(), objects: objects.len(), errors, warnings, findings }
     }
 
     fn text(&self) -> String {
         let checked = format!("{} in {}", count(self.objects, "object"), count(self.files, "file"));
+        let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));
         let verdict = match (self.errors, self.warnings) {
             (0, 0) => Tone::Good.paint("no problems"),
-            (0, warnings) => Tone::Warning.paint(count(warnings, "warning")),
-            (errors, 0) => Tone::Bad.paint(count(errors, "error")),
-            (errors, warnings) => {
-                Tone::Bad.paint(format!("{}, {}", count(errors, "error"), count(warnings, "warning")))
-            }
+            (0, _) => Tone::Warning.paint(warnings),
+            (_, 0) => Tone::Bad.paint(errors),
+            _ => Tone::Bad.paint(format!("{errors}, {warnings}")),
         };
         format!("{}{checked}: {verdict}\n", render_all(&self.findings))
     }
@@ -188,10 +182,9 @@ fn validate(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Result
     };
     errors.extend(unsupported(&decoded.spec, &library));
     if object.source.text.contains("{{=") {
+        let of_runs = &object.value["spec"]["workflowMetadata"];
         let metadata = match object.kind {
-            Kind::CronWorkflow => {
-                ObjectMeta::deserialize(&object.value["spec"]["workflowMetadata"]).unwrap_or_default()
-            }
+            Kind::CronWorkflow => ObjectMeta::deserialize(of_runs).unwrap_or_default(),
             _ => decoded.metadata.clone(),
         };
         warnings.extend(expression_warnings(&metadata, &decoded.spec, &library, config, object.kind.is_template()));

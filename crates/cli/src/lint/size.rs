@@ -20,11 +20,8 @@ pub(super) struct NodeCounter<'a> {
 impl<'a> NodeCounter<'a> {
     pub(super) fn new(manifests: &'a Manifests, user: &'a Object) -> Self {
         let specs = [user, manifests.home(user)].into_iter().filter_map(|object| object.decoded().ok());
-        Self {
-            manifests,
-            parameters: specs.flat_map(|decoded| decoded.spec.parameters()).collect(),
-            counted: HashMap::new(),
-        }
+        let parameters = specs.flat_map(|decoded| decoded.spec.parameters()).collect();
+        Self { manifests, parameters, counted: HashMap::new() }
     }
 
     /// How many times the step runs. A list that is made at run time counts as one.
@@ -50,9 +47,8 @@ impl<'a> NodeCounter<'a> {
     }
 
     pub(super) fn of_template(&mut self, home: &'a Object, template: &'a Template, depth: usize) -> u64 {
-        if let Some(nodes) =
-            self.counted.get(&std::ptr::from_ref(template)).copied().or((depth > MAX_DEPTH).then_some(1))
-        {
+        let known = self.counted.get(&std::ptr::from_ref(template)).copied();
+        if let Some(nodes) = known.or((depth > MAX_DEPTH).then_some(1)) {
             return nodes;
         }
         self.counted.insert(template, 1);

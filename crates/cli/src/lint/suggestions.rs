@@ -56,9 +56,8 @@ pub(super) fn improve(site: Site<'_>, kind: &ProblemKind, remark: Remark) -> Rem
         }
         ProblemKind::MissingInput { list, name } => {
             let arguments = here.get("arguments").unwrap_or(&site.user.spec_value()["arguments"]);
-            remark.help(
-                nearest(name, names(&arguments[list])).map(|given| format!("did you mean `{name}` for `{given}`?")),
-            )
+            let given = nearest(name, names(&arguments[list]));
+            remark.help(given.map(|given| format!("did you mean `{name}` for `{given}`?")))
         }
         ProblemKind::UnknownField(key) => Remark { path: remark.path.key(key), ..remark }.marking(Mark::Key),
         ProblemKind::WrongKey => remark.marking(Mark::Key),

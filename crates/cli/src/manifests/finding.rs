@@ -109,11 +109,8 @@ impl Finding {
         // Broken YAML has no span, and could be anywhere in the file. A Secret's line does not belong in a CI log.
         let may_be_secret = self.span.is_empty() && text.contains("kind: Secret");
         let is_shown = !line_text.is_empty() && line_text.len() <= MAX_SHOWN_LINE && !may_be_secret;
-        Place {
-            line,
-            column: line_text[..span.start].chars().count() + 1,
-            shown: is_shown.then_some((line_text, span)),
-        }
+        let column = line_text[..span.start].chars().count() + 1;
+        Place { line, column, shown: is_shown.then_some((line_text, span)) }
     }
 }
 

@@ -78,19 +78,14 @@ impl Source {
 
     /// The number of the line that holds a byte, from 1, and the line without its ending.
     pub(super) fn line_at(&self, offset: usize) -> (usize, Range<usize>) {
-        let starts = self.line_starts();
+        let starts = self.line_starts.get_or_init(|| {
+            let ends = self.text.match_indices(['\n', '\r']).map(|(end, _)| end);
+            let ends = ends.filter(|&end| !self.text[end..].starts_with("\r\n"));
+            [0].into_iter().chain(ends.map(|end| end + 1)).collect()
+        });
         let number = starts.partition_point(|&start| start <= offset);
         let (start, end) = (starts[number - 1], starts.get(number).copied().unwrap_or(self.text.len()));
         (number, start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len())
-    }
-
-    fn line_starts(&self) -> &[usize] {
-        self.line_starts.get_or_init(|| {
-            let ends = self.text.match_indices(['\n', '\r']).map(|(end, _)| end);
-            [0].into_iter()
-                .chain(ends.filter(|&end| !self.text[end..].starts_with("\r\n")).map(|end| end + 1))
-                .collect()
-        })
     }
 
     fn broken(self: &Arc<Self>, error: &yaml::Error) -> Finding {

@@ -57,11 +57,10 @@ impl Inquiry<'_> {
                 Phase::Unset => format!(", or change the namespace's label {}", label::POOL),
                 _ => ". A workflow that has begun stays in its pool".to_owned(),
             };
+            let start = || format!("Start a workflow-controller with --pool {pool}{or_move}");
             Cause::new(Reason::NoReplica, format!("Its pool, {pool}, has no replica"))
                 .detail(if others.is_empty() { others } else { format!("Pools that have one: {others}") })
-                .advice(
-                    search.remedy.unwrap_or_else(|| format!("Start a workflow-controller with --pool {pool}{or_move}")),
-                )
+                .advice(search.remedy.unwrap_or_else(start))
         } else if search.is_expected || status.phase == Phase::Unset {
             let whose = subject.instance().map(|id| format!(" of the instanceID {id}")).unwrap_or_default();
             Cause::new(Reason::NoController, format!("No controller{whose} is running for it"))
@@ -135,12 +134,11 @@ impl Inquiry<'_> {
             // If none of its settings can be read, any workflow may be meant for it.
             let is_foreign = config.as_ref().is_some_and(|config| config.instance_id.get() != subject.instance());
             let config = config.unwrap_or_default();
+            let managed = deployment.managed_namespace(&config);
             if is_foreign {
                 let whom = config.instance_id.get().map_or("no instanceID".into(), |id| format!("the instanceID {id}"));
                 search.findings.push(format!("{name} serves workflows with {whom}"));
-            } else if let Some(only) =
-                deployment.managed_namespace(&config).filter(|only| subject.metadata.namespace != *only)
-            {
+            } else if let Some(only) = managed.filter(|only| subject.metadata.namespace != *only) {
                 search.findings.push(format!("{name} serves only the namespace {only}"));
                 is_elsewhere = true;
             } else {

@@ -164,17 +164,12 @@ fn verdict(subject: &Subject, node: &NodeStatus) -> Cause {
         return failed(Reason::DeadlineExceeded, "ran out of time");
     }
     let is_disrupted = node.phase == Phase::Error && is_disruption(message);
-    if is_disrupted
-        || message.starts_with("The node was low on resource")
-        || pod.is_some_and(|pod| pod.status.reason == "Evicted")
-    {
+    let is_evicted = pod.is_some_and(|pod| pod.status.reason == "Evicted");
+    if is_disrupted || is_evicted || message.starts_with("The node was low on resource") {
         let what = if message == "pod deleted" { "deleted on" } else { "evicted from" };
         let cause = failed(Reason::Evicted, &format!("its pod was {what} the node {}", node.host_node_name));
-        return if is_disrupted {
-            cause.advice("A retryStrategy with retryPolicy: OnError runs such a step again")
-        } else {
-            cause
-        };
+        let advice = "A retryStrategy with retryPolicy: OnError runs such a step again";
+        return if is_disrupted { cause.advice(advice) } else { cause };
     }
     let exit = pod.and_then(|pod| blamed(pod, message));
     if exit.map_or(message.contains("OOMKilled"), |(_, exit)| exit.reason == "OOMKilled") {

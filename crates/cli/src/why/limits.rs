@@ -140,11 +140,8 @@ impl Inquiry<'_> {
         }
         let is_full = size.is_some_and(|size| limit.holders.len() >= size);
         if lock_users.is_whole && limit.place > 0 {
-            cause.details.push(format!(
-                "Place in queue: {} of {}",
-                limit.place,
-                output::count(limit.waiting, "workflow")
-            ));
+            let waiting = output::count(limit.waiting, "workflow");
+            cause.details.push(format!("Place in queue: {} of {waiting}", limit.place));
         }
         // Holders may be in another cluster or be on their way out, or the limit may be unreadable.
         let is_explained = is_full && lock_users.is_whole;

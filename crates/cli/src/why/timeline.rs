@@ -106,13 +106,10 @@ impl Timeline {
         let share = |seconds| format!("{} {}%", time(seconds), (seconds * 100 + total / 2) / total);
         let totals = [self.queueing_seconds, self.pod_start_seconds, self.work_seconds].map(share);
         rows.push(["in all".to_owned()].into_iter().chain(totals).collect());
-        let cut = if self.critical_path.len() > MAX_ROWS {
-            format!("; the longest {MAX_ROWS} are shown")
-        } else {
-            String::new()
-        };
-        let title =
-            format!("Critical path: {} of {}{cut}", self.critical_path.len(), output::count(self.steps, "step"));
+        let mut title = format!("Critical path: {} of {}", self.critical_path.len(), output::count(self.steps, "step"));
+        if self.critical_path.len() > MAX_ROWS {
+            title += &format!("; the longest {MAX_ROWS} are shown");
+        }
         format!("{}\n{}", Tone::Strong.paint(title), output::table(&rows).trim_end())
     }
 }

@@ -76,11 +76,9 @@ impl Inquiry<'_> {
         }
         if status.nodes.is_empty() || subject.lacks_nodes || status.phase == Phase::Pending {
             let by_nodes: Vec<_> = status.nodes.values().filter_map(awaited).collect();
-            for lock in
-                limits::awaited(&subject.metadata, status).iter().filter(|lock| !by_nodes.contains(&lock.as_str()))
-            {
-                let cause = self.limit(subject, lock, &status.message, Waiter::new(subject, []), chain).await;
-                causes.push(cause);
+            let locks = limits::awaited(&subject.metadata, status);
+            for lock in locks.iter().filter(|lock| !by_nodes.contains(&lock.as_str())) {
+                causes.push(self.limit(subject, lock, &status.message, Waiter::new(subject, []), chain).await);
             }
         }
         causes.extend(full_slots(subject, &status.message, ""));
@@ -164,10 +162,8 @@ impl Inquiry<'_> {
     /// Adds how full the quota is now, and whose pods fill it.
     async fn add_quota(&mut self, subject: &Subject, message: &str, cause: &mut Cause) {
         let namespace = &subject.metadata.namespace;
-        let quota = self
-            .cluster
-            .get::<Value>(&ApiRequest::get(QUOTAS, namespace, quota_name(message).unwrap_or_default()))
-            .await;
+        let request = ApiRequest::get(QUOTAS, namespace, quota_name(message).unwrap_or_default());
+        let quota = self.cluster.get::<Value>(&request).await;
         let quota = self.or_note("the quota", quota).unwrap_or_default();
         let amounts = quota["status"]["hard"].as_object().into_iter().flatten().map(|(resource, hard)| {
             let used = quota["status"]["used"][resource].as_str().unwrap_or("0");
@@ -230,10 +226,8 @@ fn quota_name(message: &str) -> Option<&str> {
 fn suspension(subject: &Subject, node: &NodeStatus, age: &str) -> Cause {
     let duration = subject.template(node).and_then(|template| template.suspend.as_ref()?.duration.get());
     let until = duration.map_or("until someone resumes it".to_owned(), |duration| {
-        format!(
-            "out of {}",
-            duration.parse().map_or(duration.into(), |all| output::duration(SignedDuration::from_secs(all)))
-        )
+        let length = duration.parse().map_or(duration.into(), |all| output::duration(SignedDuration::from_secs(all)));
+        format!("out of {length}")
     });
     let cause = Cause::new(Reason::Suspended, format!("has been suspended for {age}, {until}"));
     let outputs = node.outputs.iter().flat_map(|outputs| outputs.parameters.iter());
@@ -283,11 +277,8 @@ fn work(subject: &Subject, node: &NodeStatus, age: &str) -> Cause {
         PodPhase::Running => {
             let cause = Cause::new(Reason::Running, format!("has been running for {age}, in the pod {name}"));
             // Any other message is from before the pod ran.
-            cause.detail(if message.starts_with("Waiting for the") || message.starts_with("Waiting for container") {
-                message
-            } else {
-                ""
-            })
+            let is_current = message.starts_with("Waiting for the") || message.starts_with("Waiting for container");
+            if is_current { cause.detail(message) } else { cause }
         }
         PodPhase::Succeeded | PodPhase::Failed => {
             Cause::new(Reason::Running, "its pod has ended, and the controller has yet to record that").detail(message)
