@@ -39,11 +39,8 @@ impl Scale {
         let mut scale = installation.send(request).await.map_err(|error| refusal("read", deployment, &error))?;
         // The API server omits the field when it is zero.
         let replicas = scale["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
-        Ok(Self {
-            deployment: deployment.to_owned(),
-            replicas,
-            resource_version: scale["metadata"]["resourceVersion"].take(),
-        })
+        let resource_version = scale["metadata"]["resourceVersion"].take();
+        Ok(Self { deployment: deployment.to_owned(), replicas, resource_version })
     }
 
     /// Gives the Deployment the replicas that the group has settled on, or more if another group in it has. Returns
@@ -57,24 +54,22 @@ impl Scale {
         if self.replicas == 0 || self.replicas == settled {
             return Ok(None);
         }
-        let failed = |error| refusal("set", &self.deployment, &error);
+        let deployment = &self.deployment;
+        let failed = |error| refusal("set", deployment, &error);
         if let Some(rival) = self.rival(installation).await.map_err(failed)? {
-            return Err(format!(
-                "the HorizontalPodAutoscaler {rival} scales {}, so it is left to that",
-                self.deployment
-            ));
+            return Err(format!("the HorizontalPodAutoscaler {rival} scales {deployment}, so it is left to that"));
         }
         let mut replicas = settled;
         if settled < self.replicas {
             let memberships = installation.memberships().await.map_err(failed)?;
             let others = memberships.iter().filter(|(other, _)| *other != group).map(|(_, membership)| membership);
-            replicas = needed_by(others, &self.deployment).clamp(settled, self.replicas);
+            replicas = needed_by(others, deployment).clamp(settled, self.replicas);
         }
         if replicas == self.replicas {
             return Ok(None);
         }
         let patch = json!({"metadata": {"resourceVersion": self.resource_version}, "spec": {"replicas": replicas}});
-        let request = ApiRequest::merge_patch(DEPLOYMENTS, &installation.namespace, &self.deployment, &patch);
+        let request = ApiRequest::merge_patch(DEPLOYMENTS, &installation.namespace, deployment, &patch);
         match installation.send(request.subresource("scale")).await {
             Ok(_) => Ok(Some(replicas)),
             Err(error) if error.is_conflict() => Ok(None),

@@ -100,9 +100,8 @@ pub fn check(config: &AutoscalerConfig) -> Result<(), InvalidSetting> {
 
 fn parse_group(name: &str) -> Option<Group> {
     let (component, pool) = name.split_once('/').map_or((name, None), |(component, pool)| (component, Some(pool)));
-    let component = [Component::Workflow, Component::Cron, Component::Gc]
-        .into_iter()
-        .find(|known| known.to_string() == component)?;
+    let components = [Component::Workflow, Component::Cron, Component::Gc];
+    let component = components.into_iter().find(|known| known.to_string() == component)?;
     let is_pool = |pool: &str| component == Component::Workflow && !pool.is_empty() && !pool.contains('/');
     pool.is_none_or(is_pool).then(|| Group { component, pool: pool.map(String::from) })
 }
@@ -204,12 +203,10 @@ impl<'a> Layers<'a> {
         field: impl Fn(&'a AutoscalerConfig) -> &'a Option<String>,
         default_seconds: u64,
     ) -> Result<Duration, InvalidSetting> {
-        match self.find(|layer| field(layer).as_ref()) {
-            Some((place, text)) => {
-                duration::parse_setting(text).map_err(|problem| invalid(&format!("{place}.{key}"), problem))
-            }
-            None => Ok(Duration::from_secs(default_seconds)),
-        }
+        let Some((place, text)) = self.find(|layer| field(layer).as_ref()) else {
+            return Ok(Duration::from_secs(default_seconds));
+        };
+        duration::parse_setting(text).map_err(|problem| invalid(&format!("{place}.{key}"), problem))
     }
 
     fn within<T: PartialOrd + std::fmt::Display>(

@@ -71,15 +71,8 @@ impl Endpoint {
     pub(crate) fn new(environment: Environment, default_mode: Mode, config_maps: ConfigMaps) -> Self {
         let default = if default_mode == Mode::Warn { "warn" } else { "enforce" };
         let (pools, modes) = (NamespaceLabel::pools(), NamespaceLabel::new(MODE_LABEL, default));
-        Self {
-            environment,
-            default_mode,
-            config_maps,
-            pools,
-            modes,
-            templates: Templates::default(),
-            room: Semaphore::new(MAX_BODIES),
-        }
+        let room = Semaphore::new(MAX_BODIES);
+        Self { environment, default_mode, config_maps, pools, modes, templates: Templates::default(), room }
     }
 
     pub(crate) async fn respond(self: Arc<Self>, request: http::Request<Incoming>) -> Reply {
@@ -170,11 +163,8 @@ impl Endpoint {
     async fn library(&self, request: &Request<'_>, name: &str, subject: &Subject) -> Option<Library> {
         let spec = subject.spec()?;
         let fetch = |key: LibraryKey| async move {
-            let (kind, namespace) = if key.cluster {
-                (Kind::ClusterWorkflowTemplate, "")
-            } else {
-                (Kind::WorkflowTemplate, request.namespace.as_str())
-            };
+            let kind = if key.cluster { Kind::ClusterWorkflowTemplate } else { Kind::WorkflowTemplate };
+            let namespace = if key.cluster { "" } else { request.namespace.as_str() };
             if kind == request.kind() && key.name == name {
                 Ok(Some(Arc::new(spec.clone())))
             } else if !key.cluster && namespace.is_empty() {

@@ -19,11 +19,8 @@ pub(crate) fn patch(request: &Request<'_>, object: &Undecoded<'_>, pool: &str) -
     if request.kind() == Kind::Workflow {
         labels.insert(label::POOL.to_owned(), pool.to_owned());
     }
-    if *labels == **given {
-        Vec::new()
-    } else {
-        vec![json!({"op": "add", "path": "/metadata/labels", "value": labels})]
-    }
+    let is_changed = *labels != **given;
+    Vec::from_iter(is_changed.then(|| json!({"op": "add", "path": "/metadata/labels", "value": labels})))
 }
 
 #[cfg(test)]

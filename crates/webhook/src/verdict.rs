@@ -69,12 +69,9 @@ impl Subject {
             problems.extend(validate::cron_warnings(cron));
         }
         let absences = absent.iter().map(|key| format!("{key} does not exist yet"));
-        Answer {
-            refusal: (!refused.is_empty())
-                .then(|| refused.iter().map(Problem::to_string).collect::<Vec<_>>().join("; ")),
-            warnings: problems.iter().map(Problem::to_string).chain(absences).collect(),
-            patch: Vec::new(),
-        }
+        let refusal = (!refused.is_empty()).then(|| Vec::from_iter(refused.iter().map(Problem::to_string)).join("; "));
+        let warnings = problems.iter().map(Problem::to_string).chain(absences).collect();
+        Answer { refusal, warnings, patch: Vec::new() }
     }
 
     fn problems(&self, library: &Library, config: &Config) -> Vec<Problem> {
@@ -93,12 +90,8 @@ impl Subject {
                 let (path, message) = error.split_once(' ').unwrap_or(("spec", error));
                 // Go's decoder goes far deeper.
                 let is_beyond_argo = message.contains("recursion limit");
-                vec![Problem {
-                    kind: validate::ProblemKind::Invalid,
-                    path: path.to_owned(),
-                    message: message.to_owned(),
-                    is_beyond_argo,
-                }]
+                let kind = validate::ProblemKind::Invalid;
+                vec![Problem { kind, path: path.to_owned(), message: message.to_owned(), is_beyond_argo }]
             }
         }
     }

@@ -99,9 +99,8 @@ impl<'a> Cluster<'a> {
             if deployment["spec"]["template"]["spec"]["containers"][0]["image"] == images::name(binary) {
                 let [namespace, name] =
                     ["namespace", "name"].map(|key| deployment["metadata"][key].as_str().unwrap_or_default());
-                self.exec("kubectl")
-                    .args(["--namespace", namespace, "rollout", "restart", "deployment", name])
-                    .run()?;
+                let restart = ["--namespace", namespace, "rollout", "restart", "deployment", name];
+                self.exec("kubectl").args(restart).run()?;
             }
         }
         Ok(())

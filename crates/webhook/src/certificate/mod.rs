@@ -72,12 +72,8 @@ pub(crate) async fn keep(environment: &Environment, name: &str, identity: &Ident
             sleep(Duration::from_millis(200)).await;
         }
     };
-    tokio::join!(
-        follow(Resource::SECRETS, &environment.namespace),
-        follow(VALIDATING, ""),
-        follow(MUTATING, ""),
-        settle
-    );
+    let secret = follow(Resource::SECRETS, &environment.namespace);
+    tokio::join!(secret, follow(VALIDATING, ""), follow(MUTATING, ""), settle);
 }
 
 impl Keeper<'_> {
