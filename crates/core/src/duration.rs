@@ -59,9 +59,8 @@ pub fn parse_signed(text: &str) -> Result<SignedDuration, DurationError> {
             return Err(invalid());
         }
     }
-    i64::try_from(if text.starts_with('-') { -total } else { total })
-        .map(SignedDuration::from_nanos)
-        .map_err(|_| invalid())
+    let total = if text.starts_with('-') { -total } else { total };
+    i64::try_from(total).map(SignedDuration::from_nanos).map_err(|_| invalid())
 }
 
 fn take<'a>(rest: &mut &'a str, wanted: fn(char) -> bool) -> &'a str {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
+use strum::{Display, IntoStaticStr};
 
 use crate::wire::Field;
 use crate::{Dict, Inputs, List, Outputs, Template, TemplateRef, Text, Time, WorkflowSpec};
@@ -110,19 +111,7 @@ wire! {
 
 /// The phase of a workflow or a node. Only nodes are `Skipped` or `Omitted`.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::IntoStaticStr,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr,
 )]
 pub enum Phase {
     /// Not started. On a workflow, this begins an attempt.
@@ -166,7 +155,7 @@ impl Field for Phase {
 }
 
 /// A node's `type`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 pub enum NodeKind {
     #[default]
     #[serde(rename = "")]

@@ -351,12 +351,10 @@ impl IntOrString {
 
 impl<'de> Deserialize<'de> for IntOrString {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let unexpected = |found| de::Error::custom(format!("expected a whole number or a string, found {found}"));
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Self::String(text)),
-            other => other
-                .as_i64()
-                .map(Self::Int)
-                .ok_or_else(|| de::Error::custom(format!("expected a whole number or a string, found {other}"))),
+            other => other.as_i64().map(Self::Int).ok_or_else(|| unexpected(other)),
         }
     }
 }

@@ -11,6 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tower::BoxError;
 
 use crate::Rate;
+use crate::metrics::go_platform;
 
 const DEFAULT_EXECUTOR_IMAGE: &str = "localhost/argosy/supervisor:dev";
 
@@ -115,12 +116,8 @@ impl Query {
     /// In the form of Argo's, which scripts parse.
     pub fn answer(&self) -> String {
         let version = concat!("workflow-controller: v", env!("CARGO_PKG_VERSION"));
-        match self {
-            Self::Version { short: true } => version.to_owned(),
-            Self::Version { short: false } => {
-                format!("{version}\n  Platform: {}", crate::metrics::go_platform(OS, ARCH))
-            }
-        }
+        let Self::Version { short } = *self;
+        if short { version.to_owned() } else { format!("{version}\n  Platform: {}", go_platform(OS, ARCH)) }
     }
 }
 
@@ -182,9 +179,8 @@ pub fn local_zone() -> Result<TimeZone, FlagError> {
 
 /// A variable whose bad value is no reason to stop: that is logged, and then counts as not set.
 pub fn env_or_warn<T, E: std::fmt::Display>(name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
-    parse(&env_text(name)?)
-        .inspect_err(|error| tracing::warn!("{name} is not valid: {error}; going on without it"))
-        .ok()
+    let text = env_text(name)?;
+    parse(&text).inspect_err(|error| tracing::warn!("{name} is not valid: {error}; going on without it")).ok()
 }
 
 /// Whether Go's `ParseBool` reads this as false.

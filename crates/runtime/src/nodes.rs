@@ -198,9 +198,8 @@ impl NodeStore {
     /// Compresses the nodes if that makes them fit, and offloads them otherwise.
     pub async fn pack(&self, unpacked: &UnpackedNodes) -> Result<Packed, StoreError> {
         let Some(offload) = self.databases.offload().filter(|_| self.databases.offloads()) else {
-            let text = compress(self.policy, unpacked)
-                .await
-                .map_err(|why| StoreError::TooLarge(format!("{why}. {REMEDY}")))?;
+            let too_large = |why: String| StoreError::TooLarge(format!("{why}. {REMEDY}"));
+            let text = compress(self.policy, unpacked).await.map_err(too_large)?;
             return Ok(Packed::Compressed { warning: warning(unpacked.rest + text.len(), self.policy.max_size), text });
         };
         if !self.policy.always_offloads

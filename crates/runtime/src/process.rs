@@ -105,7 +105,7 @@ impl Process {
     pub fn run(self, roles: Vec<Role>) -> Result<(), ProcessError> {
         let runtime = tokio_runtime()?;
         let variables = Variables::from_environment();
-        if roles.iter().any(|role| role.group().component == Component::Workflow) {
+        if roles.iter().any(|role| role.group.component == Component::Workflow) {
             Traces::start(&variables)?;
         }
         let outcome = runtime.block_on(self.lead(roles, Pusher::find(&variables)?));
@@ -117,7 +117,7 @@ impl Process {
     async fn lead(self, roles: Vec<Role>, pusher: Option<Pusher>) -> Result<(), ProcessError> {
         let shutdown = on_signal()?;
         let lease_config = election::lease_config()?;
-        let components: Vec<_> = roles.iter().map(|role| role.group().component).collect();
+        let components: Vec<_> = roles.iter().map(|role| role.group.component).collect();
         let prepare = self.prepare(&components, shutdown.clone());
         let Some(prepared) = shutdown.run_until_cancelled(prepare).await else { return Ok(()) };
         let sources = Arc::new(prepared?);
@@ -137,9 +137,9 @@ impl Process {
             tokio::time::sleep(FLUSH_TIMEOUT).await;
         };
         let (webhooks, controllers): (Vec<_>, _) =
-            roles.into_iter().partition(|role| role.group().component == Component::Webhook);
+            roles.into_iter().partition(|role| role.group.component == Component::Webhook);
         let webhooks = webhooks.into_iter().map(|role| async {
-            let settled = shutdown.run_until_cancelled(sources.settled(role.group().component)).await;
+            let settled = shutdown.run_until_cancelled(sources.settled(role.group.component)).await;
             let Some(environment) = settled else { return Ok(()) };
             role.run(&environment, None, ready(UNELECTED)).await
         });
@@ -275,24 +275,24 @@ async fn control(sources: &Sources, roles: Vec<Role>, lease_config: Option<Lease
         return Ok(());
     }
     let open = async {
-        let first = sources.first_settled(&Vec::from_iter(roles.iter().map(|role| role.group().component))).await;
+        let first = sources.first_settled(&Vec::from_iter(roles.iter().map(|role| role.group.component))).await;
         Some(ArgosLease::open(&first.installation(), lease_config.clone()?).await)
     };
     let Some(mut lease) = sources.shutdown.run_until_cancelled(open).await else { return Ok(()) };
     let shared = lease_config.filter(|_| lease.as_ref().is_some_and(ArgosLease::is_shared));
-    let mut pools = roles.iter().filter_map(|role| role.group().pool.as_ref());
+    let mut pools = roles.iter().filter_map(|role| role.group.pool.as_ref());
     if let Some(pool) = pools.find(|pool| *pool != DEFAULT_POOL && shared.is_none()) {
         return Err(ProcessError::PoolAlone(pool.clone()));
     }
     let join = async |role: &Role| {
-        let environment = sources.settled(role.group().component).await;
+        let environment = sources.settled(role.group.component).await;
         let Some(lease_config) = shared.clone() else { return (environment, None) };
         let installation = environment.installation();
-        let joined = LocalMember::join(&installation, role.group().clone(), lease_config, &environment.shutdown).await;
+        let joined = LocalMember::join(&installation, role.group.clone(), lease_config, &environment.shutdown).await;
         (environment, Some(joined))
     };
     // Others release Argo's Lease if they see no member, so those that can join do so before it is taken.
-    let can_join = |role: &Role| sources.settled(role.group().component).now_or_never().is_some();
+    let can_join = |role: &Role| sources.settled(role.group.component).now_or_never().is_some();
     let early = join_all(roles.iter().map(|role| OptionFuture::from(can_join(role).then(|| join(role)))));
     let Some(early) = sources.shutdown.run_until_cancelled(early).await else { return Ok(()) };
 

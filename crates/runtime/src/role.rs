@@ -14,7 +14,7 @@ use crate::{Component, Environment, Group, ProcessError, Shard};
 /// A component and its work, which returns once [`Environment::shutdown`] is cancelled and it has stored what it has.
 /// Work that returns or panics before that ends the process, so a process that is healthy runs all its roles.
 pub struct Role {
-    group: Group,
+    pub(crate) group: Group,
     work: Box<dyn FnOnce(Environment) -> BoxFuture<'static, ()> + Send>,
 }
 
@@ -38,10 +38,6 @@ impl Role {
     pub fn in_pool(mut self, pool: String) -> Self {
         self.group.pool = Some(pool);
         self
-    }
-
-    pub(crate) fn group(&self) -> &Group {
-        &self.group
     }
 
     /// Works once the process leads, as a member of its group if it has joined one.

@@ -75,10 +75,9 @@ impl Format for Config {
         let mut warnings: Vec<_> = weighty.map(|setting| setting.to_string()).collect();
         warnings.extend(unknown.iter().map(|path| format!("the setting {path} is unknown, and ignored")));
         let temporality = config.metrics_config.as_ref().and_then(|metrics| metrics.temporality.get());
-        if temporality.is_some_and(|name| !["Cumulative", "Delta"].iter().any(|known| known.eq_ignore_ascii_case(name)))
-        {
-            warnings
-                .push("metricsConfig.temporality is neither Cumulative nor Delta, and is taken as Cumulative".into());
+        if temporality.is_some_and(|name| !matches!(name.to_ascii_lowercase().as_str(), "cumulative" | "delta")) {
+            let warning = "metricsConfig.temporality is neither Cumulative nor Delta, and is taken as Cumulative";
+            warnings.push(warning.into());
         }
         Ok((config, warnings))
     }

@@ -37,10 +37,8 @@ impl StandingWorkers {
     }
 
     pub fn presence(&self, namespace: &str, service_account: &str) -> Presence {
-        let by_namespace = lock(&self.by_namespace);
-        by_namespace
-            .get(namespace)
-            .map_or(Presence::Absent, |(_, workers)| workers.presence(service_account, Instant::now()))
+        let sets = lock(&self.by_namespace);
+        sets.get(namespace).map_or(Presence::Absent, |(_, workers)| workers.presence(service_account, Instant::now()))
     }
 
     fn note(&self, change: Change) {
@@ -49,11 +47,8 @@ impl StandingWorkers {
             Change::Applied(object) => {
                 let (uid, workers) = by_namespace.entry(object.header.namespace).or_default();
                 *uid = object.header.uid;
-                workers.update(
-                    &serde_json::from_slice(&object.body).unwrap_or_default(),
-                    Instant::now(),
-                    Timestamp::now(),
-                );
+                let lease = serde_json::from_slice(&object.body).unwrap_or_default();
+                workers.update(&lease, Instant::now(), Timestamp::now());
             }
             Change::Left(header) => by_namespace.retain(|_, (uid, _)| *uid != header.uid),
             Change::Listed => self.listed.cancel(),

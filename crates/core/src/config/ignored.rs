@@ -175,11 +175,6 @@ pub fn names(place: Place) -> impl Iterator<Item = &'static str> {
     entries(place).filter(|(row, ..)| row.weight != Refusal).map(|(_, name, _)| name)
 }
 
-/// Whether it is an option of Go's driver that has no effect, and so no system variable.
-pub fn is_mysql_option(name: &str) -> bool {
-    names(MySqlOption).any(|known| known == name)
-}
-
 fn given(place: Place, prefix: &str, value_of: impl Fn(&str) -> Option<String>) -> Vec<Ignored> {
     let found = entries(place).filter(|(_, name, usual)| {
         value_of(name).is_some_and(|value| usual.is_none_or(|usual| !value.eq_ignore_ascii_case(usual)))

@@ -28,17 +28,12 @@ static STRUCTS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
 });
 
 /// A value that Go's decoder refuses.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {problem}")]
 pub struct Mismatch {
     /// Such as `spec.templates[0].name`.
     pub path: String,
     pub problem: String,
-}
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", self.path, self.problem)
-    }
 }
 
 /// The type of one field of a struct, such as a kind's `spec`.

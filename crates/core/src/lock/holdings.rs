@@ -17,15 +17,12 @@ pub struct Holdings {
 }
 
 pub fn holdings(workflow: &Workflow) -> Holdings {
-    let Some(status) = &workflow.status else {
+    // `argo retry` keeps what the last attempt recorded, although that was freed when the attempt ended.
+    let Some(status) = workflow.status.as_ref().filter(|status| status.phase != Phase::Unset) else {
         return Holdings { will_ask: true, ..Holdings::default() };
     };
     if status.phase.is_final() {
         return Holdings::default();
-    }
-    // `argo retry` keeps what the last attempt recorded, although that was freed when the attempt ended.
-    if status.phase == Phase::Unset {
-        return Holdings { will_ask: true, ..Holdings::default() };
     }
     let namespace = workflow.metadata.namespace.as_str();
     let own = format!("{namespace}/{}", workflow.metadata.name);
@@ -37,7 +34,7 @@ pub fn holdings(workflow: &Workflow) -> Holdings {
             held.entry(holder).or_default().insert(lock);
         }
     }
-    let is_admitted = is_admitted(status);
+    let is_admitted = status.phase == Phase::Running || status.started_at.get().is_some();
     if is_admitted {
         let in_namespace = LockName::NamespaceParallelism { namespace: namespace.to_owned() };
         held.entry(own).or_default().extend([LockName::Parallelism, in_namespace]);
@@ -47,10 +44,6 @@ pub fn holdings(workflow: &Workflow) -> Holdings {
         will_ask: !is_admitted || has_waiters(status),
         is_explained: !is_admitted && status.phase == Phase::Pending && !status.message.is_empty(),
     }
-}
-
-fn is_admitted(status: &WorkflowStatus) -> bool {
-    status.phase == Phase::Running || status.started_at.get().is_some()
 }
 
 fn has_waiters(status: &WorkflowStatus) -> bool {

@@ -98,9 +98,8 @@ impl Archive {
         // A new row has no labels to delete. Skipping that matters at a stricter level, where deleting no rows locks a
         // gap.
         if !session.upsert(ARCHIVE, &key, &values, None).await? {
-            session
-                .execute(&format!("delete from {LABELS} where clustername = ? and uid = ?"), &[cluster, uid])
-                .await?;
+            let sql = format!("delete from {LABELS} where clustername = ? and uid = ?");
+            session.execute(&sql, &[cluster, uid]).await?;
         }
         let mut labels: Vec<_> =
             record.metadata.labels.iter().map(|(name, value)| [cluster, uid, Text(name), Text(value)]).collect();

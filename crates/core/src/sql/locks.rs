@@ -92,14 +92,15 @@ impl LockStore {
     /// The size of the semaphore `<namespace>/<key>`, if it has one.
     pub async fn limit(&self, semaphore: &str) -> Result<Option<usize>, Error> {
         let sql = format!("select sizelimit from {} where name = ?", self.0.tables.limit);
-        let rows = self.query(format!("read the limit of semaphore {semaphore}"), &sql, &[Text(semaphore)]).await?;
+        let action = format!("read the limit of semaphore {semaphore}");
+        let rows = self.0.pool.query(&action, &sql, &[Text(semaphore)]).await?;
         Ok(number(&rows).map(|limit| usize::try_from(limit).unwrap_or(0)))
     }
 
     /// All of this controller's rows.
     pub async fn own_rows(&self) -> Result<Vec<LockRow>, Error> {
         let sql = format!("select {} from {} where controller = ?", self.columns(), self.0.tables.state);
-        let rows = self.query("read the controller's locks".to_owned(), &sql, &[self.controller()]).await?;
+        let rows = self.0.pool.query("read the controller's locks", &sql, &[self.controller()]).await?;
         Ok(rows.into_iter().map(|row| lock_row(row, self.0.pool.zone())).collect())
     }
 
@@ -111,9 +112,8 @@ impl LockStore {
         let columns = self.columns();
         let sql = format!("select {columns} from {state} where name = ? and (held = true or controller in ({alive}))");
         let since = now.checked_sub(self.0.settings.inactive_after()).unwrap_or_default().max(Timestamp::UNIX_EPOCH);
-        let rows = self
-            .query(format!("read lock {lock}"), &sql, &[Text(lock), self.controller(), self.0.pool.time(since)])
-            .await?;
+        let parameters = [Text(lock), self.controller(), self.0.pool.time(since)];
+        let rows = self.0.pool.query(&format!("read lock {lock}"), &sql, &parameters).await?;
         Ok(rows.into_iter().map(|row| lock_row(row, self.0.pool.zone())).collect())
     }
 
@@ -136,7 +136,7 @@ impl LockStore {
         };
         let names = [Text(&row.lock), Text(&row.holder), self.controller()];
         let key = [&names[..], &second(self.0.pool.zone()), &second(&TimeZone::UTC)].concat();
-        self.query(format!("remove {} from lock {}", row.holder, row.lock), &sql, &key).await.map(drop)
+        self.0.pool.query(&format!("remove {} from lock {}", row.holder, row.lock), &sql, &key).await.map(drop)
     }
 
     /// Writes all the rows, or none if one of their locks is full. Returns whether it did.
@@ -170,10 +170,6 @@ impl LockStore {
             ("time", self.0.pool.time(row.created)),
         ];
         session.upsert(&self.0.tables.state, &key, &values, None).await.map(drop)
-    }
-
-    async fn query(&self, action: String, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, Error> {
-        self.0.pool.run(action, |mut session| async move { session.query(sql, parameters).await }).await
     }
 
     /// PostgreSQL's own text for a time depends on `DateStyle`.

@@ -101,11 +101,7 @@ impl Offload {
             sql += " and namespace = ?";
             parameters.push(Text(namespace));
         }
-        let (sql, parameters) = (&sql, &parameters);
-        let rows = self
-            .pool
-            .run("list old offloaded nodes", |mut session| async move { session.query(sql, parameters).await });
-        let rows = rows.await?.into_iter().map(columns);
+        let rows = self.pool.query("list old offloaded nodes", &sql, &parameters).await?.into_iter().map(columns);
         let mut rows: Vec<_> = rows.map(|[namespace, uid, version]| OffloadRow { namespace, uid, version }).collect();
         rows.sort();
         Ok(rows)

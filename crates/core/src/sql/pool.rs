@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::error::{Error, Fault, Kind};
 use super::schema::Schema;
-use super::session::{Connection, Parameter, Session};
+use super::session::{Connection, Parameter, Row, Session};
 use super::watchdog::{self, Watchdog};
 use super::{Certificates, PostgresVariables, mysql, postgres};
 use crate::config::{Database, Dialect, Persistence, Ttl};
@@ -81,14 +81,11 @@ impl Pool {
     pub(super) fn new(database: Database, access: Access, schema: Option<Schema>) -> Self {
         let count = |given: Option<i32>| usize::try_from(given?).ok().filter(|count| *count > 0);
         let max_open = count(database.pool.max_open_conns).unwrap_or(DEFAULT_MAX_OPEN).min(u16::MAX.into());
-        let options =
-            mysql::Options::parse(&database.server.options).ok().filter(|_| database.dialect == Dialect::MySql);
-        let zone = options.as_ref().and_then(|options| options.zone.clone()).unwrap_or(TimeZone::UTC);
-        // The watchdog enforces `writeTimeout`: if a statement was not written, the server is not running it.
-        let quiet_limit = options.as_ref().and_then(|options| options.write_timeout).unwrap_or(Duration::MAX);
+        let options = mysql::Options::parse(&database.server.options).ok();
+        let options = options.filter(|_| database.dialect == Dialect::MySql).unwrap_or_default();
         let connector = Connector {
             max_idle: count(database.pool.max_idle_conns),
-            connect_timeout: options.and_then(|options| options.connect_timeout),
+            connect_timeout: options.connect_timeout,
             database,
             access,
             watchdog: Watchdog::default(),
@@ -102,8 +99,9 @@ impl Pool {
             schema,
             migrated: OnceCell::new(),
             has_connected: AtomicBool::new(false),
-            zone,
-            quiet_limit: quiet_limit.min(watchdog::QUIET_LIMIT),
+            zone: options.zone.unwrap_or(TimeZone::UTC),
+            // The watchdog enforces `writeTimeout`: if a statement was not written, the server is not running it.
+            quiet_limit: options.write_timeout.unwrap_or(Duration::MAX).min(watchdog::QUIET_LIMIT),
         }))
     }
 
@@ -161,6 +159,10 @@ impl Pool {
             let Some(delay) = delay else { return Err(Error::new(action, fault)) };
             sleep(delay).await;
         }
+    }
+
+    pub(super) async fn query(&self, action: &str, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, Error> {
+        self.run(action, |mut session| async move { session.query(sql, parameters).await }).await
     }
 
     async fn session(&self, quiet_limit: Duration) -> Result<Session, Fault> {

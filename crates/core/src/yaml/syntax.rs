@@ -30,10 +30,8 @@ pub(super) fn parse(text: &str, span: Range<usize>, adds_line_end: bool, max_nod
     loop {
         let event = parser.parse().map_err(|error| {
             let at = mark_of(&error).map_or_else(|| span.start + source.find(is_forbidden).unwrap_or(0), offset);
-            Fault::Invalid(
-                at,
-                [Some(error.problem()), error.context()].into_iter().flatten().collect::<Vec<_>>().join(" "),
-            )
+            let words: Vec<_> = [error.problem()].into_iter().chain(error.context()).collect();
+            Fault::Invalid(at, words.join(" "))
         })?;
         let place = offset(event.start_mark)..offset(event.end_mark);
         let invalid = |problem: &str| Fault::Invalid(place.start, problem.to_owned());

@@ -159,14 +159,11 @@ impl<T: Format> Follower<T> {
                 is_taken |= *reader != Reader::Metrics;
                 continue;
             };
-            match reader {
-                Reader::Component(component) if complete.is_cancelled() => {
-                    tracing::error!(configmap = self.name, part = %component, %error, "keeping the last good settings");
-                }
-                Reader::Component(component) => {
-                    tracing::error!(configmap = self.name, part = %component, %error, "not starting until this is mended");
-                }
-                Reader::Metrics => {}
+            let Reader::Component(component) = reader else { continue };
+            if complete.is_cancelled() {
+                tracing::error!(configmap = self.name, part = %component, %error, "keeping the last good settings");
+            } else {
+                tracing::error!(configmap = self.name, part = %component, %error, "not starting until this is mended");
             }
         }
         if is_taken {

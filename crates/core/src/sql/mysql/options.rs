@@ -56,7 +56,8 @@ impl Options {
             "timeout" => self.connect_timeout = duration(value)?,
             "loc" => self.zone = Some(zone(value).ok_or("UTC, Local or a time zone such as Asia/Shanghai")?),
             "serverPubKey" => return Err("left out, since it names a key that only a program in Go can register"),
-            _ if ignored::is_mysql_option(name) => {}
+            // An option of Go's driver that has no effect, and so no system variable.
+            _ if ignored::names(ignored::Place::MySqlOption).any(|known| known == name) => {}
             // The value is SQL, as it is for Argo: a string needs its own quotes.
             _ => self.statements.push(format!("set {name} = {value}")),
         }

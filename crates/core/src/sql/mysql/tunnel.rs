@@ -89,9 +89,8 @@ impl Packet {
 
     async fn write(&self, stream: &mut (impl AsyncWrite + Unpin), shift: i8) -> io::Result<()> {
         let [low, middle, high, ..] = self.payload.len().to_le_bytes();
-        stream
-            .write_all(&[&[low, middle, high, self.number.wrapping_add_signed(shift)], &self.payload[..]].concat())
-            .await?;
+        let header = [low, middle, high, self.number.wrapping_add_signed(shift)];
+        stream.write_all(&[&header[..], &self.payload[..]].concat()).await?;
         stream.flush().await
     }
 }
