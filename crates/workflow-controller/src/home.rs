@@ -5,7 +5,7 @@ use argosy_core::{CustomResource, Workflow, names};
 use argosy_runtime::{ApiRequest, Header, Object, Owner, Priority, Resource};
 use serde_json::{Value, json};
 
-use crate::stored::Labelled;
+use crate::stored;
 
 /// How the message of a workflow whose pool has no replica begins.
 const VACANCY: &str = "Waiting for a replica of the pool ";
@@ -46,7 +46,7 @@ impl Home {
 }
 
 pub(crate) fn labelled_pool(workflow: &Object) -> Option<String> {
-    Labelled::parse(&workflow.body).label(label::POOL).filter(|pool| !pool.is_empty()).map(String::from)
+    stored::labels(&workflow.body).text(label::POOL).filter(|pool| !pool.is_empty()).map(String::from)
 }
 
 pub(crate) fn is_vacancy_message(message: &str) -> bool {

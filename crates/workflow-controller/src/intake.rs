@@ -102,24 +102,18 @@ impl Intake {
         let (completed, workflow, component) = (label::COMPLETED, label::WORKFLOW, label::COMPONENT);
         let unlabelled = Buckets::NONE.selector_with_unlabelled(label::BUCKET);
         let children = |resource, selector| {
-            self.for_each_object(
-                resource,
-                format!("{selector},{unlabelled}"),
-                move |intake, child: Object| async move {
-                    insist(&child.header, || intake.label_child(resource, &child.header)).await;
-                },
-            )
+            let selector = format!("{selector},{unlabelled}");
+            self.for_each_object(resource, selector, move |intake, child: Object| async move {
+                insist(&child.header, || intake.label_child(resource, &child.header)).await;
+            })
         };
         let workflows = scope.unseen().map(|unseen| {
-            self.for_each_object(
-                WORKFLOWS,
-                format!("{completed}!=true,{unlabelled}{unseen}"),
-                |intake, workflow| async move {
-                    let request =
-                        Home::of(&workflow, |namespace| intake.pools.of(namespace)).label_workflow(&workflow.header);
-                    insist(&workflow.header, || intake.environment.client.send_with_retry(&request)).await;
-                },
-            )
+            let selector = format!("{completed}!=true,{unlabelled}{unseen}");
+            self.for_each_object(WORKFLOWS, selector, |intake, workflow| async move {
+                let home = Home::of(&workflow, |namespace| intake.pools.of(namespace));
+                let request = home.label_workflow(&workflow.header);
+                insist(&workflow.header, || intake.environment.client.send_with_retry(&request)).await;
+            })
         });
         tokio::join!(
             OptionFuture::from(workflows),
@@ -157,20 +151,14 @@ impl Intake {
     /// An orphan is labelled too, so that some replica cleans it up.
     async fn label_child(&self, resource: Resource, child: &Header) -> Result<(), ApiError> {
         let Some(owner) = home::owner(child) else { return Ok(()) };
-        let workflow = stored::read(
-            &self.environment.client,
-            &ApiRequest::get(WORKFLOWS, &child.namespace, &owner.name).metadata_only(),
-        )
-        .await?;
+        let request = ApiRequest::get(WORKFLOWS, &child.namespace, &owner.name).metadata_only();
+        let workflow = stored::read(&self.environment.client, &request).await?;
         let home = match workflow.filter(|workflow| workflow.header.uid == owner.uid) {
             Some(workflow) => Home::of(&workflow, |namespace| self.pools.of(namespace)),
             None => Home { pool: self.pools.of(&child.namespace), bucket: names::bucket(&owner.uid) },
         };
-        self.environment
-            .client
-            .send_with_retry(&home.label_child(resource, &child.namespace, &child.name, &child.uid))
-            .await
-            .map(drop)
+        let request = home.label_child(resource, &child.namespace, &child.name, &child.uid);
+        self.environment.client.send_with_retry(&request).await.map(drop)
     }
 
     /// Waits with a workflow whose pool has no replica, and acts when the grace is over or its namespace has moved.

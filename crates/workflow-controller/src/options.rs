@@ -116,12 +116,8 @@ fn spec_fields(list: &str) -> Result<Vec<String>, FlagError> {
     let known = WorkflowSpec::known_keys();
     let fields: Vec<String> =
         list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
-    match fields.iter().find(|name| !known.contains(name)) {
-        Some(name) => {
-            Err(FlagError { name: OVERRIDES, problem: format!("{name:?} is not a field of a workflow's spec") })
-        }
-        None => Ok(fields),
-    }
+    let Some(name) = fields.iter().find(|name| !known.contains(name)) else { return Ok(fields) };
+    Err(FlagError { name: OVERRIDES, problem: format!("{name:?} is not a field of a workflow's spec") })
 }
 
 fn variable<T>(name: &'static str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>, FlagError> {

@@ -236,13 +236,8 @@ impl Draft {
     /// The nodes to pack, for [`Draft::place`].
     pub(crate) fn take_unpacked_nodes(&mut self, namespace: &str, uid: &str) -> Option<UnpackedNodes> {
         let json = self.to_pack.take()?.into();
-        Some(UnpackedNodes {
-            namespace: namespace.to_owned(),
-            uid: uid.to_owned(),
-            json,
-            rest: self.size_without_nodes,
-            was_offloaded: self.was_offloaded,
-        })
+        let (namespace, uid) = (namespace.to_owned(), uid.to_owned());
+        Some(UnpackedNodes { namespace, uid, json, rest: self.size_without_nodes, was_offloaded: self.was_offloaded })
     }
 
     pub(crate) fn place(&mut self, packed: Packed) -> Placement {
@@ -285,9 +280,7 @@ impl Operations {
     /// Adds or replaces.
     fn add(&mut self, parent: &str, key: &str, json: &str) {
         self.begin("add", parent, key);
-        self.0.push_str(r#","value":"#);
-        self.0.push_str(json);
-        self.0.push('}');
+        self.0.extend([r#","value":"#, json, "}"]);
     }
 
     /// Removing what is absent would fail the patch, so the key is added first.

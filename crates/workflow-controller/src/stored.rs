@@ -1,6 +1,5 @@
 //! Reads and decodes a workflow as the API server has it.
 
-use argosy_core::keys::label;
 use argosy_core::{Dict, Workflow};
 pub(crate) use argosy_runtime::decode as parse;
 use argosy_runtime::{ApiError, ApiRequest, Client, Object};
@@ -26,36 +25,19 @@ pub(crate) fn decode(json: &[u8]) -> Result<(Workflow, Shape), String> {
     Ok((workflow, shape))
 }
 
-/// Any object's labels.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Labelled {
-    metadata: Labels,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Labels {
-    labels: Dict<String>,
-}
-
-impl Labelled {
-    /// The API server has checked every object's metadata.
-    pub(crate) fn parse(json: &[u8]) -> Self {
-        serde_json::from_slice(json).unwrap_or_default()
+/// Any object's labels, without the cost of its other metadata. The API server has checked them.
+pub(crate) fn labels(json: &[u8]) -> Dict<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Labelled {
+        metadata: Metadata,
     }
-
-    pub(crate) fn labels(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.metadata.labels.iter()
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Metadata {
+        labels: Dict<String>,
     }
-
-    pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.metadata.labels.text(key)
-    }
-
-    pub(crate) fn is_completed(&self) -> bool {
-        self.label(label::COMPLETED) == Some("true")
-    }
+    serde_json::from_slice::<Labelled>(json).unwrap_or_default().metadata.labels
 }
 
 #[cfg(test)]

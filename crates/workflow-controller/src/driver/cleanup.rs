@@ -191,14 +191,12 @@ impl Driver {
         let results = Vec::from_iter(results);
         let id = self.id.clone();
         if !results.is_empty() {
-            self.delete(
-                results.into_iter().map(move |(name, uid, version)| {
-                    let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
-                    ApiRequest::delete_collection(RESULTS, &id.namespace, &options)
-                        .query("fieldSelector", &format!("metadata.name={name}"))
-                }),
-                (),
-            );
+            let requests = results.into_iter().map(move |(name, uid, version)| {
+                let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
+                ApiRequest::delete_collection(RESULTS, &id.namespace, &options)
+                    .query("fieldSelector", &format!("metadata.name={name}"))
+            });
+            self.delete(requests, ());
         }
         self.pods.forget_results();
     }

@@ -5,14 +5,13 @@
 //! workflow a *trial*: it restores them one at a time, and counts itself only for the one whose turn it is. A workflow
 //! that comes through is back at one, so only the one that is to blame reaches the limit.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::{Phase, Workflow};
 use argosy_engine::Write;
 use argosy_runtime::{ApiRequest, Object, Resource};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 use super::strain::Strain;
@@ -33,10 +32,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_TRIAL: Duration = Duration::from_secs(30);
 /// How often a trial is looked at.
 pub(super) const TRIAL_TICK: Duration = Duration::from_millis(100);
-
-/// Held for the length of a trial.
-#[derive(Default)]
-pub(super) struct Trials(Arc<Mutex<()>>);
 
 #[derive(Default)]
 pub(super) struct Probation {
@@ -103,7 +98,7 @@ impl Driver {
             self.stage = Stage::Failing(Phase::Error, message);
             return false;
         }
-        let alone = self.services.trials.0.clone().lock_owned().await;
+        let alone = self.services.trials.clone().lock_owned().await;
         self.probation.trial =
             (starts > 0).then(|| Box::new(Trial { _alone: alone, began: Instant::now(), has_flushed: false }));
         let is_counted = self.record_starts(starts + 1).await;
@@ -126,7 +121,7 @@ impl Driver {
             return true;
         }
         // If this work ended the process now, the workflow on trial would be blamed.
-        let (ending, trials) = (self.bucket_guard.ending().clone(), self.services.trials.0.clone());
+        let (ending, trials) = (self.bucket_guard.ending().clone(), self.services.trials.clone());
         self.stopping = ending.run_until_cancelled(trials.lock()).await.is_none();
         while let Some(writing) = &self.writing {
             if self.versions.has_news() {
@@ -179,9 +174,8 @@ impl Driver {
         metadata["annotations"] = json!({ANNOTATION: starts.to_string()});
         let patch = json!({"metadata": metadata});
         let request = ApiRequest::merge_patch(Resource::of::<Workflow>(), &self.id.namespace, &self.id.name, &patch);
-        Ok(Object::parse(self.services.client.send_with_retry(&request.metadata_only()).await?)?
-            .header
-            .resource_version)
+        let reply = self.services.client.send_with_retry(&request.metadata_only()).await?;
+        Ok(Object::parse(reply)?.header.resource_version)
     }
 
     /// Takes this process out of the count as it lets go of the workflow.

@@ -17,7 +17,7 @@ use crate::handle::{Ending, RunHandle};
 use crate::metrics::Progress;
 use crate::patch::{self, Shape};
 use crate::side_threads::{Work, guard};
-use crate::stored::{self, Labelled};
+use crate::stored;
 use crate::trace::Trace;
 
 /// A larger workflow is decoded off the threads that serve the others.
@@ -81,9 +81,9 @@ impl Driver {
             self.end(Ending::Deleted);
             return Ok(None);
         };
-        let labels = Labelled::parse(&object.body);
-        let ours = labels.label(label::INSTANCE_ID) == self.services.settings.current().config.instance_id.get();
-        if ours && !labels.is_completed() {
+        let labels = stored::labels(&object.body);
+        let ours = labels.text(label::INSTANCE_ID) == self.services.settings.current().config.instance_id.get();
+        if ours && labels.text(label::COMPLETED) != Some("true") {
             return Ok(Some(object).filter(|object| !self.leave_if_elsewhere(object)));
         }
         self.versions.read(&object.header.resource_version);
@@ -97,7 +97,7 @@ impl Driver {
         self.services.sweeps.wait_for(&self.id).await;
         let Object { header, body: json } = object;
         self.labels = Labels::default();
-        self.labels.extend(Labelled::parse(&json).labels());
+        self.labels.extend(stored::labels(&json).iter());
         let is_large = json.len() > LARGE_BYTES;
         let decoded = if is_large {
             let decoding = tokio::task::spawn_blocking(move || stored::decode(&json)).await;
@@ -184,11 +184,10 @@ impl Driver {
                 }
                 self.pods.attach(run.workflow());
                 self.trace = Trace::resume(self.trace.take(), &self.id, &run.workflow().attempt, begun);
-                let offloads = Offloads::default();
                 Stage::Running(Box::new(Active {
                     run,
                     shape,
-                    offloads,
+                    offloads: Offloads::default(),
                     handle,
                     creations: Arc::default(),
                     share: None,

@@ -8,7 +8,6 @@ use argosy_runtime::{Client, Databases, Environment, NamespaceLabel};
 use tokio_util::task::TaskTracker;
 
 use super::cleanup::Sweeps;
-use super::probation::Trials;
 use crate::background::BackgroundTasks;
 use crate::locks::Locks;
 use crate::lookups::Lookups;
@@ -44,7 +43,8 @@ pub(crate) struct Services {
     pub(super) stalls: Stalls,
     pub(super) memory: Arc<Memory>,
     pub(super) side_threads: SideThreads,
-    pub(super) trials: Trials,
+    /// Held for the length of a [trial](super::probation).
+    pub(super) trials: Arc<tokio::sync::Mutex<()>>,
     pub(super) sweeps: Sweeps,
 }
 
@@ -52,7 +52,6 @@ impl Services {
     pub(crate) fn new(environment: &Environment, options: &Options, databases: &Databases) -> Arc<Self> {
         let client = &environment.client;
         let settings = LiveSettings::new(environment, options);
-        let pools = Arc::new(NamespaceLabel::pools());
         let locks = Locks::new(environment);
         let notices = Notices::default();
         let background = BackgroundTasks::default();
@@ -60,29 +59,36 @@ impl Services {
         let lookups = Lookups::new(client.clone());
         let nodes = NodeStore::new(databases.clone(), options.nodes);
         let task_sets = TaskSets::new(environment);
-        let baselines = options.estimates_durations.then(|| Baselines::new(environment, &nodes));
-        let cache = MemoizationCache::new(environment, &lookups, &background);
+        let requests = Requests {
+            client: client.clone(),
+            settings: settings.clone(),
+            lookups: lookups.clone(),
+            notices: notices.clone(),
+            task_sets: task_sets.clone(),
+            cache: MemoizationCache::new(environment, &lookups, &background),
+            baselines: options.estimates_durations.then(|| Baselines::new(environment, &nodes)),
+        };
         Arc::new(Self {
             routes: Routes::new(environment, &locks),
             pod_creator: PodCreator::new(client, &settings, &lookups, &notices, &side_threads),
             pods: PodClient::new(client, &settings, &background),
-            requests: Requests::new(client, &settings, &lookups, &notices, &task_sets, cache, baselines),
             user_metrics: UserMetrics::register(environment.config.clone()),
             stalls: Stalls::register(options.stalled_after),
             memory: Memory::new(options.memory_limit),
             drivers: TaskTracker::new(),
-            trials: Trials::default(),
+            trials: Arc::default(),
             sweeps: Sweeps::default(),
             environment: environment.clone(),
             client: client.clone(),
             settings,
-            pools,
+            pools: Arc::new(NamespaceLabel::pools()),
             locks,
             notices,
             task_sets,
             background,
             nodes,
             side_threads,
+            requests,
         })
     }
 

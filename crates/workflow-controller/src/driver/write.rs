@@ -132,9 +132,8 @@ impl Driver {
                 self.tell(Event::SizeWarning(warning));
             }
             Placement::Offloaded { version } => {
-                let expired = active.offloads.stored(version, Instant::now());
-                for version in expired {
-                    self.discard(version);
+                for expired in active.offloads.stored(version, Instant::now()) {
+                    self.discard(expired);
                 }
             }
             Placement::Refused { reason } => {
@@ -177,10 +176,8 @@ async fn store(
     }
     let request = ApiRequest::json_patch(Resource::of::<Workflow>(), &id.namespace, &id.name, draft.finish());
     let request = request.without_warnings().metadata_only();
-    Ok(Receipt {
-        version: Object::parse(services.client.send_with_retry(&request).await?)?.header.resource_version,
-        placement,
-    })
+    let reply = services.client.send_with_retry(&request).await?;
+    Ok(Receipt { version: Object::parse(reply)?.header.resource_version, placement })
 }
 
 /// Waits for as long as the database is away, or until the bucket must go.

@@ -16,7 +16,7 @@ use argosy_net::{Memo, Network};
 use argosy_runtime::{Resource, lock};
 use serde_json::Value;
 
-use self::answers::{Answer, Answers, Reader};
+use self::answers::{Answers, Reader};
 use self::credentials::Login;
 use self::reference::Reference;
 use self::registry::Registries;
@@ -97,9 +97,8 @@ impl Images {
             Some(last) => {
                 let late = |_| Err(ImageError::Unreachable("it is slow".into()));
                 let outcome = tokio::time::timeout(MAX_REVALIDATION, ask).await.unwrap_or_else(late);
-                Ok(outcome
-                    .inspect_err(|error| tracing::warn!(%image, %error, "using an image's last command"))
-                    .unwrap_or(last))
+                let warn = |error: &ImageError| tracing::warn!(%image, %error, "using an image's last command");
+                Ok(outcome.inspect_err(warn).unwrap_or(last))
             }
         }
     }
@@ -144,9 +143,8 @@ impl Images {
         let known = lock(&self.answers).latest(image);
         match self.registries.answer(image, login, known).await {
             Ok(answer) => {
-                let Answer { command, .. } = answer.clone();
-                lock(&self.answers).keep(image, answer, reader);
-                Ok(Some(command))
+                lock(&self.answers).keep(image, answer.clone(), reader);
+                Ok(Some(answer.command))
             }
             Err(ImageError::Denied(_)) => Ok(None),
             Err(error) => Err(error),

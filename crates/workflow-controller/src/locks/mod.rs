@@ -129,11 +129,8 @@ impl Locks {
             return self.keep_ledgers(&InMemory::default()).await;
         }
         let leases = LeaseStore::new(&self.0.environment);
-        tokio::join!(
-            self.keep_ledgers(&leases),
-            takeover::serve(self, pool_of),
-            vacancy::serve(self, &leases, pool_of)
-        );
+        let ledgers = self.keep_ledgers(&leases);
+        tokio::join!(ledgers, takeover::serve(self, pool_of), vacancy::serve(self, &leases, pool_of));
     }
 
     /// Never returns.

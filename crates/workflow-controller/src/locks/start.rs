@@ -28,7 +28,8 @@ pub(super) struct Start {
     deadline: Option<Duration>,
     /// The workflows that the last scan found in our pool and that have not reported since.
     missing: Option<Workflows>,
-    wants_scan: Arc<Notify>,
+    /// Is notified when only a scan can let the listed buckets be adopted.
+    pub(super) wants_scan: Arc<Notify>,
 }
 
 impl Start {
@@ -52,11 +53,6 @@ impl Start {
 
     pub(super) fn ledgers_listed(&mut self) {
         self.has_ledgers = true;
-    }
-
-    /// Is notified when only a scan can let the listed buckets be adopted.
-    pub(super) fn wants_scan(&self) -> Arc<Notify> {
-        self.wants_scan.clone()
     }
 
     pub(super) fn scanned(&mut self, missing: Workflows) {

@@ -32,7 +32,7 @@ pub(super) fn started(environment: &Environment, more: &str) -> ApiRequest {
 
 /// Never returns.
 pub(super) async fn serve(locks: &Locks, pool_of: PoolOf<'_>) {
-    let wanted = lock(&locks.0.state).start.wants_scan();
+    let wanted = lock(&locks.0.state).start.wants_scan.clone();
     let is_needed = || {
         let state = lock(&locks.0.state);
         state.start.needs_scan(&state.replica)

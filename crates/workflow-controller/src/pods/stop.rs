@@ -210,10 +210,9 @@ impl Target {
 
     /// The pod, unless it is gone or another has its name.
     async fn read(&self) -> Option<Pod> {
-        let found =
-            self.pods.client.read(&ApiRequest::get(Resource::PODS, &self.workflow.namespace, &self.order.name)).await;
-        let pod: Pod =
-            found.inspect_err(|error| tracing::warn!(pod = self.order.name, %error, "cannot stop a pod")).ok()??;
+        let (namespace, name) = (&self.workflow.namespace, &self.order.name);
+        let found = self.pods.client.read(&ApiRequest::get(Resource::PODS, namespace, name)).await;
+        let pod: Pod = found.inspect_err(|error| tracing::warn!(pod = name, %error, "cannot stop a pod")).ok()??;
         let owned = pod.metadata.owner_references.iter().any(|owner| owner.uid == *self.workflow.uid);
         (owned && pod.metadata.uid == *self.order.uid).then_some(pod)
     }

@@ -20,49 +20,25 @@ use crate::settings::LiveSettings;
 use crate::task_sets::TaskSets;
 
 pub(crate) struct Requests {
-    client: Client,
-    settings: LiveSettings,
-    lookups: Lookups,
-    notices: Notices,
-    task_sets: Arc<TaskSets>,
-    cache: Arc<MemoizationCache>,
+    pub(crate) client: Client,
+    pub(crate) settings: LiveSettings,
+    pub(crate) lookups: Lookups,
+    pub(crate) notices: Notices,
+    pub(crate) task_sets: Arc<TaskSets>,
+    pub(crate) cache: Arc<MemoizationCache>,
     /// `None` if durations are not estimated.
-    baselines: Option<Baselines>,
+    pub(crate) baselines: Option<Baselines>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum ClaimError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("{0} pvc already exists with different ownerreference")]
-    Taken(String),
+fn text(error: impl ToString) -> String {
+    error.to_string()
 }
 
 fn done<T>(outcome: Result<T, impl ToString>) -> Result<Reply, String> {
-    outcome.map(|_| Reply::Done).map_err(|error| error.to_string())
+    outcome.map(|_| Reply::Done).map_err(text)
 }
 
 impl Requests {
-    pub(crate) fn new(
-        client: &Client,
-        settings: &LiveSettings,
-        lookups: &Lookups,
-        notices: &Notices,
-        task_sets: &Arc<TaskSets>,
-        cache: Arc<MemoizationCache>,
-        baselines: Option<Baselines>,
-    ) -> Self {
-        Self {
-            client: client.clone(),
-            settings: settings.clone(),
-            lookups: lookups.clone(),
-            notices: notices.clone(),
-            task_sets: task_sets.clone(),
-            cache,
-            baselines,
-        }
-    }
-
     /// After a restart, thousands of runs may wait here for the same template. The other requests are boxed, which
     /// keeps this future small.
     pub(crate) async fn answer(
@@ -73,7 +49,6 @@ impl Requests {
     ) -> Result<Reply, String> {
         let namespace = workflow.namespace.as_str();
         let lookups = &self.lookups;
-        let text = |error: ApiError| error.to_string();
         match request {
             Request::ConfigMap { name } => Reply::config_map(
                 &name,
@@ -81,7 +56,7 @@ impl Requests {
             ),
             Request::ArtifactRepository(reference) => {
                 let found = repository::find(lookups, &self.settings.current(), namespace, reference.as_ref()).await;
-                found.map(|found| Reply::ArtifactRepository(Box::new(found))).map_err(|error| error.to_string())
+                found.map(|found| Reply::ArtifactRepository(Box::new(found))).map_err(text)
             }
             // These are not cached, since a template that was applied just before its workflow must be seen.
             Request::Template(key) => {
@@ -93,8 +68,7 @@ impl Requests {
                 Reply::template(&key, lookups.fresh(resource, namespace, &key.name).await.map_err(text)?.as_deref())
             }
             Request::CacheEntry { name, key } => {
-                let found =
-                    Box::pin(self.cache.read(name.clone(), key.clone())).await.map_err(|error| error.to_string())?;
+                let found = Box::pin(self.cache.read(name.clone(), key.clone())).await.map_err(text)?;
                 Reply::cache_entry(&name, &key, found.as_deref())
             }
             Request::Baseline { label, value } => match &self.baselines {
@@ -115,17 +89,17 @@ impl Requests {
         }
     }
 
-    async fn create_claim(&self, workflow: &Arc<WorkflowId>, claim: Value) -> Result<(), ClaimError> {
+    async fn create_claim(&self, workflow: &Arc<WorkflowId>, claim: Value) -> Result<(), String> {
         let name = claim["metadata"]["name"].as_str().unwrap_or_default();
         let mut backoff = Backoff::default();
-        while !self.create(workflow, Resource::VOLUME_CLAIMS, &claim).await? {
-            match self.lookups.get(Resource::VOLUME_CLAIMS, &workflow.namespace, name).await? {
+        while !self.create(workflow, Resource::VOLUME_CLAIMS, &claim).await.map_err(text)? {
+            match self.lookups.get(Resource::VOLUME_CLAIMS, &workflow.namespace, name).await.map_err(text)? {
                 // Left by the last attempt, or by a deleted workflow of the same name.
                 Some(found) if !found["metadata"]["deletionTimestamp"].is_null() => {
                     self.wait(workflow, &mut backoff, format!("the earlier claim {name} is still being deleted")).await;
                 }
                 Some(found) if is_owned(&found, &workflow.uid) => break,
-                Some(_) => return Err(ClaimError::Taken(name.to_owned())),
+                Some(_) => return Err(format!("{name} pvc already exists with different ownerreference")),
                 None => {}
             }
         }

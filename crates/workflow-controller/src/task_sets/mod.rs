@@ -68,11 +68,8 @@ enum Message {
 
 impl TaskSets {
     pub(crate) fn new(environment: &Environment) -> Arc<Self> {
-        Arc::new(Self {
-            environment: environment.clone(),
-            clerks: Mutex::default(),
-            standing: StandingWorkers::default(),
-        })
+        let environment = environment.clone();
+        Arc::new(Self { environment, clerks: Mutex::default(), standing: StandingWorkers::default() })
     }
 
     pub(crate) fn start(self: &Arc<Self>, bucket_guard: &BucketGuard, run: &RunHandle, spec: &ExecutionSpec) {
@@ -105,11 +102,8 @@ impl TaskSets {
     pub(crate) async fn watch(self: Arc<Self>) {
         let (namespace, instance) = (&self.environment.managed_namespace, self.environment.instance_selector());
         let sets = Watch::new(TASK_SETS, namespace).labels(format!("{}!=true,{instance}", label::COMPLETED));
-        let pods = Watch::new(Resource::PODS, namespace).labels(format!(
-            "{}={},{instance}",
-            label::COMPONENT,
-            agent::COMPONENT
-        ));
+        let agents = format!("{}={},{instance}", label::COMPONENT, agent::COMPONENT);
+        let pods = Watch::new(Resource::PODS, namespace).labels(agents);
         let [sets, pods] = [sets, pods].map(|watch| self.environment.shard.watch(watch, Unlabelled::WhenAlone));
         let route =
             |held: &HeldBuckets, change: Change, wrap: fn(Change) -> Message, name_of: fn(&Header) -> Option<&str>| {
@@ -145,14 +139,8 @@ impl TaskSets {
                 return;
             }
             let (sender, inbox) = mpsc::unbounded_channel();
-            let clerk = Clerk {
-                task_sets: self.clone(),
-                key: key.clone(),
-                inbox,
-                run: None,
-                closer: None,
-                state: State::default(),
-            };
+            let state = State::default();
+            let clerk = Clerk { task_sets: self.clone(), key: key.clone(), inbox, run: None, closer: None, state };
             let span = tracing::info_span!(parent: None, "tasks", namespace, workflow = name);
             tokio::spawn(clerk.serve(bucket_guard.clone()).instrument(span));
             clerks.insert(key.clone(), sender);

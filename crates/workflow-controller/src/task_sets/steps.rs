@@ -201,13 +201,8 @@ impl Place<'_> {
         let pod = self.build_pod(&workflow).await?;
         let reply =
             self.client.create_pod(self.namespace, pod, |request| request.priority(Priority::PodCreation)).await;
-        note_created(
-            self.client,
-            reply,
-            ApiRequest::get(Resource::PODS, self.namespace, &agent::name(self.name)),
-            &mut self.state.pod,
-        )
-        .await
+        let get = ApiRequest::get(Resource::PODS, self.namespace, &agent::name(self.name));
+        note_created(self.client, reply, get, &mut self.state.pod).await
     }
 
     async fn build_pod(&self, workflow: &Arc<WorkflowContext>) -> Result<Value, ApiError> {

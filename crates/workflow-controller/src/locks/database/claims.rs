@@ -46,7 +46,8 @@ pub(in crate::locks) struct DatabaseClaims {
     pub(super) is_sweep_due: bool,
     answers: Vec<Answer>,
     taken: Vec<LockName>,
-    news: Arc<Notify>,
+    /// Is notified when there is something to decide.
+    pub(super) news: Arc<Notify>,
 }
 
 pub(super) struct DatabaseClaim {
@@ -77,11 +78,6 @@ pub(super) enum Stage {
 }
 
 impl DatabaseClaims {
-    /// Is notified when there is something to decide.
-    pub(super) fn news(&self) -> Arc<Notify> {
-        self.news.clone()
-    }
-
     pub(super) fn wake(&self) {
         self.news.notify_one();
     }

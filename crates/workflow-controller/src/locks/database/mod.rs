@@ -71,7 +71,7 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     async fn run(&mut self) {
-        let news = lock(&self.locks.0.state).database_claims.news();
+        let news = lock(&self.locks.0.state).database_claims.news.clone();
         let mut backoff = Backoff::default();
         loop {
             let store = self.databases.locks();
@@ -182,9 +182,8 @@ impl Rounds<'_> {
     async fn read(&mut self, store: &LockStore, name: &DatabaseLock) -> Result<Reading, Error> {
         let Some(limit) = self.limit(store, name).await? else {
             let key = name.key();
-            return Ok(Err(format!(
-                "failed to initialize semaphore {name} with limit: the database has none for {key}"
-            )));
+            let reason = format!("failed to initialize semaphore {name} with limit: the database has none for {key}");
+            return Ok(Err(reason));
         };
         Ok(Ok(Queue { limit, rivals: store.rivals(&name.row_name(), Timestamp::now()).await? }))
     }
