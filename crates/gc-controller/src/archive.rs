@@ -6,7 +6,6 @@ use argosy_core::sql::{self, ArchiveRecord};
 use argosy_runtime::nodes::LoadError;
 use argosy_runtime::{ApiError, ApiRequest, Backoff};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
 use crate::record::{Finished, Identity};
 use crate::shared::{Shared, WORKFLOWS};
@@ -32,55 +31,42 @@ pub(crate) enum ArchiveError {
     Sql(#[from] sql::Error),
 }
 
-pub(crate) struct Archiver {
-    /// Nodes that did not fit in their workflow can take hundreds of megabytes, so one such is open at a time.
-    unpacking: Semaphore,
+/// Saving again replaces the row, so this may be cut short anywhere. If the workflow has changed meanwhile, it
+/// keeps its label, and its next version is saved over this one.
+pub(crate) async fn archive(shared: &Shared, workflow: &Finished) -> Result<(), ArchiveError> {
+    let Identity { namespace, name, version, .. } = &workflow.id;
+    let live = shared.read(ApiRequest::get(WORKFLOWS, namespace, name)).await?;
+    // Only this very version will do: after a newer one, the watch could bring an older to be saved over it.
+    let Some(live) = live.filter(|live| live.header.resource_version == **version) else { return Ok(()) };
+    let (mut backoff, mut tries) = (Backoff::default(), 1);
+    while let Err(error) = save(shared, &live.body).await {
+        if tries == TRIES || !error.is_transient() {
+            return Err(error);
+        }
+        tries += 1;
+        backoff.wait().await;
+    }
+    let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::ARCHIVING_STATUS: "Archived"}}});
+    if shared.change(ApiRequest::merge_patch(WORKFLOWS, namespace, name, &patch)).await? {
+        tracing::info!("archived the workflow");
+    }
+    Ok(())
 }
 
-impl Default for Archiver {
-    fn default() -> Self {
-        Self { unpacking: Semaphore::new(1) }
+async fn save(shared: &Shared, json: &[u8]) -> Result<(), ArchiveError> {
+    let archive = shared.databases.archive().ok_or(ArchiveError::Off)?;
+    let mut workflow = decode(json)?;
+    let status = workflow.status.as_ref();
+    let is_packed =
+        status.is_some_and(|it| !it.compressed_nodes.is_empty() || !it.offload_node_status_version.is_empty());
+    let _permit = if is_packed { shared.unpacking.acquire().await.ok() } else { None };
+    shared.nodes.load(&mut workflow).await?;
+    let record = tokio::task::block_in_place(|| ArchiveRecord::new(workflow))?;
+    // Another replica may have saved a later version by now.
+    if !shared.client.may_act() {
+        return Err(ArchiveError::Lapsed);
     }
-}
-
-impl Archiver {
-    /// Saving again replaces the row, so this may be cut short anywhere. If the workflow has changed meanwhile, it
-    /// keeps its label, and its next version is saved over this one.
-    pub(crate) async fn archive(&self, shared: &Shared, workflow: &Finished) -> Result<(), ArchiveError> {
-        let Identity { namespace, name, version, .. } = &workflow.id;
-        let live = shared.read(ApiRequest::get(WORKFLOWS, namespace, name)).await?;
-        // Only this very version will do: after a newer one, the watch could bring an older to be saved over it.
-        let Some(live) = live.filter(|live| live.header.resource_version == **version) else { return Ok(()) };
-        let (mut backoff, mut tries) = (Backoff::default(), 1);
-        while let Err(error) = self.save(shared, &live.body).await {
-            if tries == TRIES || !error.is_transient() {
-                return Err(error);
-            }
-            tries += 1;
-            backoff.wait().await;
-        }
-        let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::ARCHIVING_STATUS: "Archived"}}});
-        if shared.change(ApiRequest::merge_patch(WORKFLOWS, namespace, name, &patch)).await? {
-            tracing::info!("archived the workflow");
-        }
-        Ok(())
-    }
-
-    async fn save(&self, shared: &Shared, json: &[u8]) -> Result<(), ArchiveError> {
-        let archive = shared.databases.archive().ok_or(ArchiveError::Off)?;
-        let mut workflow = decode(json)?;
-        let is_packed = workflow.status.as_ref().is_some_and(|status| {
-            !status.compressed_nodes.is_empty() || !status.offload_node_status_version.is_empty()
-        });
-        let _permit = if is_packed { self.unpacking.acquire().await.ok() } else { None };
-        shared.nodes.load(&mut workflow).await?;
-        let record = tokio::task::block_in_place(|| ArchiveRecord::new(workflow))?;
-        // Another replica may have saved a later version by now.
-        if !shared.client.may_act() {
-            return Err(ArchiveError::Lapsed);
-        }
-        Ok(archive.save(&record).await?)
-    }
+    Ok(archive.save(&record).await?)
 }
 
 impl ArchiveError {

@@ -9,8 +9,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::archive::{ArchiveError, Archiver};
-use crate::pods::Selectors;
+use crate::archive::{ArchiveError, archive};
 use crate::record::{Finished, Identity};
 use crate::schedule::{Job, Outcome, PHASES, Queue, Rules, Schedule};
 use crate::shared::{Shared, WORKFLOWS};
@@ -39,16 +38,8 @@ enum JobError {
     Unrecorded,
 }
 
-/// What the jobs are carried out with.
-pub(crate) struct Workers {
-    pub shared: Arc<Shared>,
-    pub archiver: Archiver,
-    pub selectors: Selectors,
-}
-
 /// Never returns. A job that is dropped halfway is found again from the objects.
-pub(crate) async fn work(workers: Arc<Workers>, work_queue: Arc<WorkQueue>) {
-    let shared = &workers.shared;
+pub(crate) async fn work(shared: Arc<Shared>, work_queue: Arc<WorkQueue>) {
     let (mut config, mut jobs, mut gauges) = (shared.environment.config.clone(), JoinSet::new(), Gauges::default());
     loop {
         let retention = config.borrow_and_update().retention_policy.clone();
@@ -67,7 +58,7 @@ pub(crate) async fn work(workers: Arc<Workers>, work_queue: Arc<WorkQueue>) {
                     Scope::Retention(guard) => Some(guard.clone()),
                 };
                 match guard {
-                    Some(guard) => drop(jobs.spawn(run_job(workers.clone(), work_queue.clone(), job, guard))),
+                    Some(guard) => drop(jobs.spawn(run_job(shared.clone(), work_queue.clone(), job, guard))),
                     // The watch is about to drop its bucket.
                     None => schedule.done(&job, Outcome::Over, now),
                 }
@@ -125,13 +116,13 @@ impl Drop for Report {
     }
 }
 
-async fn run_job(workers: Arc<Workers>, work_queue: Arc<WorkQueue>, job: Job, guard: BucketGuard) {
+async fn run_job(shared: Arc<Shared>, work_queue: Arc<WorkQueue>, job: Job, guard: BucketGuard) {
     let (queue, Identity { namespace, name, .. }) = (&QUEUES[job.queue() as usize], job.object());
     let span = tracing::error_span!("cleanup", namespace = &**namespace, name = &**name);
     let mut report = Report { work_queue, job, outcome: Outcome::Failed };
     queue.adds.inc();
     let _busy = queue.begin();
-    match guard.run(carry_out(&workers, &report.job).instrument(span.clone())).await {
+    match guard.run(carry_out(&shared, &report.job).instrument(span.clone())).await {
         Some(Ok(())) => report.outcome = Outcome::Over,
         Some(Err(error)) => {
             span.in_scope(|| tracing::warn!("{error}; trying again later"));
@@ -141,9 +132,9 @@ async fn run_job(workers: Arc<Workers>, work_queue: Arc<WorkQueue>, job: Job, gu
     }
 }
 
-async fn carry_out(Workers { shared, archiver, selectors }: &Workers, job: &Job) -> Result<(), JobError> {
+async fn carry_out(shared: &Shared, job: &Job) -> Result<(), JobError> {
     match job {
-        Job::Archive(workflow) => archiver.archive(shared, workflow).await.map_err(JobError::Archive),
+        Job::Archive(workflow) => archive(shared, workflow).await.map_err(JobError::Archive),
         Job::DeleteVolumes(workflow) => delete_volumes(shared, workflow).await.map_err(JobError::Volumes),
         Job::DeleteWorkflow(workflow) => {
             if ticks::is_unrecorded(shared, workflow).await.map_err(JobError::Workflow)? {
@@ -152,7 +143,7 @@ async fn carry_out(Workers { shared, archiver, selectors }: &Workers, job: &Job)
             delete_workflow(shared, workflow).await.map_err(JobError::Workflow)
         }
         Job::LabelPod(pod) => pods::label(shared, pod).await.map_err(JobError::Label),
-        Job::DeletePod(pod) => pods::delete(shared, selectors, pod).await.map_err(JobError::Pod),
+        Job::DeletePod(pod) => pods::delete(shared, pod).await.map_err(JobError::Pod),
     }
 }
 

@@ -21,19 +21,16 @@ mod work_queue;
 use std::sync::Arc;
 
 use argosy_runtime::nodes::Policy;
-use argosy_runtime::{CommonFlags, Component, FlagError, Role};
+use argosy_runtime::{CommonFlags, Component, FlagError, Role, env_text};
 use tokio::task::JoinSet;
 
-use crate::archive::Archiver;
 use crate::artifacts::Collector;
-use crate::jobs::Workers;
 use crate::options::Options;
-use crate::pods::Selectors;
 use crate::shared::Shared;
 
 /// The controller, for a process to run. Reads the environment too.
 pub fn role(common: &CommonFlags) -> Result<Role, FlagError> {
-    let (options, policy, flags) = (Options::from_env()?, Policy::from_env()?, common.clone());
+    let (options, policy, flags) = (Options::read(env_text)?, Policy::from_env()?, common.clone());
     Ok(Role::new(Component::Gc, move |environment| {
         let shared = Shared::new(environment.clone(), options, policy);
         let artifacts = Collector::new(environment, flags, shared.nodes.clone());
@@ -43,13 +40,11 @@ pub fn role(common: &CommonFlags) -> Result<Role, FlagError> {
 
 /// Nothing needs storing at shutdown: what is left to do shows in the objects.
 async fn run(shared: Arc<Shared>, artifacts: Arc<Collector>) {
-    let workers =
-        Arc::new(Workers { shared: shared.clone(), archiver: Archiver::default(), selectors: Selectors::default() });
     let mut tasks = JoinSet::new();
     tasks.spawn(watches::workflows(shared.clone(), artifacts.clone()));
     tasks.spawn(watches::pods(shared.clone()));
-    tasks.spawn(jobs::work(workers.clone(), shared.work_queue.clone()));
-    tasks.spawn(retention::run(workers));
+    tasks.spawn(jobs::work(shared.clone(), shared.work_queue.clone()));
+    tasks.spawn(retention::run(shared.clone()));
     tasks.spawn(sweeps::run(shared.clone()));
     tasks.spawn(artifacts.run());
     // One that ends before shutdown has panicked, and takes the process with it.

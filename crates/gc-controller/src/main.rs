@@ -13,6 +13,5 @@ struct Arguments {
 
 fn main() -> anyhow::Result<()> {
     let Arguments { common } = Arguments::parse();
-    let process = Process::new(common.clone());
-    Ok(process.run(vec![argosy_gc_controller::role(&common)?])?)
+    Ok(Process::new(common.clone()).run(vec![argosy_gc_controller::role(&common)?])?)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use argosy_runtime::{FlagError, env_text, parse_duration};
+use argosy_runtime::{FlagError, parse_duration};
 
 const PROPAGATION: &str = "WF_DEL_PROPAGATION_POLICY";
 
@@ -19,11 +19,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn from_env() -> Result<Self, FlagError> {
-        Self::read(env_text)
-    }
-
-    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, FlagError> {
+    pub(crate) fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, FlagError> {
         let duration = |name, default: &str| {
             parse_duration(variable(name).as_deref().unwrap_or(default)).map_err(|problem| FlagError { name, problem })
         };

@@ -12,12 +12,11 @@ use crate::record::{Identity, Metadata, NO_ATTEMPT, Outline, Retired, UNLABELLED
 use crate::shared::{Shared, WORKFLOWS};
 
 /// The selector of the workflow that was last read for one. A workflow's pods tend to be due together.
-#[derive(Default)]
-pub(crate) struct Selectors(Mutex<Option<(Uid, Option<LabelSelector>)>>);
+pub(crate) type LastSelector = Mutex<Option<(Uid, Option<LabelSelector>)>>;
 
-pub(crate) async fn delete(shared: &Shared, selectors: &Selectors, pod: &Retired) -> Result<(), ApiError> {
+pub(crate) async fn delete(shared: &Shared, pod: &Retired) -> Result<(), ApiError> {
     let Identity { namespace, name, uid, version, .. } = &pod.id;
-    if pod.attempt == NO_ATTEMPT && !is_selected(shared, selectors, pod).await? {
+    if pod.attempt == NO_ATTEMPT && !is_selected(shared, pod).await? {
         let patch = json!({"metadata": {"resourceVersion": version, "labels": {label::POD_GC: null}}});
         return shared.change(ApiRequest::merge_patch(Resource::PODS, namespace, name, &patch)).await.map(drop);
     }
@@ -48,8 +47,8 @@ pub(crate) async fn label(shared: &Shared, pod: &Retired) -> Result<(), ApiError
 }
 
 /// A pod that Argo's controller made does not carry its workflow's selector, so it was marked without regard to that.
-async fn is_selected(shared: &Shared, selectors: &Selectors, pod: &Retired) -> Result<bool, ApiError> {
-    let Some(selector) = selector(shared, selectors, pod).await? else { return Ok(false) };
+async fn is_selected(shared: &Shared, pod: &Retired) -> Result<bool, ApiError> {
+    let Some(selector) = selector(shared, pod).await? else { return Ok(false) };
     if selector == LabelSelector::default() {
         return Ok(true);
     }
@@ -58,9 +57,9 @@ async fn is_selected(shared: &Shared, selectors: &Selectors, pod: &Retired) -> R
 }
 
 /// `None` if the workflow is gone or its selector cannot be read.
-async fn selector(shared: &Shared, selectors: &Selectors, pod: &Retired) -> Result<Option<LabelSelector>, ApiError> {
+async fn selector(shared: &Shared, pod: &Retired) -> Result<Option<LabelSelector>, ApiError> {
     let Some((name, uid)) = &pod.workflow else { return Ok(None) };
-    let mut last = selectors.0.lock().await;
+    let mut last = shared.last_selector.lock().await;
     if let Some((_, selector)) = last.as_ref().filter(|(known, _)| known == uid) {
         return Ok(selector.clone());
     }

@@ -175,11 +175,8 @@ impl Outline {
             _ => false,
         };
         let volumes = self.status.iter().filter(|_| are_due).filter_map(|it| it.persistent_volume_claims.as_array());
-        volumes
-            .flatten()
-            .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
-            .map(Into::into)
-            .collect()
+        let claims = volumes.flatten().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        claims.map(Into::into).collect()
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use argosy_runtime::{BucketGuard, HeldBuckets, WatchEvent};
 
-use crate::jobs::Workers;
 use crate::record::Finished;
 use crate::schedule::Schedule;
 use crate::shared::Shared;
@@ -13,17 +12,17 @@ use crate::work_queue::{Scope, WorkQueue};
 use crate::{jobs, watches};
 
 /// Never returns.
-pub(crate) async fn run(workers: Arc<Workers>) {
-    workers.shared.environment.shard.run_singleton(|guard| while_set(&workers, guard)).await;
+pub(crate) async fn run(shared: Arc<Shared>) {
+    shared.environment.shard.run_singleton(|guard| while_set(&shared, guard)).await;
 }
 
-async fn while_set(workers: &Arc<Workers>, guard: BucketGuard) {
-    let mut config = workers.shared.environment.config.clone();
+async fn while_set(shared: &Arc<Shared>, guard: BucketGuard) {
+    let mut config = shared.environment.config.clone();
     while config.wait_for(|config| config.retention_policy.is_some()).await.is_ok() {
         let work_queue = Arc::new(WorkQueue::new(Scope::Retention(guard.clone())));
         tokio::select! {
-            () = watch(&workers.shared, &work_queue) => {}
-            () = jobs::work(workers.clone(), work_queue.clone()) => {}
+            () = watch(shared, &work_queue) => {}
+            () = jobs::work(shared.clone(), work_queue.clone()) => {}
             true = async { config.wait_for(|config| config.retention_policy.is_none()).await.is_ok() } => {}
         }
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use argosy_core::Workflow;
 use argosy_runtime::nodes::{NodeStore, Policy};
 use argosy_runtime::{ApiError, ApiRequest, Client, Databases, Environment, HeldBuckets, Object, Priority, Resource};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::options::Options;
+use crate::pods::LastSelector;
 use crate::work_queue::{Scope, WorkQueue};
 
 pub(crate) const WORKFLOWS: Resource = Resource::of::<Workflow>();
@@ -21,6 +22,9 @@ pub(crate) struct Shared {
     pub work_queue: Arc<WorkQueue>,
     /// The buckets that this replica held when the workflows were last listed.
     pub listed: watch::Sender<HeldBuckets>,
+    /// Nodes that did not fit in their workflow can take hundreds of megabytes, so one such is archived at a time.
+    pub unpacking: Semaphore,
+    pub last_selector: LastSelector,
 }
 
 impl Shared {
@@ -34,6 +38,8 @@ impl Shared {
             options,
             work_queue: Arc::new(WorkQueue::new(Scope::OwnBuckets)),
             listed: watch::Sender::default(),
+            unpacking: Semaphore::new(1),
+            last_selector: LastSelector::default(),
         })
     }
 

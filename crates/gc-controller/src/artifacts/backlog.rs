@@ -42,6 +42,7 @@ pub(super) struct Batch {
 pub(super) fn context(workflow: &Workflow, settings: Settings) -> Arc<WorkflowContext> {
     let (metadata, spec) = (&workflow.metadata, spec(workflow));
     let repository = workflow.status.as_ref().and_then(|status| status.artifact_repository_ref.as_ref());
+    let repository = repository.and_then(|kept| kept["artifactRepository"].as_object());
     Arc::new(WorkflowContext {
         name: metadata.name.to_string(),
         namespace: metadata.namespace.to_string(),
@@ -55,9 +56,7 @@ pub(super) fn context(workflow: &Workflow, settings: Settings) -> Arc<WorkflowCo
             artifact_gc: spec.artifact_gc.clone(),
             ..WorkflowSpec::default()
         },
-        artifact_repository: repository
-            .and_then(|kept| kept["artifactRepository"].as_object().cloned())
-            .unwrap_or_default(),
+        artifact_repository: repository.cloned().unwrap_or_default(),
         settings: settings.into(),
         ..WorkflowContext::default()
     })
@@ -229,8 +228,5 @@ fn template_of<'a>(spec: &'a WorkflowSpec, status: &'a WorkflowStatus, node: &No
     };
     let named = status.stored_templates.get(&format!("{scope}/{}", node.template()));
     let named = named.or_else(|| spec.template(node.template()))?;
-    steps
-        .into_iter()
-        .rev()
-        .try_fold(named, |outer, name| outer.calls().find(|step| step.name == name)?.inline.as_deref())
+    steps.into_iter().try_rfold(named, |outer, name| outer.calls().find(|step| step.name == name)?.inline.as_deref())
 }

@@ -77,17 +77,8 @@ impl Collector {
     pub(crate) fn new(environment: Environment, flags: CommonFlags, nodes: NodeStore) -> Arc<Self> {
         let is_enabled = !env_text(SWITCH).as_deref().is_some_and(is_false);
         let (standing, events, queue, changed) = Default::default();
-        Arc::new(Self {
-            environment,
-            flags,
-            is_enabled,
-            nodes,
-            standing,
-            events,
-            queue,
-            changed,
-            started: Instant::now(),
-        })
+        let started = Instant::now();
+        Arc::new(Self { environment, flags, is_enabled, nodes, standing, events, queue, changed, started })
     }
 
     /// Takes note of a change to a finished workflow that has the finalizer.
@@ -275,13 +266,9 @@ impl Queue {
         let (_, uid) = self.due.pop_first()?;
         let record = self.records.get_mut(&uid)?;
         record.due = None;
-        Some(Begun {
-            uid,
-            namespace: record.namespace.clone(),
-            name: record.name.clone(),
-            bucket: record.bucket,
-            retries: record.retries.take()?,
-        })
+        let retries = record.retries.take()?;
+        let Record { namespace, name, bucket, .. } = record;
+        Some(Begun { uid, namespace: namespace.clone(), name: name.clone(), bucket: *bucket, retries })
     }
 
     /// Without a `next`, the workflow is forgotten, unless it has changed during its reconcile.

@@ -14,8 +14,6 @@ use tokio::time::Instant;
 
 use super::backlog::{self, Backlog};
 
-const AFTER_FAILURE: Backoff = Backoff::doubling(Duration::from_secs(10), Duration::from_secs(3600));
-const AFTER_API_ERROR: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
 /// A pod that has not started after this long has failed.
 const START_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
@@ -154,13 +152,9 @@ pub(super) struct Retries {
 
 impl Default for Retries {
     fn default() -> Self {
-        Self {
-            failures: AFTER_FAILURE,
-            api_errors: AFTER_API_ERROR,
-            due: None,
-            has_seen_deletion: false,
-            failing: None,
-        }
+        let failures = Backoff::doubling(Duration::from_secs(10), Duration::from_secs(3600));
+        let api_errors = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(300));
+        Self { failures, api_errors, due: None, has_seen_deletion: false, failing: None }
     }
 }
 

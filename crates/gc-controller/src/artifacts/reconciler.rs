@@ -20,8 +20,10 @@ use super::backlog::{self, Backlog, Batch};
 use super::outcome::{self, Failure, Outcome, Retries};
 use super::salvage::{self, Losses};
 use super::{Collector, TASKS};
+use crate::shared::WORKFLOWS;
 
-const WORKFLOWS: Resource = Resource::of::<Workflow>();
+type Result<T> = std::result::Result<T, ApiError>;
+
 /// How often to read a pod that has not ended: no watch tells that it is stuck, or was deleted before its end.
 const POD_RECHECK: Duration = Duration::from_secs(30);
 /// How soon to look whether an old task or pod has made room.
@@ -63,7 +65,7 @@ enum Progress {
 
 impl Reconciler<'_> {
     /// `None` means that there is no more to do for this workflow.
-    pub(super) async fn take(&self, retries: &mut Retries) -> Result<Option<Next>, ApiError> {
+    pub(super) async fn take(&self, retries: &mut Retries) -> Result<Option<Next>> {
         let get = ApiRequest::get(WORKFLOWS, self.namespace, self.name);
         let Some(json) = self.collector.environment.client.find(&get).await? else { return Ok(None) };
         let (mut workflow, losses) = salvage::read(&json).map_err(ApiError::Invalid)?;
@@ -92,12 +94,7 @@ impl Reconciler<'_> {
         Ok(next)
     }
 
-    async fn collect(
-        &self,
-        workflow: &mut Workflow,
-        losses: &Losses,
-        retries: &mut Retries,
-    ) -> Result<Option<Next>, ApiError> {
+    async fn collect(&self, workflow: &mut Workflow, losses: &Losses, retries: &mut Retries) -> Result<Option<Next>> {
         let unreadable = match self.collector.nodes.load(workflow).await {
             Err(error) if error.is_transient() => return Err(ApiError::Invalid(error.to_string())),
             loaded => loaded.err().map(|error| error.to_string()).or_else(|| losses.obstacle(workflow)),
@@ -171,7 +168,7 @@ impl Reconciler<'_> {
         pod: &str,
         batch: &Batch,
         tasks: &mut Vec<Task>,
-    ) -> Result<Progress, ApiError> {
+    ) -> Result<Progress> {
         let presence = |account| self.collector.standing.presence(self.namespace, account);
         if tasks.is_empty() {
             let offer = batch.standing_account().filter(|account| presence(account) == Presence::Ready);
@@ -200,7 +197,7 @@ impl Reconciler<'_> {
     }
 
     /// `None` if the name is taken. A task that Argo made lacks the label that we list by, and gets it here.
-    async fn create_task(&self, task: &Value) -> Result<Option<Task>, ApiError> {
+    async fn create_task(&self, task: &Value) -> Result<Option<Task>> {
         let name = task["metadata"]["name"].as_str().unwrap_or_default();
         match self.collector.environment.client.send(&ApiRequest::create(TASKS, self.namespace, task)).await {
             Err(error) if error.is_already_exists() => {}
@@ -223,7 +220,7 @@ impl Reconciler<'_> {
         name: &str,
         batch: &Batch,
         tasks: &[Task],
-    ) -> Result<Progress, ApiError> {
+    ) -> Result<Progress> {
         let Some(pod) = self.send::<Value>(ApiRequest::get(Resource::PODS, self.namespace, name)).await? else {
             let pod = artifact_gc::build(workflow, batch.strategy, &batch.access, tasks);
             let pod = pod.map_err(|error| explain("build pod", name, ApiError::Invalid(error.to_string())))?;
@@ -249,15 +246,14 @@ impl Reconciler<'_> {
         // The pod may have answered since the tasks were read.
         let is_answered =
             |fresh: &Task| fresh.is_answered() || tasks.iter().all(|it| it.metadata.uid != fresh.metadata.uid);
-        Ok(if self.tasks().await?.iter().all(is_answered) {
-            Progress::Waiting(Duration::ZERO)
-        } else {
-            Progress::Ended { failure: Some(failure), has_pod: true }
-        })
+        if self.tasks().await?.iter().all(is_answered) {
+            return Ok(Progress::Waiting(Duration::ZERO));
+        }
+        Ok(Progress::Ended { failure: Some(failure), has_pod: true })
     }
 
     /// Those of this workflow that are not being deleted.
-    async fn tasks(&self) -> Result<Vec<Task>, ApiError> {
+    async fn tasks(&self) -> Result<Vec<Task>> {
         #[derive(serde::Deserialize)]
         struct List {
             items: Vec<Task>,
@@ -272,7 +268,7 @@ impl Reconciler<'_> {
     }
 
     /// Their pods go with them.
-    async fn discard(&self, tasks: &[Task]) -> Result<(), ApiError> {
+    async fn discard(&self, tasks: &[Task]) -> Result<()> {
         for task in tasks {
             self.delete(TASKS, &task.metadata.name, &task.metadata.uid).await?;
         }
@@ -280,13 +276,7 @@ impl Reconciler<'_> {
     }
 
     /// Writes the changed fields of the status, with the nodes if they have new marks.
-    async fn store(
-        &self,
-        workflow: &mut Workflow,
-        mut status: Value,
-        has_marks: bool,
-        releases: bool,
-    ) -> Result<(), ApiError> {
+    async fn store(&self, workflow: &mut Workflow, mut status: Value, has_marks: bool, releases: bool) -> Result<()> {
         if has_marks {
             match (self.collector.nodes.store(workflow).await, &workflow.status) {
                 (Ok(()), Some(stored)) => {
@@ -310,9 +300,8 @@ impl Reconciler<'_> {
         if releases {
             patch["metadata"]["finalizers"] = outcome::other_finalizers(workflow);
         }
-        self.send::<Value>(ApiRequest::merge_patch(WORKFLOWS, self.namespace, self.name, &patch).metadata_only())
-            .await
-            .map(drop)
+        let request = ApiRequest::merge_patch(WORKFLOWS, self.namespace, self.name, &patch);
+        self.send::<Value>(request.metadata_only()).await.map(drop)
     }
 
     fn report(&self, failure: &Failure) {
@@ -321,33 +310,29 @@ impl Reconciler<'_> {
         self.collector.events.push(Event::warning(subject, "ArtifactGCFailed", failure.event.clone()));
     }
 
-    async fn label(&self, task: &str, labels: Value) -> Result<(), ApiError> {
+    async fn label(&self, task: &str, labels: Value) -> Result<()> {
         let request = ApiRequest::merge_patch(TASKS, self.namespace, task, &json!({"metadata": {"labels": labels}}));
         self.send::<Value>(request.metadata_only()).await.map(drop)
     }
 
-    async fn delete(&self, resource: Resource, name: &str, uid: &str) -> Result<(), ApiError> {
+    async fn delete(&self, resource: Resource, name: &str, uid: &str) -> Result<()> {
         self.send::<Value>(ApiRequest::delete(resource, self.namespace, name, uid).metadata_only()).await.map(drop)
     }
 
     /// Sends once, so that one workflow's errors hold up no other. `None` means that there is no such object.
-    async fn send<T: DeserializeOwned>(&self, request: ApiRequest) -> Result<Option<T>, ApiError> {
+    async fn send<T: DeserializeOwned>(&self, request: ApiRequest) -> Result<Option<T>> {
         self.collector.environment.client.find(&request).await?.map(|json| decode(&json)).transpose()
     }
 }
 
-fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| ApiError::Invalid(format!("cannot decode a reply: {error}")))
 }
 
 /// Says what was refused. A full quota counts as a refusal, so that it shows in the workflow.
 fn explain(action: &str, name: &str, error: ApiError) -> ApiError {
-    let may_pass = error.is_transient() && !error.is_over_quota();
-    if may_pass || is_terminating(&error) {
-        error
-    } else {
-        ApiError::Invalid(format!("cannot {action} {name}: {error}"))
-    }
+    let may_pass = (error.is_transient() && !error.is_over_quota()) || is_terminating(&error);
+    if may_pass { error } else { ApiError::Invalid(format!("cannot {action} {name}: {error}")) }
 }
 
 fn is_terminating(error: &ApiError) -> bool {
