@@ -13,6 +13,5 @@ struct Arguments {
 
 fn main() -> anyhow::Result<()> {
     let Arguments { common } = Arguments::parse();
-    let process = Process::new(common);
-    Ok(process.run(vec![argosy_cron_controller::role()?])?)
+    Ok(Process::new(common).run(vec![argosy_cron_controller::role()?])?)
 }

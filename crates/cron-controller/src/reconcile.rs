@@ -71,15 +71,9 @@ impl Reconciler<'_> {
         let invalid = self.validate(&cron).await.map_err(failed_to("read a template"))?;
         let children = self.children(&cron).await.map_err(failed_to("read an active workflow"))?;
         let (zone, now) = (&self.controller.zone, Timestamp::now());
-        let mut plan = TickPlanner::new(Inputs {
-            cron: &cron,
-            invalid,
-            children: &children,
-            state,
-            zone,
-            queued_at: now.min(*queued_at),
-            now,
-        });
+        let queued_at = now.min(*queued_at);
+        let inputs = Inputs { cron: &cron, invalid, children: &children, state, zone, queued_at, now };
+        let mut plan = TickPlanner::new(inputs);
         while !self.guard.ending().is_cancelled()
             && let Some(firing) = plan.next_firing()
         {
@@ -190,6 +184,7 @@ impl Reconciler<'_> {
             }
         }
         let request = ApiRequest::create(WORKFLOWS, &id.namespace, &cron.child(tick, &pools.of(&id.namespace), zone));
+        let refusal = |error: &ApiError| format!("Failed to submit Workflow: {error}");
         let child = match environment.client.send(&request.metadata_only()).await {
             Ok(json) => {
                 tracing::info!(workflow = cron.child_name(tick), "started a workflow");
@@ -203,18 +198,15 @@ impl Reconciler<'_> {
                 self.own_child(&cron.child_name(tick)).await.map_err(failed_to("read a workflow"))?
             }
             // A quota may stay full for long, and its owner should see that.
-            Err(error) if error.is_over_quota() => {
-                return Ok(Outcome::OverQuota(format!("Failed to submit Workflow: {error}")));
-            }
+            Err(error) if error.is_over_quota() => return Ok(Outcome::OverQuota(refusal(&error))),
             Err(error) if error.is_transient() => {
                 // The reconcile ends here, with no write that a report could wait for.
                 if !self.job.is_retry {
-                    let reason = Reason::NotSubmitted(format!("Failed to submit Workflow: {error}"));
-                    self.tell(&Report::Waiting(tick.into(), reason));
+                    self.tell(&Report::Waiting(tick.into(), Reason::NotSubmitted(refusal(&error))));
                 }
                 return Err(failed_to("create a workflow")(error));
             }
-            Err(error) => return Ok(Outcome::Refused(format!("Failed to submit Workflow: {error}"))),
+            Err(error) => return Ok(Outcome::Refused(refusal(&error))),
         };
         Ok(child.map_or(Outcome::NameTaken, Outcome::Started))
     }

@@ -130,12 +130,11 @@ impl LimitState {
 
     fn free(&self, promised: usize) -> usize {
         match self.limit {
-            Limit::AtMost(_) if self.uncounted.is_some() => 0,
-            Limit::AtMost(limit) => {
+            Limit::AtMost(limit) if self.uncounted.is_none() => {
                 limit.saturating_sub(self.others.holders).saturating_sub(self.holders.len() + promised)
             }
             Limit::Unlimited => usize::MAX,
-            Limit::Unknown | Limit::Unreadable(_) => 0,
+            Limit::AtMost(_) | Limit::Unknown | Limit::Unreadable(_) => 0,
         }
     }
 

@@ -83,11 +83,8 @@ impl LastMessage {
     pub(super) fn state(&self) -> Option<LockState> {
         let Self::At(position) = self else { return None };
         let Position { place, status } = &**position;
-        Some(LockState::Waiting {
-            lock: status.lock.clone(),
-            holders: status.named.clone(),
-            message: status.message(*place),
-        })
+        let message = status.message(*place);
+        Some(LockState::Waiting { lock: status.lock.clone(), holders: status.named.clone(), message })
     }
 
     fn is_outdated(&self, status: &LockStatus, place: usize) -> bool {

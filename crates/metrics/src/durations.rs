@@ -75,10 +75,8 @@ impl Durations {
             Some(Form::Histogram(bounds)) => bounds.to_vec(),
             _ => Vec::new(),
         };
-        configured
-            .get(self.name)
-            .cloned()
-            .unwrap_or_else(|| rising([&argos, self.finer_bounds, &(self.more_bounds)()].concat()))
+        let built_in = || rising([&argos, self.finer_bounds, &(self.more_bounds)()].concat());
+        configured.get(self.name).cloned().unwrap_or_else(built_in)
     }
 }
 

@@ -25,11 +25,8 @@ static DURATION: Durations = Durations::new("queue_duration", "Seconds that an i
 /// By the queue's name.
 static STARTS: LazyLock<Mutex<BTreeMap<&str, Starts>>> = LazyLock::new(|| {
     register_age("queue_longest_running", "Seconds that the oldest item in progress has taken.", Duration::max);
-    register_age(
-        "queue_unfinished_work",
-        "Seconds that all items in progress have taken together.",
-        Duration::saturating_add,
-    );
+    let help = "Seconds that all items in progress have taken together.";
+    register_age("queue_unfinished_work", help, Duration::saturating_add);
     Mutex::default()
 });
 

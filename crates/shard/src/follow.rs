@@ -105,9 +105,8 @@ impl ShardedWatch {
             let (watch, mut is_listing) = (self.narrowed(&held, held.buckets(), self.sees_unlabelled(&held)), false);
             let mut counted = |event: WatchEvent| {
                 match &event {
-                    WatchEvent::ListBegan | WatchEvent::ListEnded => {
-                        is_listing = matches!(event, WatchEvent::ListBegan)
-                    }
+                    WatchEvent::ListBegan => is_listing = true,
+                    WatchEvent::ListEnded => is_listing = false,
                     WatchEvent::Present(object) if !is_listing => self.count(&held, &object.header, object.body.len()),
                     WatchEvent::Gone(header) => self.count(&held, header, 0),
                     _ => {}

@@ -44,16 +44,14 @@ impl BucketGrant {
     pub(super) fn end(self: Arc<Self>) -> impl Future<Output = u32> {
         self.ending.cancel();
         self.work.close();
+        let bucket = self.bucket;
         async move {
             if timeout(FLUSH_TIMEOUT, self.work.wait()).await.is_err() {
-                tracing::warn!(
-                    bucket = self.bucket,
-                    "giving up before everything is stored; the next owner derives it"
-                );
+                tracing::warn!(bucket, "giving up before everything is stored; the next owner derives it");
                 self.overdue.cancel();
                 self.work.wait().await;
             }
-            self.bucket
+            bucket
         }
     }
 

@@ -61,7 +61,7 @@ impl LeaseConfig {
 
 /// Requests about the Leases of the controller's namespace. They never queue, and give up in time for another try.
 pub(crate) struct Leases {
-    installation: Installation,
+    pub installation: Installation,
     timeout: Duration,
 }
 

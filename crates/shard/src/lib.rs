@@ -48,9 +48,9 @@ pub struct Shard {
 }
 
 /// The buckets that a replica holds at one moment. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct HeldBuckets {
-    /// By bucket.
+    /// By bucket, or empty if none is held.
     grants: Arc<[Option<Arc<BucketGrant>>]>,
     /// The workflow-controller's pools that have a replica.
     pools: Arc<BTreeSet<String>>,
@@ -119,12 +119,6 @@ impl Shard {
 
     pub fn in_term(self, term: u64) -> Self {
         Self { term, ..self }
-    }
-}
-
-impl Default for HeldBuckets {
-    fn default() -> Self {
-        Self { grants: (0..BUCKETS).map(|_| None).collect(), pools: Arc::default() }
     }
 }
 

@@ -147,10 +147,6 @@ impl BucketPlan {
     pub fn granted_to(&self, member: &str) -> Buckets {
         (0..).zip(&self.slots).filter(|(_, slot)| slot.owner() == Some(member)).map(|(bucket, _)| bucket).collect()
     }
-
-    fn is_whole(&self) -> bool {
-        self.slots.len() == BUCKETS as usize
-    }
 }
 
 impl GroupLease {
@@ -183,7 +179,8 @@ impl Membership {
             match &lease.member {
                 Some(member) => membership.members.push(member.clone()),
                 None => {
-                    membership.plan = annotation(&lease.annotations, PLAN).filter(BucketPlan::is_whole);
+                    let plan = annotation::<BucketPlan>(&lease.annotations, PLAN);
+                    membership.plan = plan.filter(|plan| plan.slots.len() == BUCKETS as usize);
                     membership.lease = Some(lease.clone());
                 }
             }

@@ -328,10 +328,8 @@ impl<'a> TickPlanner<'a> {
     fn evaluate_when(&mut self) -> Result<bool, argosy_expr::Error> {
         let Some(when) = self.rules.as_ref().and_then(|rules| rules.spec.when.get()) else { return Ok(true) };
         let variables = schedule::variables(&self.inputs.cron.object.metadata, self.status.get(), self.inputs.zone);
-        evaluate_when_in(
-            &Tagged::parse(when)?.render(&variables, Unresolved::Fail, &mut self.context)?,
-            &mut self.context,
-        )
+        let rendered = Tagged::parse(when)?.render(&variables, Unresolved::Fail, &mut self.context)?;
+        evaluate_when_in(&rendered, &mut self.context)
     }
 
     fn concurrency(&self) -> Option<Concurrency> {

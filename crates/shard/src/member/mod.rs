@@ -32,7 +32,6 @@ pub struct LocalMember {
     leases: Leases,
     lease_config: LeaseConfig,
     group: Group,
-    instance_id: Option<String>,
     name: String,
     uid: String,
     shutdown: CancellationToken,
@@ -68,12 +67,11 @@ impl LocalMember {
         shutdown: &CancellationToken,
     ) -> (Self, Shard) {
         let leases = Leases::new(installation, &lease_config);
-        let instance_id = installation.instance_id.clone();
-        let name = format!("{}.{:08x}", group.lease_name(instance_id.as_deref()), names::hash(&lease_config.identity));
+        let instance_id = installation.instance_id.as_deref();
+        let name = format!("{}.{:08x}", group.lease_name(instance_id), names::hash(&lease_config.identity));
         let report = Report { version: env!("CARGO_PKG_VERSION").to_owned(), ..Report::default() };
         let annotations = json!({REPORT: json!(report).to_string()});
-        let metadata =
-            json!({"name": name, "labels": group.labels(instance_id.as_deref()), "annotations": annotations});
+        let metadata = json!({"name": name, "labels": group.labels(instance_id), "annotations": annotations});
         let spec = json!({
             "holderIdentity": lease_config.identity, "leaseDurationSeconds": lease_config.seconds(),
             "acquireTime": now(), "renewTime": now(),
@@ -110,7 +108,6 @@ impl LocalMember {
             leases,
             lease_config,
             group,
-            instance_id,
             name,
             uid,
             events,
@@ -252,10 +249,10 @@ impl LocalMember {
             return Ok(());
         }
         let desired = self.desired.renewed(membership);
-        let Some(plan) = BucketPlan::next(membership, &self.uid, desired, self.peers.newest_version()) else {
+        let Some(plan) = BucketPlan::next(membership, &self.uid, desired, self.peers.newest_version) else {
             return Ok(());
         };
-        let instance_id = self.instance_id.as_deref();
+        let instance_id = self.leases.installation.instance_id.as_deref();
         let name = self.group.lease_name(instance_id);
         let annotations = json!({PLAN: json!(plan).to_string()});
         let metadata = json!({"name": name, "labels": self.group.labels(instance_id), "annotations": annotations});

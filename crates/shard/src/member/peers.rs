@@ -15,7 +15,8 @@ pub(super) struct Peers {
     /// What the list that is under way has shown.
     listing: Option<HashSet<String>>,
     has_listed: bool,
-    newest_version: u64,
+    /// The API server's versions only grow, so they number plans across a deletion.
+    pub newest_version: u64,
 }
 
 impl Peers {
@@ -68,11 +69,6 @@ impl Peers {
         let others = self.leases.iter().filter(|(uid, _)| *uid != but);
         let expiries = others.filter_map(|(_, (lease, seen))| Some((lease, *seen + lease.member.as_ref()?.duration)));
         expiries.min_by_key(|(_, expiry)| *expiry)
-    }
-
-    /// The API server's versions only grow, so they number plans across a deletion.
-    pub(super) fn newest_version(&self) -> u64 {
-        self.newest_version
     }
 
     fn note_version(&mut self, version: &str) {
