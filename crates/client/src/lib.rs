@@ -8,7 +8,6 @@ mod fake;
 mod list;
 mod object;
 mod owned;
-pub mod protobuf;
 mod rate;
 mod users;
 mod view;

@@ -45,8 +45,7 @@ pub struct Owner {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub header: Header,
-    /// JSON, but for [`Watch::in_protobuf`](crate::Watch::in_protobuf). It may share a larger buffer: decode it rather
-    /// than keep it.
+    /// JSON. It may share a larger buffer: decode it rather than keep it.
     pub body: Bytes,
 }
 

@@ -7,14 +7,12 @@ use argosy_core::Buckets;
 use argosy_core::resource_version::is_newer;
 use argosy_net::Backoff;
 use bytes::{Bytes, BytesMut};
-use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::protobuf::{self, Frames, MEDIA_TYPE};
 use crate::view::View;
 use crate::{ApiError, ApiRequest, Change, Client, Header, Object, Priority, Resource, WatchEvent};
 
@@ -33,19 +31,16 @@ pub struct Watch {
     labels: String,
     fields: String,
     metadata_only: bool,
-    in_protobuf: bool,
 }
 
 impl Watch {
     pub fn new(resource: Resource, namespace: &str) -> Self {
-        let namespace = namespace.to_owned();
         Self {
             resource,
-            namespace,
+            namespace: namespace.into(),
             labels: String::new(),
             fields: String::new(),
             metadata_only: false,
-            in_protobuf: false,
         }
     }
 
@@ -59,11 +54,6 @@ impl Watch {
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
-    }
-
-    /// Changes then come in [`protobuf`]. Lists stay JSON.
-    pub fn in_protobuf(self) -> Self {
-        Self { in_protobuf: true, ..self }
     }
 
     /// Adds to the label selector.
@@ -185,24 +175,14 @@ impl Watch {
             .query("resourceVersion", &cursor.version)
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &WATCH_SECONDS.to_string());
-        let request = if self.in_protobuf { self.narrow(request).in_protobuf() } else { self.narrow(request) };
-        let (head, mut body) = client.stream(&request).await?.into_parts();
-        let is_binary =
-            head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(MEDIA_TYPE.as_bytes()));
+        let mut body = client.stream(&self.narrow(request)).await?.into_body();
         let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS + 10);
-        let (mut lines, mut frames) = (Lines::default(), Frames::default());
+        let mut lines = Lines::default();
         while let Ok(Some(frame)) = timeout_at(deadline, body.frame()).await {
             let Ok(mut chunk) = frame.map_err(|error| ApiError::unreachable(&error))?.into_data() else { continue };
-            if is_binary {
-                while let Some(frame) = frames.next(&mut chunk) {
-                    let (kind, object) = protobuf::open_event(frame)?;
-                    self.take_event(&kind, object, cursor, handle)?;
-                }
-            } else {
-                while let Some(line) = lines.next(&mut chunk) {
-                    let (kind, object) = open_event(&line).map_err(ApiError::unreadable)?;
-                    self.take_event(kind, object, cursor, handle)?;
-                }
+            while let Some(line) = lines.next(&mut chunk) {
+                let (kind, object) = open_event(&line).map_err(ApiError::unreadable)?;
+                self.take_event(kind, object, cursor, handle)?;
             }
         }
         Ok(())
@@ -212,7 +192,8 @@ impl Watch {
         if kind == "ERROR" {
             return Err(ApiError::from_reply(500, &body));
         }
-        let Some(object) = self.object(body) else { return Ok(()) };
+        let warn = |error: &ApiError| tracing::warn!(kind = self.resource.plural, %error, "skipping an object");
+        let Ok(object) = Object::parse(body).inspect_err(warn) else { return Ok(()) };
         let is_news = cursor.advance(&object.header);
         match kind {
             _ if !is_news => {}
@@ -221,15 +202,6 @@ impl Watch {
             _ => {}
         }
         Ok(())
-    }
-
-    fn object(&self, body: Bytes) -> Option<Object> {
-        let object = if protobuf::is_protobuf(&body) {
-            protobuf::header(&body).map(|header| Object { header, body })
-        } else {
-            Object::parse(body)
-        };
-        object.inspect_err(|error| tracing::warn!(kind = self.resource.plural, %error, "skipping an object")).ok()
     }
 
     fn narrow(&self, request: ApiRequest) -> ApiRequest {

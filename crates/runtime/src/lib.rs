@@ -22,7 +22,7 @@ mod traces;
 
 pub use argosy_client::{
     ApiError, ApiRequest, Change, Client, Header, Object, Owner, Priority, Rate, RateLimiter, Resource, Watch,
-    WatchEvent, is_owned, protobuf,
+    WatchEvent, is_owned,
 };
 pub use argosy_core::Buckets;
 pub use argosy_core::duration::parse_setting as parse_duration;

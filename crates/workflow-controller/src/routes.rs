@@ -112,7 +112,6 @@ impl Routes {
             // Only its workflow can tell the bucket of an unlabelled pod or result, so those are the intake's.
             let unlabelled = if kind == Kind::Workflow { Unlabelled::WhenWhole } else { Unlabelled::WhenAlone };
             let watch = Watch::new(resource, &environment.managed_namespace).labels(selector);
-            let watch = if kind == Kind::Pod { watch.in_protobuf() } else { watch };
             let watch = environment.shard.watch(watch, unlabelled);
             let routes = self.clone();
             let start_driver = start_driver.clone();

@@ -15,9 +15,6 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf,application/json";
-const PROTOBUF_METADATA: &str =
-    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const AGENT: &str = concat!("argosy/", env!("CARGO_PKG_VERSION"));
 
 /// A kind of object, as the API server's paths have it.
@@ -148,13 +145,6 @@ impl ApiRequest {
     /// Asks for a reply without the spec and status.
     pub fn metadata_only(mut self) -> Self {
         self.accept = if matches!(self.verb, "List" | "DeleteCollection") { METADATA_LIST } else { METADATA };
-        self
-    }
-
-    /// Asks for single objects in [`protobuf`](crate::protobuf), after [`ApiRequest::metadata_only`] if at all. A proxy
-    /// may still send JSON.
-    pub fn in_protobuf(mut self) -> Self {
-        self.accept = if self.accept == METADATA { PROTOBUF_METADATA } else { PROTOBUF };
         self
     }
 

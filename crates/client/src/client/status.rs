@@ -1,9 +1,8 @@
 //! Reads the error in a reply.
 
-use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{ApiError, protobuf};
+use crate::ApiError;
 
 /// A proxy's error page can be long, and messages end up in statuses.
 const MAX_FOREIGN_MESSAGE: usize = 500;
@@ -17,11 +16,6 @@ impl ApiError {
             #[serde(default)]
             reason: String,
             message: String,
-        }
-        if protobuf::is_protobuf(body)
-            && let Some(refusal) = protobuf::refusal(&Bytes::copy_from_slice(body))
-        {
-            return refusal;
         }
         match serde_json::from_slice(body) {
             Ok(Status { code, reason, message }) => Self::Status { code, reason, message },

@@ -7,6 +7,7 @@ use argosy_core::keys::label;
 use argosy_core::{Phase, WorkflowTaskResult};
 use argosy_engine::NodeId;
 use argosy_engine::execution::ExecutionSpec;
+use argosy_pods::observed::Pod;
 use argosy_pods::{Creation, PodEffect, PodEvent};
 use argosy_runtime::Object;
 use jiff::Timestamp;
@@ -16,12 +17,12 @@ use super::{Driver, Stage};
 use crate::handle::Message;
 use crate::pods::Retirement;
 use crate::side_threads::guard;
-use crate::{metrics, pods, stored};
+use crate::{metrics, stored};
 
 impl Driver {
     pub(super) fn pod_applied(&mut self, object: &Object) {
         self.may_have_results = true;
-        match pods::decode(&object.body) {
+        match stored::parse::<Pod>(&object.body) {
             Ok(pod) => {
                 if pod.has_ended() {
                     self.progress_metrics.step_ended();

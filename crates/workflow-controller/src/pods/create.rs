@@ -16,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::image_volumes::ImageVolumes;
 use super::quota::{Demand, Order, Quotas};
-use super::wire;
 use crate::handle::RunHandle;
 use crate::images::Images;
 use crate::lookups::Lookups;
@@ -188,9 +187,7 @@ impl PodCreator {
                 "waiting for ConfigMap {name}, which is not this workflow's, to be deleted"
             )));
         }
-        let shape = |request: ApiRequest| {
-            request.without_warnings().metadata_only().in_protobuf().priority(Priority::PodCreation)
-        };
+        let shape = |request: ApiRequest| request.without_warnings().metadata_only().priority(Priority::PodCreation);
         let reply = match self.client.create_pod(namespace, pod, shape).await {
             Err(error) if error.is_already_exists() => {
                 match self.client.send(&ApiRequest::get(Resource::PODS, namespace, name)).await {
@@ -200,11 +197,8 @@ impl PodCreator {
             }
             reply => reply?,
         };
-        let pod = wire::decode(&reply);
-        Ok(pod.map_or_else(
-            |error| Creation::Failed(format!("cannot decode pod {name}: {error}")),
-            |pod| Creation::Exists(pod.into()),
-        ))
+        let pod = argosy_runtime::decode(&reply);
+        Ok(pod.map_or_else(|error| Creation::Failed(format!("cannot decode pod {name}: {error}")), Creation::Exists))
     }
 
     /// Returns false if another owns the name, such as a deleted workflow whose objects are yet to be collected.

@@ -6,7 +6,6 @@ mod image_volumes;
 mod quota;
 mod retire;
 mod stop;
-mod wire;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -21,7 +20,6 @@ use serde_json::json;
 
 pub(crate) use self::create::{Creations, PodCreator, token_secret};
 pub(crate) use self::retire::Retirement;
-pub(crate) use self::wire::decode;
 use crate::background::BackgroundTasks;
 use crate::handle::{RunHandle, WorkflowId};
 use crate::settings::LiveSettings;
