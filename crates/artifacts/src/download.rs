@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use argosy_core::Artifact;
-use argosy_core::location::Driver;
+use argosy_core::location::{Driver, Location};
 use tempfile::TempDir;
 
 use crate::archive::{Archive, unpack};
@@ -16,21 +16,22 @@ pub struct Download {
     staging: TempDir,
     artifact: Artifact,
     declared: Option<Archive>,
-    driver: Driver,
+    is_by_plugin: bool,
     target: PathBuf,
 }
 
 impl Download {
     /// Makes a folder on the target's file system, from which a rename reaches it. The target may be a mount point.
-    pub(crate) fn prepare(artifact: &Artifact, driver: Driver, target: &Path) -> Result<Self> {
+    pub(crate) fn prepare(artifact: &Artifact, location: &Location, target: &Path) -> Result<Self> {
         let declared = Archive::declared(artifact)?;
         let parent = if target.is_dir() { target } else { target.parent().unwrap_or(target) };
         std::fs::create_dir_all(parent).map_err(Error::file("create", parent))?;
         let staging =
             tempfile::Builder::new().prefix(".argosy-").tempdir_in(parent).map_err(Error::file("write in", parent))?;
+        let is_by_plugin = location.driver == Driver::Plugin && location.plugin() != Some(crate::FOLDER_STORE);
         // A plugin may run as another user.
-        tree::set_mode(staging.path(), if driver == Driver::Plugin { 0o777 } else { 0o700 })?;
-        Ok(Self { staging, artifact: artifact.clone(), declared, driver, target: target.to_owned() })
+        tree::set_mode(staging.path(), if is_by_plugin { 0o777 } else { 0o700 })?;
+        Ok(Self { staging, artifact: artifact.clone(), declared, is_by_plugin, target: target.to_owned() })
     }
 
     /// Where the driver is to put it.
@@ -50,7 +51,7 @@ impl Download {
 
     fn put_in_place(self) -> Result<()> {
         let staged = unpack(&self.path(), self.archive(), &self.staging.path().join("extracted"))?;
-        if self.driver == Driver::Plugin && self.artifact.mode.is_none() && staged.is_file() {
+        if self.is_by_plugin && self.artifact.mode.is_none() && staged.is_file() {
             // Argo opens a plugin's file to all. One that belongs to another user keeps its mode.
             let _ = tree::set_mode(&staged, 0o666);
         }

@@ -18,6 +18,8 @@ pub struct Environment {
     pub secrets: PathBuf,
     /// Holds a folder for each plugin, with its `socket`.
     pub plugins: PathBuf,
+    /// The folder that a local run keeps artifacts in. A pod has none.
+    pub folder_store: Option<PathBuf>,
     /// Where an SSH key may be kept while git runs.
     pub scratch: PathBuf,
     /// Where the links in an unarchived folder may lead.

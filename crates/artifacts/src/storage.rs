@@ -11,6 +11,7 @@ use crate::archive::Archive;
 use crate::bucket::Bucket;
 use crate::environment::Environment;
 use crate::error::{ArtifactError, Error, Result};
+use crate::folder_store::FolderStore;
 use crate::hdfs::Hdfs;
 use crate::http::Http;
 use crate::plugin::Plugin;
@@ -32,7 +33,7 @@ impl Storage {
     pub async fn download(&self, artifact: &Artifact, target: &Path) -> Result<Option<Download>, ArtifactError> {
         let download = async {
             let location = self.locate(artifact)?;
-            let download = Download::prepare(artifact, location.driver, target)?;
+            let download = Download::prepare(artifact, &location, target)?;
             self.fetch(artifact, &location, &download.path()).await.map(|()| download)
         };
         match download.await {
@@ -54,7 +55,10 @@ impl Storage {
                 }
                 Driver::Http | Driver::Artifactory => Http::open(&location, environment).await?.save(source).await,
                 Driver::Hdfs => Hdfs::open(&location, environment)?.save(source).await,
-                Driver::Plugin => Plugin::open(&artifact, &location, environment)?.save(source).await,
+                Driver::Plugin => match FolderStore::open(&location, environment)? {
+                    Some(store) => store.save(source).await,
+                    None => Plugin::open(&artifact, &location, environment)?.save(source).await,
+                },
                 Driver::Git | Driver::Raw => Err(unsupported(&location, "outputs")),
             }?;
             Ok(artifact)
@@ -70,7 +74,10 @@ impl Storage {
                 Driver::S3 | Driver::Gcs | Driver::Azure | Driver::Oss => {
                     Bucket::open(artifact, &location, &self.environment).await?.list().await
                 }
-                Driver::Plugin => Plugin::open(artifact, &location, &self.environment)?.list().await,
+                Driver::Plugin => match FolderStore::open(&location, &self.environment)? {
+                    Some(store) => store.list().await,
+                    None => Plugin::open(artifact, &location, &self.environment)?.list().await,
+                },
                 _ => Err(unsupported(&location, "listing")),
             }
         };
@@ -152,7 +159,10 @@ impl Storage {
             Driver::Http | Driver::Artifactory => Http::open(location, environment).await?.load(target).await,
             Driver::Git => git::load(location, environment, target).await,
             Driver::Hdfs => Hdfs::open(location, environment)?.load(target).await,
-            Driver::Plugin => Plugin::open(artifact, location, environment)?.load(target).await,
+            Driver::Plugin => match FolderStore::open(location, environment)? {
+                Some(store) => store.load(target).await,
+                None => Plugin::open(artifact, location, environment)?.load(target).await,
+            },
             Driver::Raw => fs::write(target, location.text("data")).map_err(Error::file("write", target)),
         }
     }

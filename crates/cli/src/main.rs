@@ -6,7 +6,9 @@ mod controllers;
 mod doctor;
 mod lint;
 mod manifests;
+mod offline;
 mod output;
+mod run;
 mod shards;
 mod simulate;
 mod why;
@@ -25,6 +27,8 @@ const MISUSE: u8 = 2;
 #[command(name = "argosy", version)]
 #[command(after_help = "Exit status: 0 if all is well, 1 for findings, 2 if the command could not do its job.")]
 enum Command {
+    /// Run a workflow on this machine, with no cluster
+    Run(Box<run::Arguments>),
     /// Find the mistakes in workflow files, with no cluster
     Lint(lint::Arguments),
     /// Run a workflow with mocked steps, with no cluster
@@ -57,6 +61,7 @@ impl Outcome {
 impl Command {
     fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Run(arguments) => run::run(*arguments),
             Self::Lint(arguments) => lint::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Why(arguments) => why::run(arguments),

@@ -13,14 +13,15 @@ use serde::Serialize;
 const COLUMN_GAP: usize = 2;
 const MOST_NAMED: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
+    #[default]
     Text,
     Json,
     Yaml,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "output-flags")]
 pub(crate) struct Flags {
     /// The format of the output

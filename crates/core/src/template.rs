@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::layout::container::MAIN;
 use crate::{
     Artifact, Dag, Dict, Inputs, IntOrString, KeySelector, List, Metadata, Metrics, Object, Outputs, Parameter,
     RetryStrategy, Step, StepGroup, Synchronization, Text,
@@ -186,6 +187,19 @@ impl Template {
 
     pub fn output_artifacts(&self) -> &[Artifact] {
         self.outputs.as_ref().map_or(&[], |outputs| &outputs.artifacts)
+    }
+
+    /// The fields of each artifact, among which its location is.
+    pub fn artifact_holders(&self) -> impl Iterator<Item = &Object> {
+        let artifacts = self.input_artifacts().iter().chain(self.output_artifacts());
+        artifacts.map(|artifact| &artifact.unknown).chain(self.data_source())
+    }
+
+    /// The names of the containers that do the template's work.
+    pub fn main_containers(&self) -> Vec<&str> {
+        let Some(set) = &self.container_set else { return vec![MAIN] };
+        let names = set.containers.iter().map(|member| member.get("name").and_then(|name| name.as_str()));
+        names.map(|name| name.filter(|name| !name.is_empty()).unwrap_or(MAIN)).collect()
     }
 
     /// The artifact whose keys a data template lists.

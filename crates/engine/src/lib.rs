@@ -15,6 +15,7 @@ pub mod merge;
 mod own_templates;
 pub mod pod_spec;
 mod protocol;
+pub mod repository;
 mod request;
 mod run;
 pub mod schedule;

@@ -3,8 +3,8 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use argosy_core::layout::{container, path};
-use argosy_core::{CommandEnd, Template};
+use argosy_core::CommandEnd;
+use argosy_core::layout::path;
 use jiff::Timestamp;
 use rustix::process::Signal;
 
@@ -18,17 +18,6 @@ const SIGNAL: &str = "signal";
 const BEGINNING: &str = "beginning";
 const END: &str = "end";
 const BEGUN: &str = "begun";
-
-/// The names of the containers that do the template's work.
-pub fn main_containers(template: &Template) -> Vec<&str> {
-    match &template.container_set {
-        Some(set) => {
-            let names = set.containers.iter().map(|member| member.get("name").and_then(|name| name.as_str()));
-            names.map(|name| name.filter(|name| !name.is_empty()).unwrap_or(container::MAIN)).collect()
-        }
-        None => vec![container::MAIN],
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct ContainerFolder(PathBuf);

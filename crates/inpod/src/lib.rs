@@ -13,7 +13,7 @@ pub mod supervisor_status;
 mod task_result;
 pub mod trace;
 
-pub use container::{ContainerFolder, main_containers};
+pub use container::ContainerFolder;
 pub use file_watch::FileWatch;
 pub use files::{FileError, Files};
 pub use flags::Flags;

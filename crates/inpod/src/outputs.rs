@@ -2,18 +2,10 @@
 
 use std::path::PathBuf;
 
+use argosy_core::Artifact;
 use argosy_core::layout::path;
-use argosy_core::{Artifact, Parameter};
 
 use crate::Files;
-
-/// The most that a parameter's file may hold: the API server takes no larger request.
-pub const MAX_PARAMETER_BYTES: u64 = 3 << 20;
-
-/// The file in the main container that an output parameter comes from, if it comes from one.
-pub fn source(parameter: &Parameter) -> Option<&str> {
-    parameter.value_from.as_ref()?.path.get()
-}
 
 /// Where the emissary leaves its copy of that file.
 pub fn saved_copy(files: &Files, source: &str) -> PathBuf {

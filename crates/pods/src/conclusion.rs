@@ -194,7 +194,7 @@ fn add_what_the_pod_shows(outcome: &mut Outcome, pod: &Pod, members: &Members) {
 
 /// The report for containers that nothing outside has disturbed, so that other backends can word theirs as pods do.
 /// `outputs` count once the pod has ended.
-pub fn report_undisturbed(template: &Template, pod: &Pod, outputs: Option<&Outputs>) -> ExecutionReport {
+pub(crate) fn report_undisturbed(template: &Template, pod: &Pod, outputs: Option<&Outputs>) -> ExecutionReport {
     let members = Members::of(template, pod);
     let mut state = ExecutionState::Running { ip: pod.status.pod_ip.clone() };
     if pod.has_ended() {

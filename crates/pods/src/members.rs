@@ -7,7 +7,7 @@ use crate::disruption::{Disruption, with_message};
 use crate::observed::{ContainerStatus, Pod, PodPhase, StateDetail};
 
 /// What the executor exits with when the fault is its own and not the command's.
-const EXECUTOR_FAILED: i32 = 64;
+pub const EXECUTOR_FAILED: i32 = 64;
 /// What main exits with when the supervisor failed before it.
 const SUPERVISOR_FAILED: i32 = 65;
 

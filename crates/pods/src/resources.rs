@@ -41,7 +41,7 @@ pub(crate) fn used_by(pod: &Pod) -> BTreeMap<String, i64> {
 }
 
 /// A Kubernetes quantity, such as `500m`, `1Gi` or `1e3`.
-fn quantity(text: &str) -> Option<f64> {
+pub fn quantity(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let power =
         |letter: &str| ["K", "M", "G", "T", "P", "E"].iter().position(|known| known.eq_ignore_ascii_case(letter));

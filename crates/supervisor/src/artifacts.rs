@@ -11,7 +11,7 @@ use argosy_core::layout::path;
 use argosy_core::{Artifact, Template};
 use argosy_inpod::environment::parsed;
 use argosy_inpod::trace::Operation;
-use argosy_inpod::{ContainerFolder, Files, api, main_containers, outputs};
+use argosy_inpod::{ContainerFolder, Files, api, outputs};
 use argosy_net::{Backoff, Network};
 use tokio::runtime::Runtime;
 
@@ -65,7 +65,7 @@ fn save_with_logs(
     artifacts: &[Artifact],
     failures: &mut Vec<Error>,
 ) -> Vec<Artifact> {
-    let logs = if template.archives_logs() { main_containers(template) } else { Vec::new() };
+    let logs = if template.archives_logs() { template.main_containers() } else { Vec::new() };
     if artifacts.is_empty() && logs.is_empty() {
         return Vec::new();
     }
@@ -116,6 +116,7 @@ pub(crate) fn environment(files: &Files) -> Result<Environment, Error> {
     Ok(Environment {
         secrets: files.at(path::SECRETS),
         plugins: files.at(path::PLUGINS),
+        folder_store: None,
         scratch: std::env::temp_dir(),
         main_files: main_files(files),
         cloud: Cloud::new(Network::of_process(), delay),

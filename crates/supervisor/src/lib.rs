@@ -77,14 +77,14 @@ enum Error {
     Artifact(#[from] argosy_artifacts::ArtifactError),
     #[error(transparent)]
     ArtifactGc(#[from] artifact_gc::TaskError),
-    #[error("unable to process data template: {0}")]
-    Data(String),
+    #[error(transparent)]
+    Data(#[from] argosy_work::data::DataError),
     #[error("artifact plugin {name} {what}")]
     Plugin { name: String, what: String },
     #[error("cannot start the runtime: {0}")]
     Runtime(std::io::Error),
-    #[error("output parameter {0} is larger than the limit of {limit} bytes", limit = argosy_inpod::outputs::MAX_PARAMETER_BYTES)]
-    ParameterTooLarge(String),
+    #[error(transparent)]
+    ParameterTooLarge(#[from] argosy_work::outputs::TooLarge),
     #[error("cannot connect to the API server: {0}")]
     Connect(String),
     #[error("cannot handle signals: {0}")]

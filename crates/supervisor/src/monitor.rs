@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use argosy_core::layout::{container, env};
 use argosy_core::{CommandEnd, Outputs, Template};
-use argosy_inpod::{ContainerFolder, Ending, FileWatch, Files, Report, environment, main_containers};
+use argosy_inpod::{ContainerFolder, Ending, FileWatch, Files, Report, environment};
 use jiff::Timestamp;
 use rustix::process::Signal;
 
@@ -78,7 +78,7 @@ impl Monitor {
         connection: &Connection,
     ) -> Result<Ending, Error> {
         let began = Timestamp::now();
-        let mut names = main_containers(template);
+        let mut names = template.main_containers();
         names.sort_by_key(|name| *name != container::MAIN);
         let mut mains = Vec::new();
         for name in names {

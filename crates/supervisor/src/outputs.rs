@@ -1,19 +1,15 @@
 //! Collects the outputs of the main container: `result`, the parameters and the artifacts.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::Path;
 
 use argosy_core::layout::{container, env, path};
 use argosy_core::{List, Outputs, Parameter, Template};
-use argosy_inpod::outputs::{self, MAX_PARAMETER_BYTES};
 use argosy_inpod::trace::Operation;
-use argosy_inpod::{ContainerFolder, FileError, Files, environment, main_containers};
+use argosy_inpod::{ContainerFolder, FileError, Files, environment, outputs};
+use argosy_work::outputs::{self as work, MAX_RESULT_BYTES};
 
 use crate::{Error, artifacts};
-
-/// How much of the end of standard output `result` keeps.
-const MAX_RESULT_BYTES: usize = 256 * 1024;
 
 /// Returns all that there is, and the first reason why something is missing.
 pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Error>) {
@@ -24,7 +20,7 @@ pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Er
     let mut failures = Vec::new();
     // As in Argo, the span is there whether or not anything refers to the result.
     let capture = Operation::begin("captureScriptResult");
-    if environment::is_true(env::INCLUDE_SCRIPT_OUTPUT) && main_containers(template).contains(&container::MAIN) {
+    if environment::is_true(env::INCLUDE_SCRIPT_OUTPUT) && template.main_containers().contains(&container::MAIN) {
         outputs.result = result(files).map_err(|error| failures.push(error.into())).ok();
     }
     capture.end(&failures.first().map_or(Ok(()), Err));
@@ -44,13 +40,12 @@ fn of_resource(files: &Files) -> Option<Outputs> {
 fn result(files: &Files) -> Result<String, FileError> {
     let stdout = ContainerFolder::open(files, container::MAIN)?.stdout();
     confine(files, &stdout).map_err(FileError::at("open", &stdout))?;
-    let tail = tail(&stdout, MAX_RESULT_BYTES as u64 + 1).map_err(FileError::at("read", &stdout))?;
-    let tail = without_newline(&tail);
-    Ok(String::from_utf8_lossy(&tail[tail.len().saturating_sub(MAX_RESULT_BYTES)..]).into_owned())
+    let tail = work::tail(&stdout, MAX_RESULT_BYTES as u64 + 1).map_err(FileError::at("read", &stdout))?;
+    Ok(work::result(&tail))
 }
 
 fn fill(files: &Files, template: &Template, parameter: &mut Parameter) -> Result<(), Error> {
-    let Some(source) = outputs::source(parameter) else { return Ok(()) };
+    let Some(source) = work::source(parameter) else { return Ok(()) };
     let copy = outputs::saved_copy(files, source);
     // The volume comes first, since other containers may have written to it after `main` had ended.
     let content = if template.is_on_volume(source) {
@@ -58,34 +53,12 @@ fn fill(files: &Files, template: &Template, parameter: &mut Parameter) -> Result
     } else {
         read(files, &copy)
     };
-    let default = parameter.value_from.as_ref().and_then(|from| from.default.as_ref());
-    let content = content.or_else(|error| default.map(|text| text.as_bytes().to_vec()).ok_or(error))?;
-    if content.len() as u64 > MAX_PARAMETER_BYTES {
-        return Err(Error::ParameterTooLarge(parameter.name.to_string()));
-    }
-    parameter.value = Some(String::from_utf8_lossy(without_newline(&content)).into_owned().into());
-    Ok(())
+    work::fill(parameter, content.map_err(Error::from))
 }
 
 fn read(files: &Files, path: &Path) -> Result<Vec<u8>, FileError> {
-    let file = confine(files, path).and_then(|()| open(path)).map_err(FileError::at("open", path))?;
-    let mut content = Vec::new();
-    file.take(MAX_PARAMETER_BYTES + 1).read_to_end(&mut content).map_err(FileError::at("read", path))?;
-    Ok(content)
-}
-
-/// The last bytes of a file.
-pub(crate) fn tail(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
-    let mut file = open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
-    let mut content = Vec::new();
-    file.take(bytes).read_to_end(&mut content)?;
-    Ok(content)
-}
-
-/// Opening a pipe would wait for ever.
-fn open(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
+    let file = confine(files, path).and_then(|()| work::open(path)).map_err(FileError::at("open", path))?;
+    work::read_parameter(file).map_err(FileError::at("read", path))
 }
 
 /// A link that the user's command has made resolves here in the supervisor's file system, which has its token.
@@ -98,8 +71,4 @@ pub(crate) fn confine(files: &Files, path: &Path) -> io::Result<()> {
     } else {
         Err(io::Error::other("a link leads out of the pod's volumes"))
     }
-}
-
-fn without_newline(content: &[u8]) -> &[u8] {
-    content.strip_suffix(b"\n").unwrap_or(content)
 }

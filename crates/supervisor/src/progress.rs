@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 use argosy_core::layout::{env, path};
 use argosy_inpod::{Files, environment};
 
-use crate::{Error, outputs};
+use crate::Error;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
-/// Only the last line counts.
-const TAIL_BYTES: u64 = 4096;
 
 pub(crate) struct Progress {
     file: PathBuf,
@@ -48,26 +46,6 @@ impl Progress {
 
     pub(crate) fn latest(&self) -> Option<String> {
         self.next_due?;
-        let tail = outputs::tail(&self.file, TAIL_BYTES).ok();
-        tail.and_then(|tail| last_line(&String::from_utf8_lossy(&tail))).or_else(|| self.reported.clone())
-    }
-}
-
-fn last_line(text: &str) -> Option<String> {
-    let (done, total) = text.trim().lines().next_back()?.trim().split_once('/')?;
-    let (done, total): (i64, i64) = (done.parse().ok()?, total.parse().ok()?);
-    (total > 0 && (0..=total).contains(&done)).then(|| format!("{done}/{total}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::last_line;
-
-    #[test]
-    fn only_a_valid_last_line_is_progress() {
-        assert_eq!(last_line("1/10\n 2/10 \n\n").as_deref(), Some("2/10"));
-        for invalid in ["", "1/10\nhalf", "3/2", "-1/2", "0/0", "1/2/3"] {
-            assert_eq!(last_line(invalid), None, "{invalid}");
-        }
+        argosy_work::outputs::progress_in(&self.file).or_else(|| self.reported.clone())
     }
 }

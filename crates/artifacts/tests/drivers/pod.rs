@@ -40,6 +40,7 @@ impl Pod {
             ("ARTIFACT_S3_UPLOAD_PART_SIZE_MIB", "5".into()),
         ];
         let environment = Environment {
+            folder_store: None,
             secrets: root.join("secrets"),
             plugins: root.join("plugins"),
             scratch: root.to_owned(),

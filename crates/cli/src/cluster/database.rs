@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Cluster;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "database-flags")]
 pub(crate) struct Flags {
     /// Where this machine reaches the controller's database, as through `kubectl port-forward`

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 const VERSION: Resource = Resource { prefix: "", plural: "version" };
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "connection")]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct Flags {

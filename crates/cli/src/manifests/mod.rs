@@ -1,4 +1,4 @@
-//! The files that `lint` and `simulate` are given: the objects in them, and how one refers to another.
+//! The files that `lint`, `simulate` and `run` are given: the objects in them, and how one refers to another.
 
 mod finding;
 mod kubernetes;
@@ -50,6 +50,8 @@ pub(crate) struct Manifests {
     /// How many of the sources the first path brought.
     pub first_sources: usize,
     pub objects: Vec<Object>,
+    /// They are kept apart from the objects, which findings may quote.
+    pub secrets: Vec<Value>,
     /// What is wrong with the files themselves.
     pub findings: Vec<Finding>,
     by_name: HashMap<(Kind, String), Vec<usize>>,
@@ -84,7 +86,7 @@ impl Manifests {
         Ok(manifests)
     }
 
-    fn add(&mut self, Contents { source, documents, findings }: Contents) {
+    pub(crate) fn add(&mut self, Contents { source, documents, findings }: Contents) {
         self.findings.extend(findings);
         for (number, document) in documents.into_iter().enumerate() {
             for (root, value) in unpack(document) {
@@ -94,6 +96,7 @@ impl Manifests {
                         self.by_name.entry((kind, object.name().to_owned())).or_default().push(self.objects.len());
                         self.objects.push(object);
                     }
+                    Ok(None) if value["kind"] == "Secret" && value["apiVersion"] == "v1" => self.secrets.push(value),
                     Ok(None) => {}
                     Err(remark) => {
                         let path = Path([root.0, remark.path.0.clone()].concat());

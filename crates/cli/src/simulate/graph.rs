@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use argosy_core::{NodeKind, NodeStatus, Phase, WorkflowStatus};
 
-use super::tree::icon;
+use crate::offline::tree::icon;
 use crate::output::plain;
 
 const FILLS: [(Phase, &str); 7] = [

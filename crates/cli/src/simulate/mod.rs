@@ -1,32 +1,19 @@
 //! `argosy simulate`: runs a workflow on the controller's own engine, with mocked steps and a simulated clock.
 
-mod address;
-mod backend;
-mod builder;
-mod case;
 mod cluster;
-mod container;
-mod expect;
 mod graph;
-mod mocks;
-mod needs;
-mod submission;
-mod tree;
-
-use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use argosy_core::{Phase, WorkflowStatus};
 use argosy_engine::Zone;
 use argosy_runtime::{env_text, local_zone};
 
-use self::case::{Case, Names};
 use self::cluster::{Cluster, End, MAX_ATTEMPTS, Simulation};
 use self::graph::Graph;
-use self::submission::Submission;
-use crate::manifests::{self, Finding, Manifests, Object, render_all, schema};
+use crate::Outcome;
+use crate::manifests::{Finding, Manifests, Object, render_all};
+use crate::offline::{self, Case, FileHost, tree};
 use crate::output::{self, Tone, count, plain};
-use crate::{Outcome, lint};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,23 +38,7 @@ Exit status: 1 if the workflow is invalid, or does not end as expected (Succeede
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    manifests: manifests::Flags,
-    /// Files or folders that say what the steps do, and what is expected; each document is one case. It takes every
-    /// path that follows, so give the workflow's first
-    #[arg(short, long, value_name = "MOCKS", num_args = 1.., value_hint = clap::ValueHint::AnyPath)]
-    mocks: Vec<PathBuf>,
-    /// Set a parameter of the workflow
-    #[arg(short = 'p', long = "parameter", value_name = "NAME=VALUE", value_parser = parse_parameter)]
-    parameters: Vec<(String, String)>,
-    /// The object to run, as NAME or KIND/NAME, where the files hold several
-    #[arg(long, value_name = "NAME")]
-    workflow: Option<String>,
-    /// The template to start from, in place of the workflow's entrypoint
-    #[arg(long, value_name = "TEMPLATE")]
-    entrypoint: Option<String>,
-    /// The name to submit the workflow under
-    #[arg(long)]
-    name: Option<String>,
+    inputs: offline::Flags,
     /// What to print
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -91,28 +62,22 @@ enum Format {
     None,
 }
 
-fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let manifests = Manifests::read(&arguments.manifests)?;
-    if arguments.show_any_error(&manifests.findings)? {
+    let manifests = Manifests::read(&arguments.inputs.manifests)?;
+    let Some(subject) = arguments.inputs.subject(&manifests, |text| arguments.say(text))? else {
         return Ok(Outcome::Findings);
-    }
-    let subject = submission::pick(&manifests, arguments.workflow.as_deref())?;
-    // The engine would pass over a misspelt field, but `argo submit` does not.
-    let faults = manifests.reached(subject).into_iter().flat_map(|object| {
-        lint::place_faults(schema::ARGO.check(object.kind.as_str(), &object.value), |remark| object.place(remark))
-    });
-    if arguments.show_any_error(&faults.collect::<Vec<_>>())? {
-        return Ok(Outcome::Findings);
-    }
-    let cases = arguments.cases(&manifests)?;
+    };
+    let cases = arguments.inputs.cases(&manifests)?;
     let mut failures = 0;
     for (position, case) in cases.iter().enumerate() {
-        let (mut cluster, submission) = arguments.submit(&manifests, subject, case)?;
+        let submission = arguments.inputs.submission(case);
+        let workflow = submission.workflow(&manifests, subject).map_err(|error| match case.title() {
+            Some(title) => error.context(format!("cannot run {title:?}")),
+            None => error,
+        })?;
+        // The zone of this machine says nothing of the controller's, so only a `TZ` that is set counts.
+        let zone = env_text("TZ").map(|_| local_zone()).transpose()?.map(Zone).unwrap_or_default();
+        let mut cluster = Cluster::new(FileHost::new(&manifests, subject, workflow, &case.mocks, zone));
         let progress = output::progress("Simulating");
         let simulation = cluster.simulate(arguments.format == Format::Pods)?;
         drop(progress);
@@ -142,54 +107,6 @@ impl Arguments {
         Ok(())
     }
 
-    /// Shows all the findings, and says whether one is an error.
-    fn show_any_error(&self, findings: &[Finding]) -> anyhow::Result<bool> {
-        self.say(&render_all(findings))?;
-        Ok(findings.iter().any(Finding::is_error))
-    }
-
-    fn cases(&self, manifests: &Manifests) -> anyhow::Result<Vec<Case>> {
-        let mut cases = Vec::new();
-        let names = if self.mocks.is_empty() { Names::default() } else { Names::of(manifests) };
-        for file in self.mocks.iter().map(|path| manifests::files_at(path)).collect::<Result<Vec<_>, _>>()?.concat() {
-            let (found, findings) = case::read(&file, &names)?;
-            for line in render_all(&findings).lines() {
-                output::note(line);
-            }
-            if findings.iter().any(Finding::is_error) {
-                bail!("the mock file {} is invalid", file.display());
-            }
-            cases.extend(found);
-        }
-        if cases.is_empty() && self.mocks.iter().any(|path| path.is_dir()) {
-            bail!("--mocks names a folder that holds no case");
-        }
-        cases.extend(cases.is_empty().then(Case::default));
-        Ok(cases)
-    }
-
-    fn submit<'a>(
-        &'a self,
-        manifests: &'a Manifests,
-        subject: &'a Object,
-        case: &'a Case,
-    ) -> anyhow::Result<(Cluster<'a>, Submission<'a>)> {
-        let of_case = case.parameters.iter().map(|(name, value)| (name.as_str(), value.0.as_str()));
-        let submission = Submission {
-            name: self.name.as_deref(),
-            entrypoint: self.entrypoint.as_deref().or(case.entrypoint.as_deref()),
-            parameters: of_case.chain(self.parameters.iter().map(|(name, value)| (&**name, &**value))).collect(),
-            start: case.starts_at,
-        };
-        let workflow = submission.workflow(manifests, subject).map_err(|error| match case.title() {
-            Some(title) => error.context(format!("cannot run {title:?}")),
-            None => error,
-        })?;
-        // The zone of this machine says nothing of the controller's, so only a `TZ` that is set counts.
-        let zone = env_text("TZ").map(|_| local_zone()).transpose()?.map(Zone).unwrap_or_default();
-        Ok((Cluster::new(manifests, subject, workflow, &case.mocks, zone), submission))
-    }
-
     /// Shows the faults for which the workflow never began, unless the case expects that, and says whether it did.
     fn show_any_refusal(
         &self,
@@ -198,14 +115,9 @@ impl Arguments {
         case: &Case,
         simulation: &Simulation,
     ) -> anyhow::Result<bool> {
-        let status = simulation.workflow.status.as_ref().context("the workflow has no status")?;
-        let is_foreseen = case.expect.as_ref().is_some_and(|expect| expect.foresee(&status.message));
-        if !status.nodes.is_empty() || !status.phase.is_unsuccessful() || is_foreseen {
-            return Ok(false);
-        }
-        let mut faults = lint::check(manifests, &submission::as_submitted(subject, &simulation.workflow.spec));
-        faults.retain(Finding::is_error);
-        self.show_any_error(&faults)
+        let faults = offline::refusal(manifests, subject, case, &simulation.workflow);
+        self.say(&render_all(&faults))?;
+        Ok(!faults.is_empty())
     }
 
     /// Shows the outcome, and says whether the case passes.

@@ -17,6 +17,7 @@ use argosy_runtime::ApiError;
 use jiff::Timestamp;
 
 use self::report::{Cause, Report};
+pub(crate) use self::subject::Subject;
 use self::timeline::Timeline;
 use self::tree::Tree;
 use crate::cluster::{self, Cluster, database};
@@ -31,7 +32,7 @@ Examples:
 
 Exit status: 0 if it has succeeded or is at work, 1 if it waits or has failed, 2 if it cannot be read.";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// The workflow's name, or @latest
@@ -72,16 +73,29 @@ struct Inquiry<'a> {
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let report = arguments.cluster.run(async |cluster| {
         let _progress = output::progress("Reading the workflow");
-        let arguments = &arguments;
-        let now = Timestamp::now();
-        let notes = Vec::new();
-        Inquiry { cluster, arguments, now, notes, installs: None, lock_users: None, holders_followed: 0 }.report().await
+        Inquiry::new(cluster, &arguments).report().await
     })?;
     arguments.output.print(&report, || report.text())?;
     Ok(Outcome::findings_if(report.has_findings()))
 }
 
-impl Inquiry<'_> {
+/// Reads a workflow with its nodes, for another command.
+pub(crate) async fn read(cluster: &Cluster, name: &str, database: Option<String>) -> anyhow::Result<Subject> {
+    let arguments =
+        Arguments { workflow: name.to_owned(), database: database::Flags { database }, ..Default::default() };
+    let mut inquiry = Inquiry::new(cluster, &arguments);
+    let workflow = inquiry.find_workflow().await?;
+    let subject = inquiry.subject(workflow).await;
+    anyhow::ensure!(!subject.lacks_nodes, "{}", inquiry.notes.join("\n"));
+    Ok(subject)
+}
+
+impl<'a> Inquiry<'a> {
+    fn new(cluster: &'a Cluster, arguments: &'a Arguments) -> Self {
+        let (now, notes) = (Timestamp::now(), Vec::new());
+        Self { cluster, arguments, now, notes, installs: None, lock_users: None, holders_followed: 0 }
+    }
+
     async fn report(mut self) -> anyhow::Result<Report> {
         let workflow = self.find_workflow().await?;
         let subject = self.subject(workflow).await;

@@ -19,7 +19,7 @@ use crate::cluster::pod::Pod;
 pub(super) const WORKFLOWS: Resource = Resource::of::<Workflow>();
 
 #[derive(Default)]
-pub(super) struct Subject {
+pub(crate) struct Subject {
     pub metadata: ObjectMeta,
     pub spec: WorkflowSpec,
     pub status: WorkflowStatus,
@@ -52,11 +52,11 @@ impl Subject {
     }
 
     /// Its own spec, then the one that it refers to.
-    pub(super) fn specs(&self) -> impl Iterator<Item = &WorkflowSpec> {
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &WorkflowSpec> {
         [&self.spec].into_iter().chain(self.status.stored_workflow_template_spec.as_deref())
     }
 
-    pub(super) fn template(&self, node: &NodeStatus) -> Option<&Template> {
+    pub(crate) fn template(&self, node: &NodeStatus) -> Option<&Template> {
         let stored = match &node.template_ref {
             Some(to) if to.cluster_scope == Some(true) => format!("cluster/{}/{}", to.name, to.template),
             Some(to) => format!("namespaced/{}/{}", to.name, to.template),
@@ -71,27 +71,14 @@ impl Subject {
     }
 
     /// The name that its pod has, or had.
-    pub(super) fn pod_name(&self, node: &NodeStatus) -> String {
+    pub(crate) fn pod_name(&self, node: &NodeStatus) -> String {
         let format = self.metadata.annotations.text(annotation::POD_NAME_FORMAT).and_then(PodNames::parse);
         let worked_out = || format.unwrap_or_default().pod_name(&self.metadata.name, node.template(), &node.id);
         self.pod(node).map_or_else(worked_out, |pod| pod.metadata.name.to_string())
     }
 
-    /// A node's name without the workflow's, and without the numbers of groups of steps: `build.test(0)`.
-    pub(super) fn label(&self, node: &NodeStatus) -> String {
-        let Some(rest) = node.name.strip_prefix(self.metadata.name.as_str()) else { return node.name.to_string() };
-        let mut label = String::new();
-        for piece in rest.split_inclusive("].") {
-            let group = piece.strip_suffix("].").and_then(|piece| piece.rsplit_once('['));
-            match group.filter(|(_, number)| number.parse::<u32>().is_ok()) {
-                Some((before, _)) => label.extend([before, "."]),
-                None => label.push_str(piece),
-            }
-        }
-        match label.strip_prefix('.') {
-            Some(label) => label.to_owned(),
-            None => node.template().to_owned() + &label,
-        }
+    pub(crate) fn label(&self, node: &NodeStatus) -> String {
+        crate::offline::tree::label(&self.metadata.name, &node.name, node.template())
     }
 
     pub(super) fn at(&self, node: &NodeStatus, cause: Cause) -> Cause {

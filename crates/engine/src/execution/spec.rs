@@ -121,6 +121,11 @@ impl ExecutionSpec {
         self.ingredients.replaced_instance.get()
     }
 
+    /// Whether it is part of an exit handler.
+    pub fn is_on_exit(&self) -> bool {
+        self.ingredients.on_exit
+    }
+
     /// Whether a mutex or semaphore guards it, so that it must not be reported as ended while it may still run.
     pub fn is_under_lock(&self) -> bool {
         self.ingredients.locks.is_some()

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use argosy_core::NodeResult;
 use argosy_net::Network;
+use argosy_work::http::{ExchangeError, read_body};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use reqwest::Client;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::http::{ExchangeError, read_body};
 use super::runner::Workflow;
 use argosy_inpod::api::{self, BACKOFF};
 

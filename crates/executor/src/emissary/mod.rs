@@ -9,14 +9,14 @@ mod outputs;
 mod signals;
 
 use std::ffi::OsString;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use argosy_core::layout::{container, env, path};
 use argosy_core::{CommandEnd, Object, Template};
 use argosy_inpod::environment::{self, VariableError};
 use argosy_inpod::supervisor_status::{self, SupervisorStatus};
 use argosy_inpod::trace::ContainerSpan;
-use argosy_inpod::{ContainerFolder, FAILURE, FileError, Files, main_containers};
+use argosy_inpod::{ContainerFolder, FAILURE, FileError, Files};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ enum Error {
     Template(FileError),
     #[error("failed to read container args: {0}")]
     Arguments(FileError),
-    #[error("failed to get retry strategy: {0}")]
+    #[error("{0}")]
     RetryStrategy(String),
     #[error("failed to find name in PATH: exec: {name:?}: {reason}")]
     NotFound { name: String, reason: String },
@@ -176,9 +176,9 @@ impl<'a> Emissary<'a> {
     }
 
     fn run_with_retries(&mut self, template: &Template, command: &[OsString]) -> Result<u8, Error> {
-        let (retries, delay) = retry_strategy(template)?;
+        let (retries, delay) = argosy_work::container_retries(template).map_err(Error::RetryStrategy)?;
         let is_sidecar = self.find(&template.sidecars).is_some();
-        let mains = main_containers(template).into_iter().filter(|_| is_sidecar);
+        let mains = template.main_containers().into_iter().filter(|_| is_sidecar);
         let serves = mains.map(|name| self.watch_container(name)).collect::<Result<_, _>>()?;
         let is_archived = template.archives_logs() && !is_sidecar;
         let captured = (is_archived || environment::is_true(env::INCLUDE_SCRIPT_OUTPUT)).then(|| self.folder.clone());
@@ -205,15 +205,4 @@ impl<'a> Emissary<'a> {
         self.signals.watch(folder.path());
         Ok(folder)
     }
-}
-
-/// How often a container set's failed command is run again, and after what delay.
-fn retry_strategy(template: &Template) -> Result<(i64, Duration), Error> {
-    let strategy = template.container_set.as_ref().and_then(|set| set.retry_strategy.as_ref());
-    let Some((strategy, retries)) = strategy.and_then(|strategy| Some((strategy, strategy.retries.as_ref()?))) else {
-        return Ok((0, Duration::ZERO));
-    };
-    let count = retries.to_int().ok_or_else(|| Error::RetryStrategy(format!("retries is not a number: {retries}")))?;
-    let delay = strategy.duration.get().map(argosy_core::duration::parse).transpose();
-    Ok((count, delay.map_err(|error| Error::RetryStrategy(error.to_string()))?.unwrap_or_default()))
 }

@@ -16,13 +16,13 @@ pub(super) const INPUTS: &str = "input-artifacts";
 /// The plan with clean paths, and with the repository as its template's `archiveLocation` if anything needs that.
 pub(super) fn complete(plan: &Plan) -> Result<Cow<'_, Plan>, BuildError> {
     let archives_logs = archives_logs(plan);
-    if !archives_logs && holders(&plan.template).next().is_none() && plan.template.archive_location.is_none() {
+    if !archives_logs && plan.template.artifact_holders().next().is_none() && plan.template.archive_location.is_none() {
         return Ok(Cow::Borrowed(plan));
     }
     let mut template = plan.template.clone();
     let is_complete = |holder: &Object| Location::of(holder).is_some_and(|location| location.is_complete());
     if !template.archive_location.as_ref().is_some_and(is_complete)
-        && (archives_logs || !holders(&template).all(is_complete))
+        && (archives_logs || !template.artifact_holders().all(is_complete))
     {
         let mut folder = Object::from_iter([("archiveLogs".to_owned(), archives_logs.into())]);
         if let Some(location) = Location::of_repository(&plan.workflow.artifact_repository) {
@@ -65,12 +65,6 @@ fn clean_path(artifact: &Artifact) -> Result<String, BuildError> {
     }
 }
 
-/// The fields of each artifact, among which its location is.
-fn holders(template: &Template) -> impl Iterator<Item = &Object> {
-    let artifacts = template.input_artifacts().iter().chain(template.output_artifacts());
-    artifacts.map(|artifact| &artifact.unknown).chain(template.data_source())
-}
-
 /// Whether the input says where it is. An optional one need not.
 pub(super) fn is_supplied(artifact: &Artifact) -> bool {
     Location::of(&artifact.unknown).is_some_and(|location| location.is_complete() || location.key().is_some())
@@ -104,7 +98,7 @@ pub(super) fn mount_inputs(
 /// Mounts the keys that the drivers read, and no others, in our containers.
 pub(super) fn mount_secrets<'a>(template: &Template, users: impl Iterator<Item = &'a mut Container>, spec: &mut Spec) {
     let mut keys = BTreeMap::<String, BTreeSet<String>>::new();
-    for location in holders(template).chain(&template.archive_location).filter_map(Location::of) {
+    for location in template.artifact_holders().chain(&template.archive_location).filter_map(Location::of) {
         for (name, key) in location.secrets() {
             keys.entry(name).or_default().insert(key);
         }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod artifact_gc;
 mod artifacts;
 mod containers;
+mod declared;
 mod exec;
 mod layout;
 mod metadata;
@@ -25,6 +26,7 @@ use std::collections::BTreeMap;
 use argosy_core::config::ImageCommand;
 use serde_json::{Value, json};
 
+pub use self::declared::{Declared, INPUTS_VOLUME, SCRIPT_VOLUME, as_declared};
 use self::layout::Layout;
 use self::spec::Spec;
 use argosy_engine::availability::Coverage;

@@ -1,14 +1,11 @@
 //! Finds a workflow's artifact repository, in the form that `status.artifactRepositoryRef` keeps it in.
 
-use argosy_core::{Object, yaml};
-use argosy_engine::Settings;
+use argosy_core::Object;
+use argosy_engine::{Settings, repository};
 use argosy_runtime::{ApiError, Resource};
 use serde_json::{Value, json};
 
 use crate::lookups::Lookups;
-
-const DEFAULT_CONFIG_MAP: &str = "artifact-repositories";
-const DEFAULT_KEY_ANNOTATION: &str = "workflows.argoproj.io/default-artifact-repository";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum RepositoryError {
@@ -16,8 +13,8 @@ pub(super) enum RepositoryError {
     Api(#[from] ApiError),
     #[error("failed to find any artifact repository for artifact repository ref \"{config_map}#{key}\"")]
     NotFound { config_map: String, key: String },
-    #[error("key {key:?} of ConfigMap {namespace}/{config_map} is not a YAML object")]
-    Invalid { namespace: String, config_map: String, key: String },
+    #[error("{0}")]
+    Invalid(String),
 }
 
 /// `reference` is the workflow's `artifactRepositoryRef`.
@@ -27,11 +24,12 @@ pub(super) async fn find(
     namespace: &str,
     reference: Option<&Object>,
 ) -> Result<Value, RepositoryError> {
-    let field = |name| reference.and_then(|reference| reference.get(name)?.as_str()).filter(|text| !text.is_empty());
-    let (config_map, key) = (field("configMap").unwrap_or(DEFAULT_CONFIG_MAP), field("key"));
+    let (config_map, key) = repository::named_by(reference);
     for namespace in [namespace].into_iter().chain(reference.map(|_| settings.namespace.as_str())) {
         let found = lookups.fresh(Resource::CONFIG_MAPS, namespace, config_map).await?;
-        if let Some(status) = found.map(|found| select(&found, key)).transpose()?.flatten() {
+        if let Some(status) =
+            found.map(|found| repository::select(&found, key)).transpose().map_err(RepositoryError::Invalid)?.flatten()
+        {
             return Ok(status);
         }
     }
@@ -39,57 +37,4 @@ pub(super) async fn find(
         return Err(RepositoryError::NotFound { config_map: config_map.into(), key: key.unwrap_or_default().into() });
     }
     Ok(json!({"default": true, "artifactRepository": settings.config.artifact_repository.clone().unwrap_or_default()}))
-}
-
-/// Nothing, if the ConfigMap lacks the key.
-fn select(config_map: &Value, key: Option<&str>) -> Result<Option<Value>, RepositoryError> {
-    let metadata = &config_map["metadata"];
-    let key = key.or(metadata["annotations"][DEFAULT_KEY_ANNOTATION].as_str()).unwrap_or_default();
-    let Some(text) = config_map["data"][key].as_str() else { return Ok(None) };
-    let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
-    // The parser's message would quote the text, which may be from a namespace that the workflow's owner cannot read.
-    let repository = match yaml::parse(text) {
-        Ok(Value::Object(repository)) => repository,
-        Ok(Value::Null) => Object::new(),
-        _ => {
-            return Err(RepositoryError::Invalid {
-                namespace: namespace.into(),
-                config_map: name.into(),
-                key: key.into(),
-            });
-        }
-    };
-    Ok(Some(json!({"namespace": namespace, "configMap": name, "key": key, "artifactRepository": known(repository)})))
-}
-
-/// Only a repository's own fields, so that a reference cannot copy other settings into a workflow's status.
-fn known(mut repository: Object) -> Object {
-    let drivers = argosy_core::location::Driver::ALL.map(|driver| driver.field());
-    repository.retain(|field, _| field == "archiveLogs" || drivers.contains(&field.as_str()));
-    repository
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn selected(key: Option<&str>) -> Result<Option<Value>, RepositoryError> {
-        let metadata = json!({"namespace": "ns", "name": "map", "annotations": {DEFAULT_KEY_ANNOTATION: "usual"}});
-        select(&json!({"metadata": metadata, "data": {"usual": "s3: {bucket: b}\nother: 1", "broken": "["}}), key)
-    }
-
-    #[test]
-    fn a_reference_without_a_key_takes_the_annotated_one() {
-        let expected = json!({"namespace": "ns", "configMap": "map", "key": "usual", "artifactRepository": {"s3": {"bucket": "b"}}});
-        assert_eq!(selected(None).unwrap(), Some(expected));
-    }
-
-    #[test]
-    fn a_missing_key_is_passed_over_and_a_broken_one_is_an_error() {
-        assert_eq!(selected(Some("missing")).unwrap(), None);
-        assert_eq!(
-            selected(Some("broken")).unwrap_err().to_string(),
-            r#"key "broken" of ConfigMap ns/map is not a YAML object"#
-        );
-    }
 }

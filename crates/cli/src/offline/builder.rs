@@ -5,7 +5,7 @@ use argosy_pods::build::{BuildError, Built, LookedUp, Need, build};
 use serde_json::Value;
 
 #[derive(Default)]
-pub(super) struct Builder {
+pub(crate) struct Builder {
     /// The pods and their ConfigMaps, if they are to be kept.
     pub manifests: Option<Vec<Value>>,
     pub count: usize,
@@ -14,7 +14,7 @@ pub(super) struct Builder {
 
 impl Builder {
     /// Gives the pod's `activeDeadlineSeconds`.
-    pub(super) fn build(&mut self, plan: &Plan) -> Result<Option<i64>, String> {
+    pub(crate) fn build(&mut self, plan: &Plan) -> Result<Option<i64>, String> {
         let Built { pod, config_map } = self.build_with_stand_ins(plan)?;
         let deadline = pod["spec"]["activeDeadlineSeconds"].as_i64();
         if let Some(manifests) = &mut self.manifests {

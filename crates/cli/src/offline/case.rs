@@ -33,7 +33,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::parse(FIELDS));
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Case {
+pub(crate) struct Case {
     pub name: Text,
     pub entrypoint: Option<String>,
     pub parameters: Dict<Datum>,
@@ -47,18 +47,18 @@ pub(super) struct Case {
 
 impl Case {
     /// Nothing, for the case that stands in when there is no mock file.
-    pub(super) fn place(&self, remark: Remark) -> Option<Finding> {
+    pub(crate) fn place(&self, remark: Remark) -> Option<Finding> {
         self.origin.as_ref().map(|(source, document)| source.place(*document, remark))
     }
 
-    pub(super) fn title(&self) -> Option<String> {
+    pub(crate) fn title(&self) -> Option<String> {
         let (source, document) = self.origin.as_ref()?;
         Some(self.name.get().map_or_else(|| format!("{}, case {}", source.name, document + 1), String::from))
     }
 }
 
 /// The cases in a file, and what is wrong with it.
-pub(super) fn read(file: &std::path::Path, names: &Names<'_>) -> anyhow::Result<(Vec<Case>, Vec<Finding>)> {
+pub(crate) fn read(file: &std::path::Path, names: &Names<'_>) -> anyhow::Result<(Vec<Case>, Vec<Finding>)> {
     let Contents { source, documents, mut findings } = Contents::read(file)?;
     let mut cases = Vec::new();
     for (number, document) in documents.iter().enumerate() {
@@ -93,7 +93,7 @@ fn reworded(remark: Remark, document: &Value) -> Remark {
 
 /// The names in the workflow's files. A mock with any other would silently do nothing.
 #[derive(Default)]
-pub(super) struct Names<'a> {
+pub(crate) struct Names<'a> {
     steps: BTreeSet<&'a str>,
     templates: BTreeSet<&'a str>,
     inputs: BTreeSet<&'a str>,
@@ -106,7 +106,7 @@ pub(super) struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    pub(super) fn of(manifests: &'a Manifests) -> Self {
+    pub(crate) fn of(manifests: &'a Manifests) -> Self {
         let mut names = Self { steps: HOOKS.into(), ..Self::default() };
         for decoded in manifests.objects.iter().filter_map(|object| object.decoded().ok()) {
             names.steps.extend(decoded.spec.hooks.keys().map(String::as_str));

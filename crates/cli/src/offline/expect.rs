@@ -14,7 +14,7 @@ use crate::output;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Expectations {
+pub(crate) struct Expectations {
     pub phase: Option<Phase>,
     message: Text,
     outputs: Dict<Datum>,
@@ -25,7 +25,7 @@ pub(super) struct Expectations {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct StepExpectation {
+pub(crate) struct StepExpectation {
     #[serde(flatten)]
     pub selector: Selector,
     count: Option<usize>,
@@ -46,12 +46,12 @@ struct Judge<'a> {
 
 impl Expectations {
     /// A workflow that is refused fails too, so only its message tells that the refusal is what a case is about.
-    pub(super) fn foresee(&self, refusal: &str) -> bool {
+    pub(crate) fn foresee(&self, refusal: &str) -> bool {
         self.message.get().is_some_and(|part| refusal.contains(part))
     }
 
     /// Those that are not met.
-    pub(super) fn check(&self, name: &str, status: &WorkflowStatus, pods: usize) -> Vec<Remark> {
+    pub(crate) fn check(&self, name: &str, status: &WorkflowStatus, pods: usize) -> Vec<Remark> {
         let mut judge = Judge { subject: "the workflow", path: Path::of(&["expect"]), unmet: Vec::new() };
         judge.same("phase", self.phase, status.phase);
         judge.message(&self.message, &status.message);

@@ -7,18 +7,15 @@ use argosy_core::location::{Driver, Location};
 use argosy_core::{Artifact, Outputs, Phase, Template};
 use argosy_engine::execution::{ExecutionReport, ExecutionState, Outcome, Plan};
 use argosy_engine::time::after;
-use argosy_pods::observed::{Container, ContainerState, ContainerStatus, Pod, PodPhase, StateDetail};
+use argosy_pods::{EXECUTOR_FAILED, ImaginedContainer, ImaginedPod};
 use jiff::{SignedDuration, Timestamp};
 
 use super::mocks::{Behaviour, Exit, Span};
 
-/// What our own programs exit with.
-const EXECUTOR_FAILED: i32 = 64;
 const TERMINATED: i32 = 143;
 /// An address that is reserved for examples.
 const ADDRESS: &str = "192.0.2.1";
 const HOST: &str = "simulated-node";
-const PAST_DEADLINE: &str = "Pod was active on the node longer than the specified deadline";
 
 pub(super) struct MockContainer {
     template: Arc<Template>,
@@ -98,35 +95,30 @@ impl MockContainer {
         if self.is_late || self.members.iter().any(|member| !member.runs(now) && member.code != 0) {
             self.stop(now);
         }
-        let report = argosy_pods::report_undisturbed(&self.template, &self.as_pod(now), self.outputs.as_ref());
+        let report = self.as_pod(now).report(&self.template, self.outputs.as_ref());
         let changes = self.members.iter().filter_map(|member| member.end).chain(self.deadline);
         let next = changes.filter(|&moment| moment > now && report.state.outcome().is_none()).min();
         (report, next)
     }
 
-    /// Its containers as a kubelet would show them, so that messages and resource durations are those of a pod.
-    fn as_pod(&self, now: Timestamp) -> Pod {
-        let has_ended = !self.members.iter().any(|member| member.runs(now));
-        let end = self.members.iter().filter_map(|member| member.end).max().filter(|_| has_ended);
-        let (code, message) = self.error.clone().map_or((0, String::new()), |error| (EXECUTOR_FAILED, error));
-        let supervisor = Member { name: container::WAIT.into(), end, code, message };
-        let all = || self.members.iter().chain([&supervisor]);
-        let mut pod = Pod::default();
-        pod.spec.node_name = HOST.into();
-        pod.spec.containers =
-            all().map(|member| Container { name: member.name.as_str().into(), ..Container::default() }).collect();
-        pod.status.pod_ip = ADDRESS.into();
-        pod.status.container_statuses = all().map(|member| member.status(self.start, now)).collect();
-        pod.status.phase = match (has_ended, all().any(|member| member.code != 0)) {
-            (false, _) => PodPhase::Running,
-            (true, false) => PodPhase::Succeeded,
-            (true, true) => PodPhase::Failed,
+    fn as_pod(&self, now: Timestamp) -> ImaginedPod<'static> {
+        let imagine = |member: &Member| ImaginedContainer {
+            name: member.name.clone(),
+            started_at: Some(self.start),
+            finished_at: member.end.filter(|&end| end <= now),
+            exit_code: member.code,
+            is_out_of_memory: false,
+            message: member.message.clone(),
         };
-        if self.is_late {
-            pod.status.reason = "DeadlineExceeded".into();
-            pod.status.message = PAST_DEADLINE.into();
+        ImaginedPod {
+            host: HOST,
+            address: ADDRESS,
+            init_containers: Vec::new(),
+            containers: self.members.iter().map(imagine).collect(),
+            has_ended: !self.members.iter().any(|member| member.runs(now)),
+            error: self.error.clone(),
+            is_past_deadline: self.is_late,
         }
-        pod
     }
 }
 
@@ -142,20 +134,6 @@ impl Member {
 
     fn runs(&self, now: Timestamp) -> bool {
         self.end.is_none_or(|end| end > now)
-    }
-
-    fn status(&self, start: Timestamp, now: Timestamp) -> ContainerStatus {
-        let mut state = ContainerState::default();
-        let detail = StateDetail { started_at: start.into(), ..StateDetail::default() };
-        match self.end.filter(|&end| end <= now) {
-            Some(end) => {
-                let reason = if self.code == 0 { "Completed" } else { "Error" }.into();
-                let (message, finished_at) = (self.message.as_str().into(), end.into());
-                state.terminated = Some(StateDetail { reason, message, exit_code: self.code, finished_at, ..detail });
-            }
-            None => state.running = Some(detail),
-        }
-        ContainerStatus { name: self.name.as_str().into(), ready: state.running.is_some(), state, ..Default::default() }
     }
 }
 
@@ -178,7 +156,10 @@ fn members(template: &Template, behaviour: &Behaviour<'_>, start: Timestamp) -> 
         Some((position, before.collect::<Option<Vec<_>>>()?))
     }) {
         let name = waiting.remove(position).0;
-        let own = behaviour.containers.get(name).cloned().unwrap_or_default();
+        let own = Exit {
+            is_instant: behaviour.exit.is_instant,
+            ..behaviour.containers.get(name).cloned().unwrap_or_default()
+        };
         let exit = if chief == Some(name) { own.or(&behaviour.exit) } else { own };
         let member = match before.iter().find(|member| member.code != 0) {
             Some(failed) => {

@@ -8,7 +8,7 @@ use serde_json::value::to_raw_value;
 
 /// A value in a mock file, as the text that a step would give. A list or map stands for its JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Datum(pub String);
+pub(crate) struct Datum(pub String);
 
 impl<'de> Deserialize<'de> for Datum {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Item {
 
 /// What a node's name tells of it.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Address<'a> {
+pub(crate) struct Address<'a> {
     /// The steps that lead to it, each after a dot. The entrypoint has none.
     steps: String,
     pub template: &'a str,
@@ -46,7 +46,7 @@ pub(super) struct Address<'a> {
 }
 
 impl<'a> Address<'a> {
-    pub(super) fn of(node: &'a NodeStatus, workflow: &str) -> Self {
+    pub(crate) fn of(node: &'a NodeStatus, workflow: &str) -> Self {
         let mut address = Self { template: node.template(), ..Self::default() };
         let mut rest = node.name.strip_prefix(workflow).unwrap_or_default();
         while let Some(start) = rest.find(['(', '[']) {
@@ -65,19 +65,19 @@ impl<'a> Address<'a> {
     }
 
     /// Its own step's name.
-    pub(super) fn step(&self) -> &str {
+    pub(crate) fn step(&self) -> &str {
         last_step(&self.steps)
     }
 }
 
-pub(super) fn last_step(steps: &str) -> &str {
+pub(crate) fn last_step(steps: &str) -> &str {
     steps.rsplit('.').next().unwrap_or_default()
 }
 
 /// Picks the nodes that have all that it gives.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Selector {
+pub(crate) struct Selector {
     pub step: Option<String>,
     pub template: Option<String>,
     item: Option<Item>,
@@ -86,7 +86,7 @@ pub(super) struct Selector {
 }
 
 impl Selector {
-    pub(super) fn picks(&self, address: &Address<'_>) -> bool {
+    pub(crate) fn picks(&self, address: &Address<'_>) -> bool {
         let is_item = |Item(forms): &Item| address.item.is_some_and(|(_, item)| forms.iter().any(|form| form == item));
         let is_step = |step: &str| address.steps.strip_suffix(step).is_some_and(|before| before.ends_with('.'));
         self.index.is_none_or(|wanted| address.item.is_some_and(|(index, _)| index == wanted))
@@ -96,12 +96,12 @@ impl Selector {
             && self.item.as_ref().is_none_or(is_item)
     }
 
-    pub(super) fn has_item(&self) -> bool {
+    pub(crate) fn has_item(&self) -> bool {
         self.item.is_some()
     }
 
     /// How many things it asks of a node. Each name in `step` is one.
-    pub(super) fn conditions(&self) -> usize {
+    pub(crate) fn conditions(&self) -> usize {
         let given = [self.template.is_some(), self.item.is_some(), self.index.is_some(), self.attempt.is_some()];
         given.into_iter().filter(|given| *given).count() + self.step.as_ref().map_or(0, |step| step.split('.').count())
     }

@@ -22,7 +22,7 @@ enum Happening {
 }
 
 #[derive(Default)]
-pub(super) struct MockBackend<'a> {
+pub(crate) struct MockBackend<'a> {
     workflow_name: String,
     pub mocks: Mocks<'a>,
     pub needs: Needs,
@@ -42,12 +42,12 @@ pub(super) struct MockBackend<'a> {
 }
 
 impl<'a> MockBackend<'a> {
-    pub(super) fn new(workflow_name: &str, mocks: &'a [Mock]) -> Self {
+    pub(crate) fn new(workflow_name: &str, mocks: &'a [Mock]) -> Self {
         Self { workflow_name: workflow_name.to_owned(), mocks: Mocks::new(mocks), ..Self::default() }
     }
 
     /// Notes what the templates of a workflow or a WorkflowTemplate need of the mocks.
-    pub(super) fn study(&mut self, object: &Object) {
+    pub(crate) fn study(&mut self, object: &Object) {
         self.needs.scan(object.spec_value());
         let templates = object.decoded().map_or(&[][..], |decoded| &decoded.spec.templates);
         let mut pending: Vec<_> = templates.iter().map(|template| (&template.name, template)).collect();
@@ -63,17 +63,17 @@ impl<'a> MockBackend<'a> {
     }
 
     /// Tells a run that has just been restored of the executions that are not released.
-    pub(super) fn attach(&mut self) {
+    pub(crate) fn attach(&mut self) {
         let mut found = Vec::from_iter(self.containers.values().map(|(found, _)| found.clone()));
         found.sort_by(|one, other| one.node.cmp(&other.node));
         self.events = found.into_iter().map(Event::Found).collect();
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         self.agenda.first_key_value().map(|((moment, _), _)| *moment)
     }
 
-    pub(super) fn advance(&mut self, now: Timestamp) {
+    pub(crate) fn advance(&mut self, now: Timestamp) {
         while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
             match due.remove() {
                 Happening::Report(node) => self.report(node, now),
@@ -83,7 +83,7 @@ impl<'a> MockBackend<'a> {
         }
     }
 
-    pub(super) fn command(&mut self, Command { node, kind, action }: Command, run: &Run, now: Timestamp) {
+    pub(crate) fn command(&mut self, Command { node, kind, action }: Command, run: &Run, now: Timestamp) {
         match action {
             Action::Start(spec) if kind == ExecutionKind::Task => self.start_task(node, run, spec.template(), now),
             Action::Start(spec) => match self.start_container(&spec, run) {
@@ -156,8 +156,13 @@ impl<'a> MockBackend<'a> {
         }
     }
 
+    /// Whether a Suspend node ends by itself.
+    pub(crate) fn is_timed(&self, address: &Address<'_>) -> bool {
+        self.timed.contains(if address.template.is_empty() { address.step() } else { address.template })
+    }
+
     /// Plays the person who resumes a Suspend node, or stops it.
-    pub(super) fn attend_to(&mut self, node: &NodeStatus, now: Timestamp) {
+    pub(crate) fn attend_to(&mut self, node: &NodeStatus, now: Timestamp) {
         let id = NodeId::from(node.id.as_str());
         if node.kind != NodeKind::Suspend || node.phase != Phase::Running || !self.attended.insert(id.clone()) {
             return;
@@ -165,8 +170,11 @@ impl<'a> MockBackend<'a> {
         let address = Address::of(node, &self.workflow_name);
         let mut supplied = node.outputs.as_ref().map(|outputs| outputs.parameters.to_vec()).unwrap_or_default();
         let behaviour = self.mocks.behaviour(node, &address, &supplied);
-        let is_timed = self.timed.contains(if address.template.is_empty() { address.step() } else { address.template });
-        if is_timed && behaviour.exit.duration.is_none() && behaviour.outputs.is_empty() && behaviour.succeeds() {
+        if self.is_timed(&address)
+            && behaviour.exit.duration.is_none()
+            && behaviour.outputs.is_empty()
+            && behaviour.succeeds()
+        {
             return;
         }
         if self.needs.fill(&address, &behaviour, &mut supplied, |_, _| true) {

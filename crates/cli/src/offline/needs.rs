@@ -10,7 +10,7 @@ use super::mocks::Behaviour;
 use crate::manifests::{Path, Trail, for_each_string};
 
 #[derive(Default)]
-pub(super) struct Needs {
+pub(crate) struct Needs {
     /// By step, or by `workflow` for global outputs: `result`, `parameters` or `parameters.<name>`.
     reads: HashMap<String, HashSet<String>>,
     /// By the selector that would pick the step.
@@ -27,7 +27,7 @@ struct Unmet {
 
 impl Needs {
     /// Notes each output that a tag or an expression in the spec names.
-    pub(super) fn scan(&mut self, spec: &Value) {
+    pub(crate) fn scan(&mut self, spec: &Value) {
         for_each_string(spec, &Trail::Start(&Path::default()), &mut |text, _| {
             if !text.contains("outputs") {
                 return;
@@ -45,18 +45,18 @@ impl Needs {
         });
     }
 
-    pub(super) fn reads(&self, step: &str, output: &str) -> bool {
+    pub(crate) fn reads(&self, step: &str, output: &str) -> bool {
         self.reads.get(step).is_some_and(|outputs| outputs.contains(output))
     }
 
-    pub(super) fn is_read(&self, address: &Address<'_>, output: &Parameter) -> bool {
+    pub(crate) fn is_read(&self, address: &Address<'_>, output: &Parameter) -> bool {
         self.reads(address.step(), &format!("parameters.{}", output.name))
             || self.reads(address.step(), "parameters")
             || output.global_name.get().is_some_and(|name| self.reads("workflow", &format!("parameters.{name}")))
     }
 
     /// Gives the declared outputs their mocked values or their defaults, and says whether all that `is_needed` has one.
-    pub(super) fn fill(
+    pub(crate) fn fill(
         &mut self,
         address: &Address<'_>,
         behaviour: &Behaviour<'_>,
@@ -79,7 +79,7 @@ impl Needs {
     }
 
     /// For a step whose result is read: whether it has one, or needs none because it fails.
-    pub(super) fn has_result(&mut self, address: &Address<'_>, behaviour: &Behaviour<'_>) -> bool {
+    pub(crate) fn has_result(&mut self, address: &Address<'_>, behaviour: &Behaviour<'_>) -> bool {
         let lacks = behaviour.result.is_none() && behaviour.succeeds();
         if lacks {
             self.unmet(address).result = true;
@@ -95,12 +95,12 @@ impl Needs {
         unmet
     }
 
-    pub(super) fn are_met(&self) -> bool {
+    pub(crate) fn are_met(&self) -> bool {
         self.unmet.is_empty()
     }
 
     /// The mocks to add, as YAML.
-    pub(super) fn wanted_mocks(&self) -> String {
+    pub(crate) fn wanted_mocks(&self) -> String {
         let mut lines = vec!["mocks:".to_owned()];
         for (selector, Unmet { result, outputs, item }) in &self.unmet {
             let hint = item.as_ref().map(|item| format!("  # for every item, or add `item: {}`", quoted(item)));

@@ -8,11 +8,11 @@ use jiff::SignedDuration;
 
 use crate::output::{self, Tone, plain};
 
-pub(super) fn elapsed(start: Time, end: Time) -> SignedDuration {
+pub(crate) fn elapsed(start: Time, end: Time) -> SignedDuration {
     start.get().zip(end.get()).map_or(SignedDuration::ZERO, |(start, end)| end.duration_since(start))
 }
 
-pub(super) fn icon(node: &NodeStatus) -> (&'static str, Tone) {
+pub(crate) fn icon(node: &NodeStatus) -> (&'static str, Tone) {
     match node.phase {
         Phase::Running if node.kind == NodeKind::Suspend => ("ǁ", Tone::Active),
         Phase::Unset | Phase::Pending => ("◷", Tone::Warning),
@@ -24,7 +24,7 @@ pub(super) fn icon(node: &NodeStatus) -> (&'static str, Tone) {
     }
 }
 
-pub(super) fn render(workflow: &Workflow, status: &WorkflowStatus) -> String {
+pub(crate) fn render(workflow: &Workflow, status: &WorkflowStatus) -> String {
     let name = workflow.metadata.name.as_str();
     let mut facts = vec![("Name:".to_owned(), name.to_owned()), ("Status:".to_owned(), status.phase.to_string())];
     facts.extend(status.message.get().map(|message| ("Message:".to_owned(), message.to_owned())));
@@ -38,7 +38,12 @@ pub(super) fn render(workflow: &Workflow, status: &WorkflowStatus) -> String {
         facts.extend(parameters.iter().filter_map(fact));
     }
     let facts: Vec<_> = facts.iter().map(|(key, value)| vec![plain(key).into(), plain(value).into()]).collect();
+    let steps = steps(name, status);
+    output::table(&facts) + &if steps.is_empty() { steps } else { format!("\n{steps}") }
+}
 
+/// The table of the nodes, or nothing if there are none.
+pub(crate) fn steps(name: &str, status: &WorkflowStatus) -> String {
     let header = ["STEP", "TEMPLATE", "PODNAME", "DURATION", "MESSAGE"].map(|title| Tone::Strong.paint(title));
     let mut tree = Tree { workflow: name, branches: branches(status), rows: vec![header.into()] };
     for root in
@@ -47,8 +52,22 @@ pub(super) fn render(workflow: &Workflow, status: &WorkflowStatus) -> String {
         tree.rows.extend((tree.rows.len() > 1).then(Vec::new));
         tree.add(root, " ", " ");
     }
-    output::table(&facts)
-        + &if tree.rows.len() > 1 { format!("\n{}", output::table(&tree.rows)) } else { String::new() }
+    if tree.rows.len() > 1 { output::table(&tree.rows) } else { String::new() }
+}
+
+/// A node's name without the workflow's, and without the numbers of groups of steps: `build.test(0)`. The entrypoint is
+/// called `root`.
+pub(crate) fn label(workflow: &str, node_name: &str, root: &str) -> String {
+    let Some(rest) = node_name.strip_prefix(workflow) else { return node_name.to_owned() };
+    let mut label = String::new();
+    for piece in rest.split_inclusive("].") {
+        let group = piece.strip_suffix("].").and_then(|piece| piece.rsplit_once('['));
+        match group.filter(|(_, number)| number.parse::<u32>().is_ok()) {
+            Some((before, _)) => label.extend([before, "."]),
+            None => label.push_str(piece),
+        }
+    }
+    label.strip_prefix('.').map_or_else(|| root.to_owned() + &label, String::from)
 }
 
 /// By ID, the nodes that hang under a node: a group's or a retry's children, or else all within its boundary.

@@ -23,7 +23,7 @@ const LONGEST_PREFIX: usize = 58;
 const MOST_LISTED: usize = 10;
 
 /// The one that is named, or else the only one of the likeliest sort in the first path that has any.
-pub(super) fn pick<'a>(manifests: &'a Manifests, wanted: Option<&str>) -> anyhow::Result<&'a Object> {
+pub(crate) fn pick<'a>(manifests: &'a Manifests, wanted: Option<&str>) -> anyhow::Result<&'a Object> {
     let full_name = |object: &Object| format!("{}/{}", object.kind.as_str(), object.name());
     let can_run = |object: &&Object| !matches!(object.kind, Kind::ConfigMap | Kind::WorkflowEventBinding);
     let mut found: Vec<_> = manifests.objects.iter().filter(can_run).collect();
@@ -53,26 +53,50 @@ pub(super) fn pick<'a>(manifests: &'a Manifests, wanted: Option<&str>) -> anyhow
 }
 
 /// What the command line and the case add to the object.
-pub(super) struct Submission<'a> {
+pub(crate) struct Submission<'a> {
     pub name: Option<&'a str>,
     pub entrypoint: Option<&'a str>,
     /// Of two with one name, the later counts.
     pub parameters: Vec<(&'a str, &'a str)>,
-    pub start: Option<Timestamp>,
+    pub identity: Identity,
+}
+
+/// What the API server would give a workflow.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Identity {
+    pub uid: String,
+    /// What is added to a `generateName`.
+    pub suffix: String,
+    pub created: Timestamp,
+}
+
+impl Identity {
+    pub(crate) fn simulated(start: Option<Timestamp>) -> Self {
+        Self { uid: UID.into(), suffix: NAME_SUFFIX.into(), created: start.unwrap_or(USUAL_START) }
+    }
+
+    pub(crate) fn random() -> Self {
+        let uid = uuid::Uuid::new_v4().to_string();
+        Self { suffix: uid[..NAME_SUFFIX.len()].to_owned(), uid, created: Timestamp::now() }
+    }
+
+    fn generated(&self, prefix: &str) -> String {
+        format!("{}{}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)], self.suffix)
+    }
 }
 
 impl Submission<'_> {
     /// The subject must be one that can be decoded.
-    pub(super) fn workflow(&self, manifests: &Manifests, subject: &Object) -> anyhow::Result<Workflow> {
+    pub(crate) fn workflow(&self, manifests: &Manifests, subject: &Object) -> anyhow::Result<Workflow> {
         let decoded = subject.decoded().map_err(|remark| anyhow!("{}", remark.message))?;
-        let start = self.start.unwrap_or(USUAL_START);
+        let start = self.identity.created;
         let mut workflow = Workflow { api_version: API_VERSION.into(), kind: "Workflow".into(), ..Workflow::default() };
         let Workflow { metadata, spec, .. } = &mut workflow;
         if subject.kind.is_template() {
             let cluster_scope = (subject.kind == Kind::ClusterWorkflowTemplate).then_some(true);
             spec.workflow_template_ref =
                 Some(WorkflowTemplateRef { name: subject.name().into(), cluster_scope, ..Default::default() });
-            metadata.name = generated(&format!("{}-", subject.name())).into();
+            metadata.name = self.identity.generated(&format!("{}-", subject.name())).into();
         } else if subject.kind == Kind::CronWorkflow {
             *metadata = decode(&subject.value["spec"]["workflowMetadata"], Path::default()).unwrap_or_default();
             metadata.name = format!("{}-{}", subject.name(), start.as_second()).into();
@@ -82,13 +106,14 @@ impl Submission<'_> {
         } else {
             *metadata = decoded.metadata.clone();
             *spec = WorkflowSpec::clone(&decoded.spec);
-            metadata.name = metadata.name.get().map_or_else(|| generated(subject.name()), String::from).into();
+            metadata.name =
+                metadata.name.get().map_or_else(|| self.identity.generated(subject.name()), String::from).into();
         }
         if let Some(name) = self.name {
             metadata.name = name.into();
         }
         metadata.namespace = decoded.metadata.namespace.get().unwrap_or("default").into();
-        metadata.uid = UID.into();
+        metadata.uid = self.identity.uid.as_str().into();
         metadata.creation_timestamp = Some(start.into());
         // One that is submitted suspended is resumed at once.
         spec.suspend = None;
@@ -101,7 +126,7 @@ impl Submission<'_> {
     }
 
     /// A line that names what was submitted besides the files, since a fault may be there.
-    pub(super) fn changes(&self) -> String {
+    pub(crate) fn changes(&self) -> String {
         let entrypoint = self.entrypoint.map(|name| format!("the entrypoint {name}"));
         let parameters = self.parameters.iter().map(|(name, value)| format!("{name}={value:?}"));
         let all = entrypoint.into_iter().chain(parameters).collect::<Vec<_>>().join(", ");
@@ -143,10 +168,6 @@ impl Submission<'_> {
     }
 }
 
-fn generated(prefix: &str) -> String {
-    format!("{}{NAME_SUFFIX}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)])
-}
-
 /// A template may read a parameter that nothing declares: by its name, or with all the others.
 fn is_read(manifests: &Manifests, parameter: &str) -> bool {
     let is_of_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_');
@@ -159,7 +180,7 @@ fn is_read(manifests: &Manifests, parameter: &str) -> bool {
 }
 
 /// The subject with the submitted entrypoint and arguments, to find the faults for which the workflow was refused.
-pub(super) fn as_submitted(subject: &Object, submitted: &WorkflowSpec) -> Object {
+pub(crate) fn as_submitted(subject: &Object, submitted: &WorkflowSpec) -> Object {
     subject.with_spec(|spec| {
         if let Some(entrypoint) = submitted.entrypoint.get() {
             spec["entrypoint"] = entrypoint.into();
