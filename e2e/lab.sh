@@ -18,7 +18,7 @@ daemon() { local log=$STATE/log/$1.log; shift; "$@" >"$log" 2>&1 & }
 
 await() {
   local what=$1; shift
-  for _ in $(seq 720); do "$@" >/dev/null 2>&1 && return; sleep 0.25; done
+  for _ in $(seq 720); do "$@" >/dev/null 2>&1 && return 0; sleep 0.25; done
   echo "cluster: gave up waiting for $what" >&2
   return 1
 }

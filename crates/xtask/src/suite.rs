@@ -13,7 +13,8 @@ use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 use crate::{bench, chaos, images, manifests};
 
-const SHELL_SCRIPTS: [&str; 5] = [".ci/run", "e2e/chaos/real/step.sh", "e2e/cluster", "e2e/install", "e2e/lab.sh"];
+const SHELL_SCRIPTS: [&str; 6] =
+    [".ci/run", "e2e/chaos/real/step.sh", "e2e/cluster", "e2e/engine", "e2e/install", "e2e/lab.sh"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Group {
