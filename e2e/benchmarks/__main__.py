@@ -9,7 +9,7 @@ from typing import Protocol
 
 from harness.lab import install
 
-from . import artifacts, crons, finished, installs, lab, large, lint, shards, simulate, startup, webhook
+from . import artifacts, crons, finished, installs, lab, large, lint, local, shards, simulate, startup, webhook
 from .report import Report, markdown, require_met
 from .side_by_side import command as side_by_side
 
@@ -32,6 +32,7 @@ NAMED: dict[str, Benchmark] = {
     "installs": installs,
     "large": large,
     "lint": lint,
+    "local": local,
     "shards": shards,
     "simulate": simulate,
     "startup": startup,
