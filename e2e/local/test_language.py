@@ -137,7 +137,7 @@ def test_a_step_is_retried_until_it_succeeds(laptop):
     assert ending.phases("flaky(0)", "flaky(1)", "flaky(2)") == ["Failed", "Failed", "Succeeded"]
 
 
-@pytest.mark.parametrize("field", [{"activeDeadlineSeconds": 2}, {"timeout": "2s"}], ids=lambda field: [*field][0])
+@pytest.mark.parametrize("field", [{"activeDeadlineSeconds": 2}, {"timeout": "5s"}], ids=lambda field: [*field][0])
 def test_a_deadline_stops_a_step(laptop, field):
     ending = laptop.run(one_step(shell("stalls", "sleep 600 & wait", **field)), exit_code=1)
     assert ending.phases("stalls") == ["Failed"]

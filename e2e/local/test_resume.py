@@ -93,7 +93,7 @@ def test_the_newest_run_of_this_workflow_is_resumed_unless_one_is_named(laptop, 
     manifest = workflow("", check, arguments=parameters(word="")) | {"metadata": {"generateName": "again-"}}
     older = laptop.run(manifest, "-p", "word=older", exit_code=1).workflow["metadata"]["name"]
     laptop.run(manifest, "-p", "word=newer", exit_code=1)
-    laptop.run(workflow("another", shell("main", "true")))
+    laptop.run(workflow("another", recording("main", "true")))
     (record / "mended").touch()
     assert laptop.run(manifest, "--resume").log() == ["newer"]
     assert laptop.run(manifest, f"--resume={older}").log() == ["older"]

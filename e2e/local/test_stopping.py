@@ -46,7 +46,7 @@ def test_a_second_ctrl_c_kills_an_exit_handler_that_ignores_signals(laptop):
     running = laptop.start(one_step(shell("stall", STALL), handler, stubborn, onExit="handler", podSpecPatch=patience))
     uid = running.until_logged("stall")
     running.interrupt()
-    running.until_logged("stubborn")
+    running.until_logged("onExit.stubborn")
     running.interrupt()
     running.wait(exit_code=1)
     until_nothing_is_left(laptop, uid)

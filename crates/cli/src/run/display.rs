@@ -70,8 +70,8 @@ impl Display {
                     }
                 }
                 Notice::Pulling { image, done, total } => {
-                    if self.pulls.insert(image.clone(), (done, total)).is_none() && !self.is_live() {
-                        output::note(&format!("Pulling {}", plain(&image)));
+                    if self.pulls.insert(image.clone(), (done, total)).is_none() {
+                        self.note(&format!("Pulling {}", plain(&image)));
                     }
                 }
                 Notice::Pulled { image } => drop(self.pulls.remove(&image)),

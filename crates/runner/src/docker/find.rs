@@ -56,8 +56,8 @@ async fn greet(client: Result<Docker, bollard::errors::Error>) -> Result<Docker>
 /// This user's on Linux, and that of a Podman machine on macOS.
 fn podman_sockets() -> [PathBuf; 2] {
     let user = rustix::process::geteuid();
-    let runtime = std::env::var_os("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", user.as_raw()).into());
-    let runtime = PathBuf::from(if user.is_root() { "/run".into() } else { runtime });
+    let usual = if user.is_root() { "/run".to_owned() } else { format!("/run/user/{}", user.as_raw()) };
+    let runtime = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR").unwrap_or(usual.into()));
     [runtime.join("podman/podman.sock"), std::env::temp_dir().join("podman/podman-machine-default-api.sock")]
 }
 

@@ -92,6 +92,13 @@ impl<'a> Paths<'a> {
         for parent in self.prefixes.iter().filter_map(|prefix| prefix.parent()) {
             fs::create_dir_all(self.private(parent))?;
         }
+        // An output's folder is in the image, unless the command makes it, which would then fail.
+        if !self.recipe.texts().any(|text| text.contains("mkdir") || text.contains("makedirs")) {
+            for output in &self.recipe.outputs {
+                let place = self.place_of(output);
+                place.parent().filter(|folder| folder.starts_with(&self.root)).map_or(Ok(()), fs::create_dir_all)?;
+            }
+        }
         let working_dir = self.recipe.working_dir.as_deref().map(Path::new).filter(|folder| self.redirects(folder));
         working_dir.map_or(Ok(()), |folder| fs::create_dir_all(self.private(folder)))
     }
