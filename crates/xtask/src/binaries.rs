@@ -27,10 +27,14 @@ impl Profile {
 pub(crate) fn build(profile: Profile) -> Result<()> {
     require_linux()?;
     match profile {
-        // Asking for examples turns on the features of dev-dependencies, as `cargo test` does.
-        Profile::Dev => workspace("build")?.args(["--bins", "--examples"]).run(),
+        Profile::Dev => build_for_tests(),
         Profile::Release => build_optimized([]),
     }
+}
+
+/// Asking for examples turns on the features of dev-dependencies, as `cargo test` does.
+pub(crate) fn build_for_tests() -> Result<()> {
+    workspace("build")?.args(["--bins", "--examples"]).run()
 }
 
 /// Builds these binaries, or all if none is named.

@@ -10,6 +10,7 @@ mod dev;
 mod git;
 mod images;
 mod manifests;
+mod means;
 mod oci;
 mod process;
 mod project;

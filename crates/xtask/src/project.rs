@@ -27,6 +27,16 @@ impl Project {
         self.root.join(relative)
     }
 
+    /// The names of the crates' folders of tests.
+    pub(crate) fn test_targets(&self) -> Result<std::collections::BTreeSet<String>> {
+        let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
+        let metadata: Value = serde_json::from_str(&metadata)?;
+        let packages = metadata["packages"].as_array().into_iter().flatten();
+        let targets = packages.filter_map(|package| package["targets"].as_array()).flatten();
+        let tests = targets.filter(|target| target["kind"][0] == "test");
+        Ok(tests.filter_map(|test| Some(test["name"].as_str()?.to_owned())).collect())
+    }
+
     /// A program that `install("python")` or `install("lint")` provides.
     pub(crate) fn python_tool(&self, name: &str) -> PathBuf {
         self.target.join("venv/bin").join(name)

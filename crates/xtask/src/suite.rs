@@ -9,12 +9,19 @@ use anyhow::{Result, ensure};
 
 use crate::binaries::{self, Profile};
 use crate::cluster::{self, Cluster, Setup};
+use crate::means::Need;
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 use crate::{bench, chaos, images, manifests};
 
 const SHELL_SCRIPTS: [&str; 6] =
     [".ci/run", "e2e/chaos/real/step.sh", "e2e/cluster", "e2e/engine", "e2e/install", "e2e/lab.sh"];
+
+/// The test targets that need servers: what they test, their group in `e2e/install`, and what installing that takes.
+const SERVED_TESTS: [(&str, &str, &str, Need); 2] = [
+    ("drivers", "the tests of the storage drivers", "servers", Need::Micromamba),
+    ("sql", "the tests of the databases", "databases", Need::Root),
+];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Group {
@@ -27,6 +34,12 @@ pub(crate) enum Group {
         /// Passed to pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         pytest: Vec<OsString>,
+    },
+    /// `argosy run`, on the host and on Docker and Podman
+    Local {
+        /// Also run Argo's examples on both engines. Not part of the whole suite
+        #[arg(long)]
+        examples: bool,
     },
     /// Each scenario of the side-by-side benchmark, at a small size
     Bench,
@@ -45,7 +58,7 @@ pub(crate) enum Group {
 }
 
 pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
-    let mut suite = Suite { project, steps: Vec::new() };
+    let mut suite = Suite { project, steps: Vec::new(), left_out: Vec::new() };
     let outcome = match only {
         None => suite.everything(),
         Some(Group::Lint) => suite.lint(),
@@ -53,6 +66,7 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
         Some(Group::E2e { pytest }) => {
             suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
         }
+        Some(Group::Local { examples }) => suite.local(examples),
         Some(Group::Bench) => suite.images().and_then(|()| suite.bench()),
         Some(Group::Chaos) => suite.images().and_then(|()| suite.chaos()),
         Some(Group::Upgrade { old }) => suite.upgrade(&old),
@@ -75,14 +89,18 @@ struct Suite<'a> {
     project: &'a Project,
     /// The name, duration and success of each step so far.
     steps: Vec<(&'static str, Duration, bool)>,
+    /// What this machine cannot run, and what it lacks for that.
+    left_out: Vec<(&'static str, &'static str)>,
 }
 
 impl<'a> Suite<'a> {
     fn everything(&mut self) -> Result<()> {
-        // First, so that a machine that cannot run the cluster says so before it compiles for minutes.
-        cluster::install(self.project)?;
         self.lint()?;
         self.unit()?;
+        self.local(false)?;
+        if !self.can_run("the tests on a cluster", &[Need::Cluster, Need::Micromamba, Need::Python]) {
+            return Ok(());
+        }
         let cluster = self.deploy(Setup::default())?;
         self.end_to_end(&cluster, &[])?;
         if examples_runner(self.project)?.exists() {
@@ -95,36 +113,90 @@ impl<'a> Suite<'a> {
 
     fn lint(&mut self) -> Result<()> {
         let project = self.project;
+        if self.can_run("the linters other than rustfmt and clippy", &[Need::Micromamba, Need::Python]) {
+            self.other_linters()?;
+        }
+        self.step("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run())?;
+        self.step("manifests", || manifests::check(project))?;
+        self.step("clippy", || binaries::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run())
+    }
+
+    fn other_linters(&mut self) -> Result<()> {
+        let project = self.project;
         let tool = |name: &str, arguments: &[&str]| {
             process::command(project.python_tool(name)).args(arguments).current_dir(&project.root).run()
         };
         self.step("lint tools", || project.install("lint"))?;
-        self.step("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run())?;
         self.step("shellcheck", || tool("shellcheck", &SHELL_SCRIPTS))?;
         self.step("ruff", || {
             tool("ruff", &["check", "e2e"]).and_then(|()| tool("ruff", &["format", "--check", "e2e"]))
         })?;
         self.step("mypy", || tool("mypy", &["--config-file=e2e/pyproject.toml"]))?;
-        self.step("manifests", || manifests::check(project))?;
         self.step("actionlint", || {
             let shellcheck = format!("-shellcheck={}", project.python_tool("shellcheck").display());
             let workflows = fs::read_dir(project.path(".github/workflows"))?.map(|entry| Ok(entry?.path()));
             let workflows = workflows.collect::<Result<Vec<_>>>()?;
             process::command(project.python_tool("actionlint")).arg(shellcheck).args(workflows).run()
         })?;
-        self.step("cargo deny", || tool("cargo-deny", &["--locked", "check", "licenses", "bans", "sources"]))?;
-        self.step("clippy", || binaries::workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run())
+        self.step("cargo deny", || tool("cargo-deny", &["--locked", "check", "licenses", "bans", "sources"]))
     }
 
     fn unit(&mut self) -> Result<()> {
         let project = self.project;
-        self.step("storage servers", || project.install("servers"))?;
-        self.step("databases", || project.install("databases"))?;
+        let mut unserved = Vec::new();
+        for (target, what, group, need) in SERVED_TESTS {
+            match self.can_run(what, &[need]) {
+                true => self.step(group, || project.install(group))?,
+                false => unserved.push(target),
+            }
+        }
+        let mut test = binaries::workspace("test")?;
+        if !unserved.is_empty() {
+            let targets = project.test_targets()?.into_iter().filter(|target| !unserved.contains(&target.as_str()));
+            test.args(["--lib", "--bins"]).args(targets.map(|target| format!("--test={target}")));
+        }
         // The tests that are ignored read Argo's examples.
         let with_examples = examples_runner(project)?.exists().then_some(["--", "--include-ignored"]);
-        self.step("unit tests", || {
-            binaries::workspace("test")?.arg("--no-fail-fast").args(with_examples.into_iter().flatten()).run()
-        })
+        self.step("unit tests", || test.arg("--no-fail-fast").args(with_examples.into_iter().flatten()).run())
+    }
+
+    fn local(&mut self, with_examples: bool) -> Result<()> {
+        let project = self.project;
+        if !self.can_run("the tests of local runs", &[Need::Python]) {
+            return Ok(());
+        }
+        self.step("programs", || project.install("python").and_then(|()| binaries::build_for_tests()))?;
+        let folder = binaries::folder(project, Profile::Dev)?;
+        let run = |engine: Option<&str>, arguments: &[&str]| {
+            let python = project.python_tool("python");
+            let mut command = process::command(engine.map_or_else(|| python.clone(), |_| project.path("e2e/engine")));
+            if let Some(engine) = engine {
+                command.arg(engine).arg(python);
+            }
+            command.args(arguments).env("ARGOSY_BIN", &folder).current_dir(project.path("e2e")).run()
+        };
+        self.step("local runs on the host", || run(None, &["-m", "pytest", "local"]))?;
+        if !self.can_run("local runs in containers", &[Need::Lab, Need::Micromamba]) {
+            return Ok(());
+        }
+        self.step("container engines", || project.install("engines"))?;
+        for (engine, tests, examples) in [
+            ("docker", "local runs on Docker", "Argo's examples on Docker"),
+            ("podman", "local runs on Podman", "Argo's examples on Podman"),
+        ] {
+            self.step(tests, || run(Some(engine), &["-m", "pytest", "local"]))?;
+            if with_examples {
+                self.step(examples, || run(Some(engine), &["-m", "local.examples"]))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what is left out, if the machine lacks any of these.
+    fn can_run(&mut self, what: &'static str, needs: &[Need]) -> bool {
+        let lack = needs.iter().find_map(|need| need.lack(self.project));
+        self.left_out.extend(lack.map(|lack| (what, lack)));
+        lack.is_none()
     }
 
     fn images(&mut self) -> Result<()> {
@@ -179,8 +251,7 @@ impl<'a> Suite<'a> {
 
     /// It checks the workflows' results, and at this size no time.
     fn bench(&mut self) -> Result<()> {
-        if !self.has_lab()? {
-            println!("Leaving out the benchmark, which needs the lab");
+        if !self.has_lab("the benchmark")? {
             return Ok(());
         }
         let mut small = bench::command(self.project, Profile::Dev)?;
@@ -189,8 +260,7 @@ impl<'a> Suite<'a> {
     }
 
     fn chaos(&mut self) -> Result<()> {
-        if !self.has_lab()? {
-            println!("Leaving out the chaos runs, which need the lab");
+        if !self.has_lab("the chaos runs")? {
             return Ok(());
         }
         let mut small = chaos::command(self.project, Profile::Dev)?;
@@ -199,8 +269,10 @@ impl<'a> Suite<'a> {
         self.step("chaos with real pods", || real.args(["--real", "--seed=1", "--steps=40"]).run())
     }
 
-    fn has_lab(&self) -> Result<bool> {
-        Ok(cluster::script(self.project, "engine").read()?.trim() == "lab")
+    fn has_lab(&mut self, what: &'static str) -> Result<bool> {
+        let has_lab = cluster::script(self.project, "engine").read()?.trim() == "lab";
+        self.left_out.extend((!has_lab).then_some((what, "the lab")));
+        Ok(has_lab)
     }
 
     fn step<T>(&mut self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -218,5 +290,8 @@ impl<'a> Suite<'a> {
             println!("{}  {:<6}  {name}", clock(time), if succeeded { "ok" } else { "FAILED" });
         }
         println!("{}  in all", clock(self.steps.iter().map(|step| step.1).sum()));
+        for (what, lack) in &self.left_out {
+            println!("Left out: {what}, for want of {lack}");
+        }
     }
 }
