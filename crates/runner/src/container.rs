@@ -43,6 +43,14 @@ pub(crate) struct Exit {
     pub message: String,
 }
 
+/// In the emissary's words, which retry expressions may match.
+pub(crate) fn start_failure(program: &str, reason: &str) -> String {
+    match reason.starts_with("No such file") {
+        true => format!("failed to find name in PATH: exec: {program:?}: executable file not found in $PATH"),
+        false => format!("failed to start command: {program}: {reason}"),
+    }
+}
+
 pub(crate) enum Container<'a> {
     OnEngine(docker::Container<'a>),
     OnHost(host::Process<'a>),

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
+use argosy_pods::EXECUTOR_FAILED;
 use bollard::Docker;
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
@@ -27,13 +28,15 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::config::Network;
 pub(crate) use self::images::Image;
 use crate::backend::News;
-use crate::container::{Exit, Recipe};
+use crate::container::{Exit, Recipe, start_failure};
 use crate::log::{Log, Stream};
 
 /// Its value is the ID of the run.
 const RUN_LABEL: &str = "argosy.io/run";
 /// The exit code of a command that SIGKILL has ended.
 const KILLED: i32 = 137;
+/// How the inits of Docker and Podman begin to say that they cannot start the command.
+const INIT_ERRORS: [&str; 2] = ["[FATAL tini (", "ERROR (catatonit:"];
 
 pub(crate) struct Engine {
     client: Docker,
@@ -57,6 +60,8 @@ pub(crate) struct Container<'a> {
     recipe: &'a Recipe,
     /// The container whose network it is in, which may be itself.
     network_owner: String,
+    /// The first word of its command.
+    program: String,
     working_dir: String,
     /// For the files on their way in and out.
     folder: PathBuf,
@@ -89,6 +94,7 @@ impl Engine {
         let mut config = config::of_container(recipe, image)?;
         config::connect(&mut config, network, owner);
         let working_dir = config.working_dir.clone().unwrap_or_else(|| image.working_dir.clone());
+        let program = config.entrypoint.iter().flatten().cloned().collect();
         let handle = match self.create_with_init(config.clone()).await {
             // Podman has its init in a package of its own. Without one, a command may have to be killed to stop.
             Err(error) if reason(&error).contains("container-init") || reason(&error).contains("catatonit") => {
@@ -99,7 +105,7 @@ impl Engine {
         };
         let handle = handle.map_err(|error| anyhow!("cannot create container {}: {}", recipe.name, reason(&error)))?;
         let network_owner = owner.unwrap_or(&handle.id).to_owned();
-        Ok(Container { handle, recipe, network_owner, working_dir, folder, attachment: Mutex::default() })
+        Ok(Container { handle, recipe, network_owner, program, working_dir, folder, attachment: Mutex::default() })
     }
 
     /// A container that only keeps a network alive for others, as a pod's sandbox does. It takes the `sleep` of one of
@@ -190,9 +196,15 @@ impl Container<'_> {
         if self.recipe.is_shell {
             terminal::join(self.client(), self.id(), &mut attachment).await?;
         }
+        let mut init_error = None;
+        let mut is_first = true;
         while let Some(chunk) = attachment.output.try_next().await.map_err(lost)? {
             let stream = if matches!(chunk, LogOutput::StdErr { .. }) { Stream::Errors } else { Stream::Output };
-            log.write(stream, &chunk.into_bytes()).await;
+            let bytes = chunk.into_bytes();
+            if std::mem::take(&mut is_first) && INIT_ERRORS.iter().any(|start| bytes.starts_with(start.as_bytes())) {
+                init_error = Some(String::from_utf8_lossy(&bytes).into_owned());
+            }
+            log.write(stream, &bytes).await;
         }
         let code = match self.client().wait_container(self.id(), None).next().await {
             Some(Ok(ending)) => ending.status_code,
@@ -201,7 +213,10 @@ impl Container<'_> {
             None => return Err(anyhow!("lost the container engine")),
         };
         let mut exit = Exit { code: code.try_into().unwrap_or(-1), ..Exit::default() };
-        if exit.code == KILLED {
+        if let Some(error) = init_error.filter(|_| exit.code != 0) {
+            exit.code = EXECUTOR_FAILED;
+            exit.message = start_failure(&self.program, error.rsplit(": ").next().unwrap_or_default().trim());
+        } else if exit.code == KILLED {
             let state = self.client().inspect_container(self.id(), None).await.ok().and_then(|found| found.state);
             exit.is_out_of_memory = state.and_then(|state| state.oom_killed) == Some(true);
         }

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
 pub(crate) use self::paths::{Paths, TmpNames};
-use crate::container::{Exit, Recipe};
+use crate::container::{Exit, Recipe, start_failure};
 use crate::log::{Log, Stream};
 use crate::scratch::Scratch;
 
@@ -65,12 +65,7 @@ impl<'a> Process<'a> {
             // In a group of its own it does not get the terminal's Ctrl-C, and can be stopped with all that it starts.
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         }
-        let child = command.spawn().map_err(|error| match error.kind() {
-            std::io::ErrorKind::NotFound => {
-                anyhow!("failed to find name in PATH: exec: {:?}: executable file not found in $PATH", program[0])
-            }
-            _ => anyhow!("failed to start command: {error}"),
-        })?;
+        let child = command.spawn().map_err(|error| anyhow!(start_failure(&program[0], &error.to_string())))?;
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         *self.group.lock().unwrap_or_else(PoisonError::into_inner) = group;
         *self.child.lock().unwrap_or_else(PoisonError::into_inner) = Some(child);
