@@ -16,6 +16,8 @@ pub const FOLDER_STORE: &str = "argosy-folder";
 pub(crate) struct FolderStore {
     key: String,
     path: PathBuf,
+    /// The folder around the store, which has the runs too.
+    home: PathBuf,
 }
 
 impl FolderStore {
@@ -28,16 +30,18 @@ impl FolderStore {
         if Path::new(&key).components().any(|part| part == Component::ParentDir) {
             return Err(Error::Failed(format!("the key {key} leads out of the store")));
         }
-        Ok(Some(Self { path: root.join(&key), key }))
+        Ok(Some(Self { path: root.join(&key), key, home: root.parent().unwrap_or(root).to_owned() }))
     }
 
     pub(crate) async fn load(self, target: &Path) -> Result<()> {
         let target = target.to_owned();
         blocking(move || {
-            if !self.path.exists() {
-                return Err(Error::NotFound(format!("no key {} in the local store", self.key)));
-            }
-            tree::copy(&self.path, &target, &MainFiles(self.path.clone()))
+            let missing = |_| Error::NotFound(format!("no key {} in the local store", self.key));
+            let source = self.path.canonicalize().map_err(missing)?;
+            // A key may lead to the user's project, which has our own folders in it.
+            let ours = [Some(self.home.as_path()), target.parent()].into_iter().flatten();
+            let ours = Vec::from_iter(ours.filter_map(|folder| folder.canonicalize().ok()));
+            tree::copy_without(&source, &ours, &target, &MainFiles(source.clone()))
         })
         .await
     }

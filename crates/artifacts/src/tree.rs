@@ -99,13 +99,20 @@ pub(crate) fn inspect(root: &Path) -> Result<Metadata> {
 }
 
 /// Visits the root, which may be a link, and then all below it in order of name. A folder comes before its entries.
-pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
+pub(crate) fn walk(root: &Path, visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
+    walk_without(root, &[], visit)
+}
+
+fn walk_without(root: &Path, left_out: &[PathBuf], mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
     let mut pending = vec![PathBuf::new()];
     while let Some(relative) = pending.pop() {
         let entry = if relative.as_os_str().is_empty() {
             Entry { path: root.to_owned(), relative, metadata: inspect(root)? }
         } else {
             let path = root.join(&relative);
+            if left_out.contains(&path) {
+                continue;
+            }
             let metadata = fs::symlink_metadata(&path).map_err(Error::file("read", &path))?;
             Entry { path, relative, metadata }
         };
@@ -128,7 +135,11 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Copies files, folders and links. Anyone may read the copy, since another container's user will. That container could
 /// not follow a link out of the folder, so one to a file becomes the file.
 pub(crate) fn copy(source: &Path, target: &Path, main_files: &MainFiles) -> Result<()> {
-    walk(source, |entry| {
+    copy_without(source, &[], target, main_files)
+}
+
+pub(crate) fn copy_without(source: &Path, left_out: &[PathBuf], target: &Path, main_files: &MainFiles) -> Result<()> {
+    walk_without(source, left_out, |entry| {
         let leads_out = entry.link().is_some_and(|link| !stays_inside(&entry.relative, &link));
         let behind = leads_out.then(|| main_files.file_behind(entry, source)).flatten();
         let entry = behind.as_ref().unwrap_or(entry);

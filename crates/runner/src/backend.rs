@@ -15,8 +15,8 @@ use crate::scratch::Scratch;
 use crate::step::{Machine, Task};
 use crate::{Journal, Notice, Setup, docker, host};
 
-/// How much news may wait. A container's output waits for room.
-const BACKLOG: usize = 256;
+/// How much news may wait. A container's output waits for room, and Ctrl-C waits until this much has been shown.
+const BACKLOG: usize = 16;
 
 /// What the executions' tasks tell the backend.
 pub(crate) enum News {
@@ -61,7 +61,8 @@ impl Runner {
         }
         let journal = setup.folder.join("steps.jsonl");
         Ok(Self {
-            journal: Journal::open(&journal).with_context(|| format!("cannot open {}", journal.display()))?,
+            journal: Journal::open(&journal, &setup.artifacts)
+                .with_context(|| format!("cannot open {}", journal.display()))?,
             free_slots: setup.jobs,
             machine: Arc::new(Machine::new(setup, engine, sender)?),
             news,
@@ -79,10 +80,6 @@ impl Runner {
         self.queue.clear();
         let kept = self.executions.values().filter(|execution| !execution.is_released);
         self.events = kept.map(|execution| Event::Found(execution.found.clone())).collect();
-    }
-
-    pub fn has(&self, node: &NodeId) -> bool {
-        self.executions.contains_key(node)
     }
 
     pub fn command(&mut self, Command { node, action, .. }: Command) {
@@ -167,7 +164,7 @@ impl Runner {
                     // A step that exits with 0 when it is stopped has not done its work.
                     if let Some(execution) = self.executions.get(&node).filter(|it| !it.stop.is_cancelled()) {
                         let name = execution.found.node_name.as_deref().unwrap_or_default();
-                        self.journal.end(name, &report).context(UNRECORDED)?;
+                        self.journal.end(&node, name, &report).context(UNRECORDED)?;
                     }
                     self.hear(node, report);
                 }

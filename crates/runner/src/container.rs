@@ -16,6 +16,8 @@ pub(crate) struct Recipe {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub variables: Vec<(String, String)>,
+    /// The names of those whose values are from Secrets.
+    pub secret_variables: Vec<String>,
     pub working_dir: Option<String>,
     pub mounts: Vec<Mount>,
     /// The container's other fields, with the pod's `securityContext` beneath its own.
@@ -66,7 +68,8 @@ impl Recipe {
 
     /// All the user's text in which a path can be named.
     pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
-        let values = self.variables.iter().map(|(_, value)| value);
+        let values =
+            self.variables.iter().filter(|(name, _)| !self.secret_variables.contains(name)).map(|(_, value)| value);
         self.command.iter().chain(&self.args).chain(values).chain(&self.working_dir).chain(&self.script)
     }
 }
@@ -88,11 +91,11 @@ impl Container<'_> {
         }
     }
 
-    /// The reverse, for what the command has written.
-    pub(crate) fn restore(&self, text: String) -> String {
+    /// For the reverse, in what the command has written.
+    pub(crate) fn disguises(&self) -> host::Disguises {
         match self {
-            Self::OnEngine(_) => text,
-            Self::OnHost(process) => process.paths.restore(text),
+            Self::OnEngine(_) => host::Disguises::default(),
+            Self::OnHost(process) => process.paths.disguises(),
         }
     }
 
@@ -100,7 +103,10 @@ impl Container<'_> {
     pub(crate) async fn deliver(&self) -> Result<()> {
         match self {
             Self::OnEngine(container) => container.deliver().await,
-            Self::OnHost(process) => process.paths.note_delivery(),
+            Self::OnHost(process) => {
+                process.paths.note_delivery();
+                Ok(())
+            }
         }
     }
 

@@ -1,34 +1,53 @@
 //! The steps that have succeeded, kept in a file so that a resumed run need not repeat them.
 //!
-//! A resumed run starts from the beginning. A step's record stands in for the step if its fingerprint is the same, and if
-//! it was written after the records of all the steps that come before it.
+//! A resumed run starts from the beginning. A step's record stands in for the step if its fingerprint is the same, if the
+//! same steps come before it, and if it was written after the records of all those.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::path::Path;
+use std::time::SystemTime;
 
+use argosy_core::location::{Driver, Location};
 use argosy_core::{Outputs, Phase};
 use argosy_engine::execution::{ExecutionReport, ExecutionState, MemberReport, Outcome};
 use argosy_engine::{NodeId, Run, Write};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::lineage::Lineage;
 
 /// The place in the journal of a step that runs now, which is after all others.
 const NOW: usize = usize::MAX;
+/// The message of a node whose record has stood in for it.
+pub const KEPT: &str = "kept from before";
 
-/// One line of the file.
+/// One line of the file. A step is a node's name, without the number of an attempt.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Line {
+    Succeeded(Record),
+    /// The step runs again, so its record no longer holds.
+    Began(String),
+    /// What comes before a step is known only once its node is written, which may be after its record.
+    Shape(String, u64),
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub(crate) struct Record {
-    /// The node's name, without the number of an attempt.
     step: String,
-    /// A hash of all that its first attempt depended on. A record without one withdraws the step's earlier record.
-    pub fingerprint: Option<String>,
+    /// A hash of all that its first attempt depended on.
+    pub fingerprint: String,
     outputs: Option<Box<Outputs>>,
     /// The members of a container set.
     members: Vec<String>,
+    time: Timestamp,
     #[serde(skip)]
     line: usize,
+    #[serde(skip)]
+    shape: Option<u64>,
 }
 
 pub struct Journal {
@@ -37,122 +56,134 @@ pub struct Journal {
     records: HashMap<String, Record>,
     /// The fingerprint of each step's first attempt, until the step succeeds.
     begun: HashMap<String, String>,
-    parents: HashMap<NodeId, Vec<NodeId>>,
-    /// How many of each node's children are in `parents`.
-    linked: HashMap<NodeId, usize>,
-    /// The line of each execution's record.
-    lines: HashMap<NodeId, usize>,
-    /// The last line among the executions that come before a node.
-    last_before: HashMap<NodeId, usize>,
+    lineage: Lineage,
+    /// The steps that have been recorded since the last write.
+    unshaped: Vec<(NodeId, String)>,
     /// How many steps have been kept.
     pub kept: usize,
 }
 
+pub fn fingerprint(depends_on: &impl Serialize) -> serde_json::Result<String> {
+    Ok(format!("{:x}", Sha256::digest(serde_json::to_vec(depends_on)?)))
+}
+
+/// Whether those of the outputs' artifacts that are in the local `store` are still as they were at this time.
+pub fn are_intact(store: &Path, outputs: &Outputs, time: SystemTime) -> bool {
+    let locations = outputs.artifacts.iter().filter_map(|artifact| Location::of(&artifact.unknown));
+    locations.filter(|location| location.driver == Driver::Plugin).all(|location| {
+        let path = store.join(location.key().unwrap_or_default().trim_start_matches('/'));
+        fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|saved| saved <= time)
+    })
+}
+
 impl Journal {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// `store` has the run's artifacts.
+    pub(crate) fn open(path: &Path, store: &Path) -> io::Result<Self> {
         let mut file = File::options().create(true).append(true).open(path)?;
         let text = fs::read(path)?;
         // A kill may have cut the last line short.
         if text.last().is_some_and(|byte| *byte != b'\n') {
             file.write_all(b"\n")?;
         }
-        let mut records = HashMap::new();
+        let mut records = HashMap::<String, Record>::new();
         for (line, json) in (1..).zip(text.split(|byte| *byte == b'\n')) {
-            if let Ok(record) = serde_json::from_slice::<Record>(json) {
-                records.insert(record.step.clone(), Record { line, ..record });
+            match serde_json::from_slice(json) {
+                Ok(Line::Succeeded(record)) => drop(records.insert(record.step.clone(), Record { line, ..record })),
+                Ok(Line::Began(step)) => drop(records.remove(&step)),
+                Ok(Line::Shape(step, shape)) => {
+                    drop(records.entry(step).and_modify(|record| record.shape = Some(shape)))
+                }
+                Err(_) => {}
             }
         }
-        records.retain(|_, record| record.fingerprint.is_some());
-        Ok(Self {
-            file,
-            records,
-            begun: HashMap::new(),
-            parents: HashMap::new(),
-            linked: HashMap::new(),
-            lines: HashMap::new(),
-            last_before: HashMap::new(),
-            kept: 0,
-        })
+        records.retain(|_, record| record.outputs.as_ref().is_none_or(|it| are_intact(store, it, record.time.into())));
+        Ok(Self { file, records, begun: HashMap::new(), lineage: Lineage::default(), unshaped: Vec::new(), kept: 0 })
+    }
+
+    /// Has these steps run again, and says how many there are.
+    pub fn forget(&mut self, is_meant: impl Fn(&str) -> bool) -> io::Result<usize> {
+        let lines =
+            Vec::from_iter(self.records.extract_if(|step, _| is_meant(step)).map(|(step, _)| Line::Began(step)));
+        self.append(&lines).map(|()| lines.len())
     }
 
     pub(crate) fn has_record(&self, node_name: &str) -> bool {
         self.records.contains_key(step_of(node_name).0)
     }
 
-    /// Learns which nodes follow which. A write names each node that has gained a child.
-    pub fn follow(&mut self, write: &Write, run: &Run) {
-        for (id, _) in write.nodes.iter().filter(|_| !self.records.is_empty()) {
-            let children = run.node(id).map_or(&[][..], |node| &node.children);
-            let known = self.linked.insert(id.clone(), children.len()).unwrap_or(0);
-            for child in children.iter().skip(known) {
-                self.parents.entry(child.as_str().into()).or_default().push(id.clone());
-            }
-        }
+    /// To be given each of the run's writes.
+    pub fn follow(&mut self, write: &Write, run: &Run) -> io::Result<()> {
+        self.lineage.follow(write, run);
+        let shape = |(node, step)| Line::Shape(step, self.lineage.past_of(&node).shape);
+        let lines = Vec::from_iter(self.unshaped.drain(..).map(shape));
+        self.append(&lines)
     }
 
-    /// The step's record, unless a step before it has run since. The node must have been written.
+    /// The step's record, unless the steps before it have changed or run since. The node must have been written.
     pub(crate) fn candidate(&mut self, node: &NodeId, node_name: &str) -> Option<Record> {
         let (step, attempt) = step_of(node_name);
-        let line = self.records.get(step).filter(|_| attempt == 0)?.line;
-        let is_outdated = self.last_line_before(node) > line;
-        self.records.get(step).filter(|_| !is_outdated).cloned()
-    }
-
-    fn last_line_before(&mut self, node: &NodeId) -> usize {
-        let mut pending = vec![node.clone()];
-        while let Some(id) = pending.last().cloned() {
-            let parents = self.parents.get(&id).map_or(&[][..], Vec::as_slice);
-            let waiting = pending.len();
-            pending.extend(parents.iter().filter(|parent| !self.last_before.contains_key(*parent)).cloned());
-            if pending.len() == waiting {
-                let lines = parents.iter().flat_map(|parent| [self.last_before.get(parent), self.lines.get(parent)]);
-                let last = lines.flatten().copied().max().unwrap_or(0);
-                self.last_before.insert(id, last);
-                pending.pop();
-            }
-        }
-        self.last_before[node]
+        let record = self.records.get(step).filter(|_| attempt == 0)?;
+        let past = self.lineage.past_of(node);
+        (past.line < record.line && record.shape.is_none_or(|shape| shape == past.shape)).then(|| record.clone())
     }
 
     /// Notes that the record has stood in for its step.
     pub(crate) fn keep(&mut self, node: NodeId, record: &Record) {
-        self.lines.insert(node, record.line);
+        self.lineage.add_execution(node, &record.step, record.line);
         self.kept += 1;
     }
 
     /// Notes that the step really runs, and so may overwrite what its record refers to.
     pub(crate) fn begin(&mut self, node: NodeId, node_name: &str, fingerprint: Option<String>) -> io::Result<()> {
         let (step, attempt) = step_of(node_name);
-        self.lines.insert(node, NOW);
+        self.lineage.add_execution(node, step, NOW);
         self.begun.extend(fingerprint.filter(|_| attempt == 0).map(|fingerprint| (step.to_owned(), fingerprint)));
-        match self.records.contains_key(step) {
-            true => self.append(&Record { step: step.to_owned(), ..Record::default() }),
-            false => Ok(()),
-        }
+        self.append(self.records.contains_key(step).then(|| Line::Began(step.to_owned())).as_slice())
     }
 
-    pub(crate) fn end(&mut self, node_name: &str, report: &ExecutionReport) -> io::Result<()> {
+    pub(crate) fn end(&mut self, node: &NodeId, node_name: &str, report: &ExecutionReport) -> io::Result<()> {
         let step = step_of(node_name).0;
-        let Some(outcome) = report.state.outcome().filter(|outcome| outcome.phase == Phase::Succeeded) else {
-            return Ok(());
-        };
-        let fingerprint = self.begun.remove(step);
-        let members = report.members.iter().map(|member| member.name.to_string()).collect();
-        self.append(&Record { step: step.to_owned(), fingerprint, outputs: outcome.outputs.clone(), members, line: 0 })
+        if let Some(outcome) = report.state.outcome().filter(|outcome| outcome.phase == Phase::Succeeded)
+            && let Some(fingerprint) = self.begun.remove(step)
+        {
+            let members = report.members.iter().map(|member| member.name.to_string()).collect();
+            self.record(
+                node,
+                step,
+                Record { fingerprint, outputs: outcome.outputs.clone(), members, ..Record::default() },
+            )?;
+        }
+        Ok(())
     }
 
-    /// The outputs with which a Suspend step was resumed before, if that still holds.
-    pub fn answer(&mut self, node: &NodeId, node_name: &str) -> Option<Outputs> {
-        self.candidate(node, node_name).map(|record| *record.outputs.unwrap_or_default())
+    /// The outputs with which a Suspend step was resumed before, if the same question is asked again.
+    pub fn answer(&mut self, node: &NodeId, node_name: &str, fingerprint: &str) -> Option<Outputs> {
+        let record = self.candidate(node, node_name).filter(|record| record.fingerprint == fingerprint)?;
+        Some(*record.outputs.unwrap_or_default())
     }
 
-    pub fn note_answer(&mut self, node_name: &str, outputs: Option<Box<Outputs>>) -> io::Result<()> {
-        let step = step_of(node_name).0.to_owned();
-        self.append(&Record { step, fingerprint: Some(String::new()), outputs, ..Record::default() })
+    pub fn note_answer(
+        &mut self,
+        node: &NodeId,
+        node_name: &str,
+        fingerprint: String,
+        outputs: Option<Outputs>,
+    ) -> io::Result<()> {
+        self.record(
+            node,
+            step_of(node_name).0,
+            Record { fingerprint, outputs: outputs.map(Box::new), ..Record::default() },
+        )
     }
 
-    fn append(&mut self, record: &Record) -> io::Result<()> {
-        self.file.write_all((serde_json::to_string(record)? + "\n").as_bytes())
+    fn record(&mut self, node: &NodeId, step: &str, record: Record) -> io::Result<()> {
+        self.unshaped.push((node.clone(), step.to_owned()));
+        self.append(&[Line::Succeeded(Record { step: step.to_owned(), time: Timestamp::now(), ..record })])
+    }
+
+    fn append(&mut self, lines: &[Line]) -> io::Result<()> {
+        let text = lines.iter().map(|line| Ok(serde_json::to_string(line)? + "\n")).collect::<io::Result<String>>()?;
+        self.file.write_all(text.as_bytes())
     }
 }
 
@@ -165,7 +196,7 @@ impl Record {
             finished_at: None,
         };
         let outcome =
-            Outcome { outputs: self.outputs.clone(), is_reproducible: true, ..Outcome::new(Phase::Succeeded, "") };
+            Outcome { outputs: self.outputs.clone(), is_reproducible: true, ..Outcome::new(Phase::Succeeded, KEPT) };
         ExecutionReport { members: self.members.iter().map(member).collect(), ..ExecutionState::Ended(outcome).into() }
     }
 }
@@ -182,13 +213,13 @@ mod tests {
 
     fn succeed(journal: &mut Journal, name: &str) {
         journal.begin(name.into(), name, Some(format!("of {name}"))).unwrap();
-        journal.end(name, &Record::default().report()).unwrap();
+        journal.end(&name.into(), name, &Record::default().report()).unwrap();
     }
 
     /// Opens the journal of the chain `a`, `b`.
     fn open(path: &Path) -> Journal {
-        let mut journal = Journal::open(path).unwrap();
-        journal.parents.insert("b".into(), vec!["a".into()]);
+        let mut journal = Journal::open(path, path).unwrap();
+        journal.lineage.parents.insert("b".into(), vec!["a".into()]);
         journal
     }
 
@@ -219,7 +250,7 @@ mod tests {
         first.begin("a0".into(), "a(0:x)(0)", Some("first".into())).unwrap();
         succeed(&mut first, "a(0:x)(1)");
         let mut second = open(&path);
-        assert_eq!(second.candidate(&"a0".into(), "a(0:x)(0)").unwrap().fingerprint.unwrap(), "first");
+        assert_eq!(second.candidate(&"a0".into(), "a(0:x)(0)").unwrap().fingerprint, "first");
         second.begin("a0".into(), "a(0:x)(0)", Some("changed".into())).unwrap();
         assert!(!open(&path).has_record("a(0:x)(0)"));
     }

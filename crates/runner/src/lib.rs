@@ -9,6 +9,7 @@ mod container;
 mod docker;
 mod host;
 mod journal;
+mod lineage;
 mod log;
 mod objects;
 mod scratch;
@@ -19,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::backend::Runner;
-pub use self::journal::Journal;
+pub use self::journal::{Journal, KEPT, are_intact, fingerprint};
 pub use self::objects::Objects;
 pub use self::step::{IGNORED_FIELDS, volume_refusal};
 
@@ -53,6 +54,8 @@ pub enum Notice {
         container: Arc<str>,
         text: String,
     },
+    /// Something may not go as it would in a cluster.
+    Warning(String),
     /// How many bytes of an image have come, of those known so far.
     Pulling {
         image: String,

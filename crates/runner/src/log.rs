@@ -10,6 +10,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::Notice;
 use crate::backend::News;
+use crate::host::Disguises;
 
 /// A longer line is shown in pieces.
 const LONGEST_LINE: usize = 64 << 10;
@@ -25,6 +26,7 @@ pub(crate) struct Log {
     node_name: Arc<str>,
     container: Arc<str>,
     news: Sender<News>,
+    pub disguises: Disguises,
     /// It is made at the first output.
     file: Option<File>,
     /// The start of each stream's next line.
@@ -37,11 +39,14 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(path: PathBuf, node_name: &str, container: &str, news: Sender<News>) -> Self {
+        // An earlier run of the step may have left one.
+        let _ = std::fs::remove_file(&path);
         Self {
             path,
             node_name: node_name.into(),
             container: container.into(),
             news,
+            disguises: Disguises::default(),
             file: None,
             partial: Default::default(),
             tail: Vec::new(),
@@ -85,7 +90,7 @@ impl Log {
     }
 
     async fn show(&self, lines: &[u8]) {
-        let text = String::from_utf8_lossy(lines).into_owned();
+        let text = self.disguises.remove(String::from_utf8_lossy(lines).into_owned());
         let notice = Notice::Output { node_name: self.node_name.clone(), container: self.container.clone(), text };
         let _ = self.news.send(News::Notice(notice)).await;
     }

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+use crate::host::is_plain;
+
 const LOCK: &str = "lock";
 /// A link to the folder that holds the volumes of the run's steps.
 const WORK: &str = "work";
@@ -16,6 +18,7 @@ const WORK: &str = "work";
 const CONTAINERS: &str = "containers";
 /// Beside the runs' folders, it holds a lock for each real path that steps take turns with.
 const PATH_LOCKS: &str = "paths";
+const LINKS: &str = "links";
 
 pub(crate) struct Scratch {
     pub id: String,
@@ -60,9 +63,19 @@ impl Scratch {
 
     /// The file that all of this user's runs lock while a step uses this real path.
     pub(crate) fn lock_of(&self, real: &Path) -> std::io::Result<File> {
-        let folder = self.path.with_file_name(PATH_LOCKS);
+        File::create(self.entry_for(PATH_LOCKS, real)?)
+    }
+
+    /// A link to the folder, at a path that has no odd character. It lasts, since a step may have saved that path.
+    pub(crate) fn link_to(&self, folder: &Path) -> std::io::Result<PathBuf> {
+        let link = self.entry_for(LINKS, folder)?;
+        symlink(folder, &link).or_else(|error| if link.is_symlink() { Ok(()) } else { Err(error) }).map(|()| link)
+    }
+
+    fn entry_for(&self, table: &str, path: &Path) -> std::io::Result<PathBuf> {
+        let folder = self.path.with_file_name(table);
         fs::create_dir_all(&folder)?;
-        File::create(folder.join(format!("{:x}", Sha256::digest(real.as_os_str().as_bytes()))))
+        Ok(folder.join(format!("{:.24x}", Sha256::digest(path.as_os_str().as_bytes()))))
     }
 
     pub(crate) fn remove(&self) {
@@ -76,7 +89,9 @@ impl Scratch {
 /// Other users can write to the temporary folder, so ours must really be ours.
 fn parent() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
-    let path = std::path::absolute(std::env::temp_dir())?.join(format!("argosy-{user}"));
+    // Its path goes into shell text without quotes.
+    let temporary = Some(std::path::absolute(std::env::temp_dir())?).filter(|path| is_plain(path.as_os_str()));
+    let path = temporary.unwrap_or_else(|| "/tmp".into()).join(format!("argosy-{user}"));
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
     let found = created.and_then(|()| fs::symlink_metadata(&path));
     let found = found.with_context(|| format!("cannot create {}", path.display()))?;

@@ -126,7 +126,9 @@ impl Tree<'_> {
             duration
                 .extend(node.phase.is_final().then(|| output::duration(elapsed(node.started_at, node.finished_at))));
         }
+        let is_cached = node.memoization_status.as_ref().is_some_and(|status| status.hit == Some(true));
+        let message = node.message.get().unwrap_or(if is_cached { "from the cache" } else { "" });
         let step = format!("{lead}{} {}", tone.paint(icon), plain(&node.display_name));
-        vec![step, plain(&(library + node.template())).into(), pod, duration, plain(&node.message).into()]
+        vec![step, plain(&(library + node.template())).into(), pod, duration, plain(message).into()]
     }
 }

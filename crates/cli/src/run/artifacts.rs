@@ -56,6 +56,7 @@ pub(super) fn attach(
     subject: &Object,
     workflow: &mut Workflow,
     request: &Request,
+    ours: &Path,
 ) -> Result<Vec<(String, PathBuf)>> {
     let home = manifests.home(subject).decoded().map_or(&workflow.spec, |home| &home.spec);
     let entrypoint = home.template(workflow.spec.entrypoint.get().unwrap_or(&home.entrypoint));
@@ -65,7 +66,8 @@ pub(super) fn attach(
     let mut inputs = Vec::new();
     for (name, path) in &request.artifacts {
         let mut stamp = DefaultHasher::new();
-        hash_tree(path, &mut stamp).with_context(|| format!("--artifact {name}: cannot read {}", path.display()))?;
+        hash_tree(path, ours, &mut stamp)
+            .with_context(|| format!("--artifact {name}: cannot read {}", path.display()))?;
         // The key changes with the files, so that a resumed run sees a new input.
         let key = format!("{}/inputs/{:016x}", request.id(workflow), stamp.finish());
         let mut given = Artifact { name: name.as_str().into(), ..Artifact::default() };
@@ -93,7 +95,7 @@ pub(super) fn attach(
 }
 
 /// By the names, sizes and times of its files. It passes over our own folder, which changes with every run.
-fn hash_tree(path: &Path, stamp: &mut DefaultHasher) -> std::io::Result<()> {
+fn hash_tree(path: &Path, ours: &Path, stamp: &mut DefaultHasher) -> std::io::Result<()> {
     let found = fs::symlink_metadata(path)?;
     path.hash(stamp);
     if !found.is_dir() {
@@ -102,5 +104,5 @@ fn hash_tree(path: &Path, stamp: &mut DefaultHasher) -> std::io::Result<()> {
     }
     let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     entries.sort();
-    entries.iter().filter(|entry| !entry.ends_with(".argosy")).try_for_each(|entry| hash_tree(entry, stamp))
+    entries.iter().filter(|entry| *entry != ours).try_for_each(|entry| hash_tree(entry, ours, stamp))
 }

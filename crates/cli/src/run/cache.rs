@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use argosy_core::Artifact;
-use argosy_core::location::{Driver, Location};
+use argosy_core::Outputs;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,15 +18,9 @@ fn file(home: &Home, name: &str, key: &str) -> PathBuf {
 pub(super) fn read(home: &Home, name: &str, key: &str) -> Option<Value> {
     let path = file(home, name, key);
     let entry: Value = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
-    let modified = |path: PathBuf| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let written = modified(path)?;
-    let artifacts = entry["outputs"]["artifacts"].as_array().into_iter().flatten();
-    let locations = artifacts.filter_map(|artifact| Location::of(&Artifact::deserialize(artifact).ok()?.unknown));
-    let is_intact = |location: Location| {
-        let key = location.key().unwrap_or_default().trim_start_matches('/');
-        modified(home.artifacts().join(key)).is_some_and(|saved| saved <= written)
-    };
-    locations.filter(|location| location.driver == Driver::Plugin).all(is_intact).then_some(entry)
+    let written = fs::metadata(path).and_then(|file| file.modified()).ok()?;
+    let outputs = Option::<Outputs>::deserialize(&entry["outputs"]).ok()?.unwrap_or_default();
+    argosy_runner::are_intact(&home.artifacts(), &outputs, written).then_some(entry)
 }
 
 pub(super) fn write(home: &Home, name: &str, key: &str, entry: &Value) -> anyhow::Result<()> {

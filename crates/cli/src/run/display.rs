@@ -1,8 +1,7 @@
 //! Shows a run as it goes: each step's output under its name and, on a terminal, the tree and the images being pulled.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::io::Write as _;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 
 use argosy_core::{NodeStatus, WorkflowStatus};
 use argosy_engine::Run;
@@ -29,6 +28,7 @@ pub(super) struct Display {
     name_width: usize,
     /// By image, how many bytes have come, and of how many.
     pulls: BTreeMap<String, (u64, u64)>,
+    warnings: BTreeSet<String>,
 }
 
 impl Display {
@@ -42,6 +42,7 @@ impl Display {
             started: Timestamp::now(),
             name_width: 0,
             pulls: BTreeMap::new(),
+            warnings: BTreeSet::new(),
         }
     }
 
@@ -57,7 +58,15 @@ impl Display {
         self.live.suspend(|| output::note(line));
     }
 
-    pub(super) fn show(&mut self, notices: Vec<Notice>) -> anyhow::Result<()> {
+    /// Each warning is given once.
+    pub(super) fn warn(&mut self, warning: &str) {
+        if self.warnings.insert(warning.to_owned()) {
+            self.note(&format!("{} {}", Tone::Warning.paint("warning:"), plain(warning)));
+        }
+    }
+
+    /// A terminal that has gone is no error, since the exit handlers have yet to run.
+    pub(super) fn show(&mut self, notices: Vec<Notice>) {
         let mut lines = String::new();
         for notice in notices {
             match notice {
@@ -66,7 +75,7 @@ impl Display {
                     self.name_width = self.name_width.max(name.chars().count()).min(WIDEST_NAME);
                     let lead = Tone::Active.paint(format!("{:1$} |", plain(&name), self.name_width));
                     for line in text.lines() {
-                        writeln!(lines, "{lead} {}", printable(line))?;
+                        lines.extend([&lead, " ", &printable(line), "\n"]);
                     }
                 }
                 Notice::Pulling { image, done, total } => {
@@ -74,16 +83,15 @@ impl Display {
                         self.note(&format!("Pulling {}", plain(&image)));
                     }
                 }
+                Notice::Warning(warning) => self.warn(&warning),
                 Notice::Pulled { image } => drop(self.pulls.remove(&image)),
             }
         }
-        match self.uses_stdout {
-            _ if lines.is_empty() => Ok(()),
-            true => self.live.suspend(|| output::print(&lines)),
-            false => {
-                let _ = self.live.suspend(|| anstream::stderr().write_all(lines.as_bytes()));
-                Ok(())
-            }
+        if !lines.is_empty() {
+            self.live.suspend(|| match self.uses_stdout {
+                true => drop(output::print(&lines)),
+                false => drop(anstream::stderr().write_all(lines.as_bytes())),
+            });
         }
     }
 

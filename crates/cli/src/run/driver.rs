@@ -81,8 +81,9 @@ impl<'a> Driver<'a> {
         let last_words = async {
             while self.runner.is_busy()
                 && let Ok(notices) = self.runner.listen().await
-                && self.display.show(notices).is_ok()
-            {}
+            {
+                self.display.show(notices);
+            }
         };
         let _ = timeout(LAST_GRACE, last_words).await;
         let (ran, kept) = (self.runner.count, self.runner.journal.kept);
@@ -123,9 +124,7 @@ impl<'a> Driver<'a> {
             let wait = deadline.map(|moment| Timestamp::now().duration_until(moment).try_into().unwrap_or_default());
             let is_asking = self.answers.is_asking();
             tokio::select! {
-                notices = self.runner.listen() => self.display.show(notices?)?,
-                Some(()) = OptionFuture::from(wait.map(sleep)) => {}
-                Some(answer) = self.answers.next() => self.files.backend.resumed.push(answer),
+                biased;
                 // In a shell, Ctrl-C is for the command that the user has typed.
                 _ = interrupt.recv(), if !has_shell => self.interrupt(),
                 () = either(&mut others) => self.interrupt(),
@@ -134,6 +133,9 @@ impl<'a> Driver<'a> {
                         self.display.draw(run);
                     }
                 }
+                Some(answer) = self.answers.next() => self.files.backend.resumed.push(answer),
+                notices = self.runner.listen() => self.display.show(notices?),
+                Some(()) = OptionFuture::from(wait.map(sleep)) => {}
             }
         }
     }
@@ -222,11 +224,17 @@ impl<'a> Driver<'a> {
     fn resume(&mut self) -> Result<()> {
         for (id, answer) in self.files.backend.resumed.iter().filter(|(_, answer)| answer.phase == Phase::Succeeded) {
             if let Some(node) = self.files.host.run.as_ref().and_then(|run| run.node(id)) {
-                self.runner.journal.note_answer(&node.name, answer.outputs.clone().map(Box::new))?;
+                let question = self.question(node)?;
+                self.runner.journal.note_answer(id, &node.name, question, answer.outputs.clone())?;
             }
         }
         self.files.resume();
         Ok(())
+    }
+
+    /// The fingerprint of what a Suspend node asks. An approval holds only for the same parameters.
+    fn question(&self, node: &NodeStatus) -> Result<String> {
+        Ok(argosy_runner::fingerprint(&(&node.inputs, &node.outputs, &self.files.host.workflow["spec"]["arguments"]))?)
     }
 
     fn advance(&mut self) -> Result<()> {
@@ -236,7 +244,7 @@ impl<'a> Driver<'a> {
             match (&effect, &self.files.host.run) {
                 (Effect::Write(write), Some(run)) => {
                     self.is_unsaved = true;
-                    self.runner.journal.follow(write, run);
+                    self.runner.journal.follow(write, run).context("cannot record a step")?;
                 }
                 (Effect::Request(id, request), _) => {
                     if let Err(reason) = self.prepare_for(request) {
@@ -255,7 +263,8 @@ impl<'a> Driver<'a> {
             if let Some(Effect::Execution(command)) = self.files.carry_out(effect) {
                 self.command(command);
             }
-            if let Some((place, name, key)) = cached {
+            // What follows a mocked step may be made of its made-up outputs.
+            if let Some((place, name, key)) = cached.filter(|_| !self.is_mocked.values().any(|is_mocked| *is_mocked)) {
                 cache::write(&self.folder.home, &name, &key, &self.files.host.objects[&place])?;
             }
         }
@@ -298,6 +307,7 @@ impl<'a> Driver<'a> {
         if node.phase != Phase::Running || self.is_mocked.contains_key(&id) {
             return;
         }
+        let question = self.question(&node).ok();
         let (backend, address) = (&mut self.files.backend, Address::of(&node, &self.name));
         let is_mocked = backend.mocks.applies(&node, &address);
         self.is_mocked.insert(id.clone(), is_mocked);
@@ -306,7 +316,7 @@ impl<'a> Driver<'a> {
         }
         let label = self.display.label(&node.name);
         let mut answer = self.answers.by_flags(&label, &node);
-        answer = answer.or_else(|| self.runner.journal.answer(&id, &node.name).map(suspend::resumed));
+        answer = answer.or_else(|| self.runner.journal.answer(&id, &node.name, question.as_ref()?).map(suspend::kept));
         if answer.is_none() && !backend.is_timed(&address) {
             self.display.hide();
             answer = self.answers.ask(label, node);

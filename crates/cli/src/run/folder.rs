@@ -163,6 +163,11 @@ impl Folder {
         write_whole(&self.path.join(name), &serde_json::to_vec(content)?)
     }
 
+    /// Whether an earlier run has made any.
+    pub(super) fn has_claims(&self) -> bool {
+        self.path.join("volumes").exists()
+    }
+
     /// For a run that could not start.
     pub(super) fn remove_if_unused(&self) {
         if !self.path.join(REQUEST).exists() {

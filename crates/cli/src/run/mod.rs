@@ -55,6 +55,9 @@ pub(crate) struct Arguments {
     /// Run only the steps that failed or have changed, and those after them [default: the workflow's newest run]
     #[arg(long, value_name = "RUN", require_equals = true)]
     resume: Option<Option<String>>,
+    /// With --resume, run this step again too, and those after it
+    #[arg(long, value_name = "STEP", requires = "resume")]
+    rerun: Vec<String>,
     /// Give a file or folder as the input artifact of this name
     #[arg(long = "artifact", value_name = "NAME=PATH", value_parser = parse_pair)]
     artifacts: Vec<(String, String)>,
@@ -101,7 +104,13 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let request = arguments.request(subject, case, earlier, stored)?;
     let mut workflow = request.submission().workflow(&manifests, subject)?;
     refusals::check(&manifests, subject, &workflow, &request, &case.mocks, &arguments)?;
-    let inputs = artifacts::attach(&manifests, subject, &mut workflow, &request)?;
+    let inputs = artifacts::attach(
+        &manifests,
+        subject,
+        &mut workflow,
+        &request,
+        &std::fs::canonicalize(&arguments.home).unwrap_or_default(),
+    )?;
 
     let folder = home.open(&workflow, &request)?;
     let setup = Setup {
@@ -115,12 +124,19 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         jobs: arguments.jobs(),
         opens_shell: arguments.shell,
     };
-    let display = Display::new(&workflow.metadata.name, arguments.output.format == Format::Text, arguments.shell);
+    let mut display = Display::new(&workflow.metadata.name, arguments.output.format == Format::Text, arguments.shell);
     let files = FileHost::new(&manifests, subject, workflow, &case.mocks, Zone(local_zone()?));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
-        let runner = Runner::start(setup).await.inspect_err(|_| folder.remove_if_unused())?;
-        folder.begin(&request, &inputs)?;
+        let mut runner = Runner::start(setup).await.inspect_err(|_| folder.remove_if_unused())?;
+        let begun = folder.begin(&request, &inputs).and_then(|()| arguments.forget(&mut runner, &display));
+        if let Err(error) = begun {
+            runner.finish().await;
+            return Err(error);
+        }
+        if folder.has_claims() {
+            display.warn("the claims hold what the last run left in them, so a step that runs again sees its own earlier changes");
+        }
         Driver::new(files, runner, &folder, display, Answers::new(&arguments.answers)).drive(arguments.shell).await
     });
     // Dropping it would wait for a look-up of a host that is still hanging.
@@ -154,6 +170,18 @@ impl Arguments {
         }
         for line in text.trim().lines() {
             output::note(line);
+        }
+        Ok(())
+    }
+
+    /// A step of `--rerun` stands for all the items of its loop, and for all the steps within it.
+    fn forget(&self, runner: &mut Runner, display: &Display) -> anyhow::Result<()> {
+        for step in &self.rerun {
+            let is_meant = |node_name: &str| {
+                let label = format!(".{}.", display.label(node_name));
+                [".", "("].iter().any(|after| label.contains(&format!(".{step}{after}")))
+            };
+            ensure!(runner.journal.forget(is_meant)? > 0, "--rerun: no step named {step} has succeeded in this run");
         }
         Ok(())
     }

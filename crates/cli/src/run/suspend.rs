@@ -119,7 +119,12 @@ fn answer(node: &NodeStatus, values: &BTreeMap<String, String>) -> NodeResult {
     }
 }
 
-pub(super) fn resumed(outputs: Outputs) -> NodeResult {
+/// The answer that an earlier run was given.
+pub(super) fn kept(outputs: Outputs) -> NodeResult {
+    NodeResult { message: argosy_runner::KEPT.into(), ..resumed(outputs) }
+}
+
+fn resumed(outputs: Outputs) -> NodeResult {
     let outputs = Some(outputs).filter(|outputs| !outputs.parameters.is_empty());
     NodeResult { phase: Phase::Succeeded, outputs, ..NodeResult::default() }
 }
@@ -149,9 +154,12 @@ fn converse(label: &str, node: &NodeStatus) -> NodeResult {
         };
         values.insert(output.name.to_string(), value);
     }
-    match prompt("  Go on? [Y/n] ").map(|typed| typed.trim().to_lowercase()).as_deref() {
-        Some("" | "y" | "yes") => answer(node, &values),
-        _ => declined(),
+    loop {
+        match prompt("  Go on? [Y/n] ").map(|typed| typed.trim().to_lowercase()).as_deref() {
+            Some("" | "y" | "yes") => return answer(node, &values),
+            Some("n" | "no") | None => return declined(),
+            Some(_) => {}
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns a container of a pod into an engine's terms.
 
 use anyhow::{Result, ensure};
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, PortBinding};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType, PortBinding};
 use serde_json::Value;
 
 use super::Image;
@@ -38,16 +38,17 @@ pub(super) fn of_container(recipe: &Recipe, image: &Image) -> Result<ContainerCr
         Some(group) => format!("{user}:{group}"),
         None => user.to_string(),
     });
-    let mut binds = Vec::new();
-    for mount in &recipe.mounts {
-        let bind = format!("{}:{}", mount.source.display(), mount.target);
-        ensure!(bind.matches(':').count() == 1, "cannot mount a path that has a colon: {bind}");
-        binds.push(if mount.is_read_only { bind + ":ro" } else { bind });
-    }
+    let bind = |mount: &crate::container::Mount| Mount {
+        typ: Some(MountType::BIND),
+        source: Some(mount.source.to_string_lossy().into_owned()),
+        target: Some(mount.target.clone()),
+        read_only: Some(mount.is_read_only),
+        ..Mount::default()
+    };
     let host_config = HostConfig {
         // Under SELinux a container could read no folder of the user's, and relabelling those would change them.
-        security_opt: (!binds.is_empty()).then(|| vec!["label=disable".to_owned()]),
-        binds: Some(binds),
+        security_opt: (!recipe.mounts.is_empty()).then(|| vec!["label=disable".to_owned()]),
+        mounts: Some(recipe.mounts.iter().map(bind).collect()),
         privileged: context["privileged"].as_bool(),
         cap_add: texts(&context["capabilities"]["add"]),
         cap_drop: texts(&context["capabilities"]["drop"]),

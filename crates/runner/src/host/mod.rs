@@ -2,6 +2,7 @@
 
 mod paths;
 mod real;
+mod text;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -10,12 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-pub(crate) use self::paths::{Paths, TmpNames};
+pub(crate) use self::paths::{Disguises, Paths, Site, TmpNames};
+pub(crate) use self::text::{is_plain, words};
 use crate::container::{Exit, Recipe, start_failure};
 use crate::log::{Log, Stream};
 use crate::scratch::Scratch;
@@ -24,6 +26,8 @@ use crate::scratch::Scratch;
 const RUN_VARIABLE: &str = "ARGOSY_RUN";
 /// How long a process that has left the command's group may keep its output open.
 const LINGER: Duration = Duration::from_millis(100);
+/// How long a command may be silent before we look whether the kernel has stopped it.
+const STALL_CHECK: Duration = Duration::from_secs(1);
 /// How many reads may follow the end of the command. They hold more than any pipe does.
 const LAST_READS: usize = 1024;
 const CHUNK: usize = 16 << 10;
@@ -51,7 +55,10 @@ impl<'a> Process<'a> {
         let mut words = words.into_iter().map(|word| self.paths.redirect(word));
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env(RUN_VARIABLE, self.run);
-        command.envs(self.recipe.variables.iter().map(|(name, value)| (name, self.paths.redirect(value))));
+        for (name, value) in &self.recipe.variables {
+            let is_secret = self.recipe.secret_variables.contains(name);
+            command.env(name, if is_secret { value.clone() } else { self.paths.redirect(value) });
+        }
         if let Some(folder) = &self.recipe.working_dir {
             command.current_dir(self.paths.redirect(folder));
         }
@@ -78,7 +85,7 @@ impl<'a> Process<'a> {
         let (mut output, mut errors) = (child.stdout.take(), child.stderr.take());
         let (mut output_chunk, mut error_chunk) = (Vec::with_capacity(CHUNK), Vec::with_capacity(CHUNK));
         let mut status = None;
-        let mut last_reads = 0;
+        let (mut last_reads, mut message) = (0, String::new());
         while status.is_none() || (output.is_some() || errors.is_some()) && last_reads < LAST_READS {
             last_reads += usize::from(status.is_some());
             tokio::select! {
@@ -90,16 +97,22 @@ impl<'a> Process<'a> {
                     self.kill_group();
                 }
                 () = async { tokio::time::sleep(LINGER).await }, if status.is_some() => break,
+                () = async { tokio::time::sleep(STALL_CHECK).await }, if status.is_none() => {
+                    if self.wants_terminal() {
+                        message = "the command tried to use the terminal, which no step has".to_owned();
+                        self.stop(true);
+                    }
+                }
             }
             for (stream, chunk) in [(Stream::Output, &mut output_chunk), (Stream::Errors, &mut error_chunk)] {
                 if !chunk.is_empty() {
-                    log.write(stream, self.paths.restore_bytes(chunk).as_ref()).await;
+                    log.write(stream, chunk).await;
                     chunk.clear();
                 }
             }
         }
         let code = status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
-        Ok(Exit { code: code.unwrap_or(-1), ..Exit::default() })
+        Ok(Exit { code: code.unwrap_or(-1), message, ..Exit::default() })
     }
 
     pub(crate) fn stop(&self, is_forced: bool) {
@@ -110,6 +123,14 @@ impl<'a> Process<'a> {
                 false => kill_process_group(group, if is_forced { Signal::KILL } else { Signal::TERM }),
             };
         }
+    }
+
+    /// The kernel stops a background group that does, as for a password.
+    fn wants_terminal(&self) -> bool {
+        let Some(leader) = *self.group.lock().unwrap_or_else(PoisonError::into_inner) else { return false };
+        let state = waitid(WaitId::Pid(leader), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
+        let signal = state.ok().flatten().and_then(|state| state.stopping_signal());
+        [Signal::TTIN, Signal::TTOU].iter().any(|known| signal == Some(known.as_raw()))
     }
 
     fn kill_group(&self) {

@@ -1,21 +1,21 @@
 //! Keeps apart the files of processes that would each have had a container.
 //!
-//! A process has no file system of its own, so the paths in its command, variables and script are *redirected* to a
-//! private folder: those of its volumes, inputs and outputs, and any new name in `/tmp`. An input or output that this text
-//! does not name must be in a program that we cannot change. That one is used where it is: see [`RealPath`].
+//! A process has no file system of its own, so the paths in its command, variables and script are *redirected*: that of a
+//! volume to the volume's folder, and those of inputs and outputs, and any new name in `/tmp`, to a private folder. An
+//! input or output that this text does not name must be in a program that we cannot change. That one is used where it
+//! is: see [`RealPath`].
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::ops::Range;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::real::RealPath;
-use crate::container::Recipe;
+use super::text::{absolute_paths, is_plain};
+use crate::container::{Mount, Recipe};
 use crate::scratch::{Scratch, remove_all};
 
 const TMP: &str = "/tmp";
@@ -29,78 +29,119 @@ impl TmpNames {
     }
 }
 
+/// What a step's containers have in common.
+pub(crate) struct Site<'a> {
+    pub tmp_names: &'a TmpNames,
+    pub run: &'a Scratch,
+    /// Where what the step has left at real paths is moved to.
+    pub leavings: PathBuf,
+    /// The real paths that its containers have taken so far.
+    pub taken: Vec<PathBuf>,
+}
+
+/// Texts that stand for others in what a process writes, each with that other.
+#[derive(Clone, Default)]
+pub(crate) struct Disguises(Vec<(String, String)>);
+
+impl Disguises {
+    /// So that a step which prints a path gives what it would in a pod.
+    pub(crate) fn remove(&self, text: String) -> String {
+        self.0.iter().fold(text, |text, (ours, theirs)| text.replace(ours, theirs))
+    }
+}
+
 pub(crate) struct Paths<'a> {
     recipe: &'a Recipe,
     tmp_names: &'a TmpNames,
-    /// The private folder that stands for `/`. It is made only if something is redirected.
+    /// The private folder that stands for `/`. It is made only if something is redirected there.
     root: String,
-    is_used: bool,
-    /// What is at or under one of these is redirected.
+    is_root_used: bool,
+    /// What is at or under one of these goes to the private folder.
     prefixes: Vec<PathBuf>,
+    /// Each mount's path, and what is put in its place. The longest come first.
+    mounts: Vec<(&'a str, String)>,
     real: Vec<RealPath>,
 }
 
 impl<'a> Paths<'a> {
-    /// Waits until no other step uses any of its real paths.
-    pub(crate) async fn prepare(
-        recipe: &'a Recipe,
-        tmp_names: &'a TmpNames,
-        run: &Scratch,
-        name: &str,
-    ) -> Result<Self> {
-        let root = run.path.join(name).to_string_lossy().into_owned();
-        let mut paths = Self { recipe, tmp_names, root, is_used: false, prefixes: Vec::new(), real: Vec::new() };
-        let inputs = recipe.inputs.iter().map(|path| (paths.absolute(path), true));
-        let outputs = recipe.outputs.iter().map(|path| (paths.absolute(path), false));
-        let mut declared: Vec<_> = inputs.chain(outputs).collect();
-        declared.sort_by(|one, other| one.0.cmp(&other.0).then(other.1.cmp(&one.1)));
-        declared.dedup_by(|later, first| later.0 == first.0);
-        let working_dir = recipe.working_dir.as_deref().map(Path::new);
-        let missing_dir = working_dir.filter(|folder| folder.is_absolute() && !folder.exists());
-        let absolute = declared.iter().map(|(path, _)| path.as_path()).filter(|path| path.is_absolute());
-        paths.prefixes = absolute.chain(missing_dir).map(|path| first_missing(path).to_owned()).collect();
-        paths.prefixes.extend(recipe.mounts.iter().map(|mount| PathBuf::from(&mount.target)));
-
-        let named = recipe.texts().flat_map(|text| paths.redirected_in(text).map(|span| Path::new(&text[span])));
-        let named: Vec<_> = named.collect();
-        paths.is_used = !named.is_empty() || !recipe.mounts.is_empty();
-        for (path, is_input) in declared {
-            let is_near = |name: &&Path| path.starts_with(name) || name.starts_with(first_missing(&path));
-            let is_on_volume = recipe.mount_of(&path.to_string_lossy()).is_some();
-            let is_within_real = paths.real.iter().any(|real| path.starts_with(&real.declared));
-            if !named.iter().any(is_near) && !is_on_volume && !is_within_real {
-                paths.real.push(RealPath::take(run, path, is_input).await?);
-            }
+    /// Waits until no other step uses any of its real paths. `name` is that of its private folder.
+    pub(crate) async fn prepare(recipe: &'a Recipe, site: &mut Site<'a>, name: &str) -> Result<Self> {
+        let mut paths = Self {
+            recipe,
+            tmp_names: site.tmp_names,
+            root: site.run.path.join(name).to_string_lossy().into_owned(),
+            is_root_used: false,
+            prefixes: Vec::new(),
+            mounts: Vec::new(),
+            real: Vec::new(),
+        };
+        for Mount { source, target, .. } in &recipe.mounts {
+            paths.mounts.push((target.trim_end_matches('/'), spelling_of(source, site.run)?));
         }
-        if paths.is_used {
-            paths.make_folders().with_context(|| format!("cannot make the step's folders in {}", paths.root))?;
+        paths.mounts.sort_by_key(|(target, _)| std::cmp::Reverse(target.len()));
+        for (path, is_input) in paths.plan() {
+            let is_shared = site.taken.contains(&path);
+            site.taken.push(path.clone());
+            let leavings = (!is_shared).then(|| site.leavings.clone());
+            paths.real.push(RealPath::take(site.run, path, is_input, leavings).await?);
         }
+        paths.make_folders().with_context(|| format!("cannot make the step's folders in {}", paths.root))?;
         Ok(paths)
     }
 
+    /// Decides what is private. Returns the paths that must be real, each with whether it is an input.
+    fn plan(&mut self) -> Vec<(PathBuf, bool)> {
+        let recipe = self.recipe;
+        let inputs = recipe.inputs.iter().map(|path| (self.absolute(path), true));
+        let outputs = recipe.outputs.iter().map(|path| (self.absolute(path), false));
+        let mut declared: Vec<_> = inputs.chain(outputs).filter(|(path, _)| self.mount_of(path).is_none()).collect();
+        declared.sort_by(|one, other| one.0.cmp(&other.0).then(other.1.cmp(&one.1)));
+        // What is within an earlier one goes with it.
+        declared.dedup_by(|later, first| later.0.starts_with(&first.0));
+        let working_dir = recipe.working_dir.as_deref().map(Path::new);
+        let missing_dir = working_dir.filter(|folder| self.mount_of(folder).is_none() && !folder.exists());
+        let all = declared.iter().map(|(path, _)| path.as_path()).chain(missing_dir);
+        self.prefixes = all.filter(|path| path.is_absolute()).map(|path| first_missing(path).to_owned()).collect();
+
+        let named: Vec<_> = self.named().filter(|path| self.is_private(path)).collect();
+        self.is_root_used = !named.is_empty();
+        declared.retain(|(path, _)| {
+            !named.iter().any(|name| path.starts_with(name) || name.starts_with(first_missing(path)))
+        });
+        declared
+    }
+
+    fn named(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
+        self.recipe.texts().flat_map(|text| absolute_paths(text).map(|span| Path::new(&text[span])))
+    }
+
+    /// The mounts that the command can know of only from a program, which then does not find them.
+    pub(crate) fn unnamed_mounts(&self) -> Vec<&'a str> {
+        let is_named = |target: &str| self.named().any(|path| path.starts_with(target));
+        // Any machine has these two.
+        let targets =
+            self.mounts.iter().map(|(target, _)| *target).filter(|target| ![TMP, "/dev/shm"].contains(target));
+        targets.filter(|target| !is_named(target)).collect()
+    }
+
     fn make_folders(&self) -> std::io::Result<()> {
-        fs::create_dir_all(self.private(Path::new(TMP)))?;
-        let mut mounts = Vec::from_iter(&self.recipe.mounts);
-        mounts.sort_by_key(|mount| mount.target.len());
-        for mount in mounts {
-            let link = self.private(Path::new(mount.target.trim_end_matches('/')));
-            fs::create_dir_all(link.parent().unwrap_or(&link))?;
-            // It may be our own empty `/tmp`, or the link of an earlier step in a volume around this one.
-            let _ = fs::remove_dir(&link);
-            symlink(&mount.source, &link).or_else(|error| if link.is_symlink() { Ok(()) } else { Err(error) })?;
-        }
-        for parent in self.prefixes.iter().filter_map(|prefix| prefix.parent()) {
-            fs::create_dir_all(self.private(parent))?;
-        }
-        // An output's folder is in the image, unless the command makes it, which would then fail.
-        if !self.recipe.texts().any(|text| text.contains("mkdir") || text.contains("makedirs")) {
-            for output in &self.recipe.outputs {
-                let place = self.place_of(output);
-                place.parent().filter(|folder| folder.starts_with(&self.root)).map_or(Ok(()), fs::create_dir_all)?;
+        if self.is_root_used {
+            let parents = self.prefixes.iter().filter_map(|prefix| prefix.parent());
+            parents.chain([Path::new(TMP)]).try_for_each(|folder| fs::create_dir_all(self.private(folder)))?;
+            // An output's folder is in the image, unless the command makes it, which would then fail.
+            if !self.recipe.texts().any(|text| text.contains("mkdir") || text.contains("makedirs")) {
+                for place in self.recipe.outputs.iter().map(|output| self.place_of(output)) {
+                    place
+                        .parent()
+                        .filter(|folder| folder.starts_with(&self.root))
+                        .map_or(Ok(()), fs::create_dir_all)?;
+                }
             }
         }
-        let working_dir = self.recipe.working_dir.as_deref().map(Path::new).filter(|folder| self.redirects(folder));
-        working_dir.map_or(Ok(()), |folder| fs::create_dir_all(self.private(folder)))
+        match self.recipe.working_dir.as_deref().map(|folder| (folder, self.redirect(folder))) {
+            Some((given, redirected)) if given != redirected => fs::create_dir_all(redirected),
+            _ => Ok(()),
+        }
     }
 
     /// It stays relative if the process runs in the user's current folder.
@@ -112,40 +153,42 @@ impl<'a> Paths<'a> {
         Path::new(&self.root).join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    fn redirects(&self, path: &Path) -> bool {
-        let is_new = |rest: &Path| rest.iter().next().is_none_or(|name| !self.tmp_names.0.contains(name));
-        let is_ours = Path::new(&self.root).parent().is_some_and(|scratch| path.starts_with(scratch));
-        !is_ours
-            && (self.prefixes.iter().any(|prefix| path.starts_with(prefix)) || path.strip_prefix(TMP).is_ok_and(is_new))
+    fn mount_of(&self, path: &Path) -> Option<&(&'a str, String)> {
+        self.mounts.iter().find(|(target, _)| path.starts_with(target))
     }
 
-    fn redirected_in<'t>(&'t self, text: &'t str) -> impl Iterator<Item = Range<usize>> + 't {
-        absolute_paths(text).filter(move |span| self.redirects(Path::new(&text[span.clone()])))
+    fn is_private(&self, path: &Path) -> bool {
+        let is_new = |rest: &Path| rest.iter().next().is_none_or(|name| !self.tmp_names.0.contains(name));
+        let is_ours = Path::new(&self.root).ancestors().nth(2).is_some_and(|scratch| path.starts_with(scratch));
+        let is_meant =
+            self.prefixes.iter().any(|prefix| path.starts_with(prefix)) || path.strip_prefix(TMP).is_ok_and(is_new);
+        is_meant && !is_ours && self.mount_of(path).is_none()
     }
 
     pub(crate) fn redirect(&self, text: &str) -> String {
         let (mut redirected, mut copied) = (String::new(), 0);
-        for span in self.redirected_in(text) {
-            redirected.extend([&text[copied..span.start], &self.root]);
-            copied = span.start;
+        for Range { start, end } in absolute_paths(text) {
+            let path = &text[start..end];
+            let (replaced, replacement) = match self.mount_of(Path::new(path)) {
+                Some((target, source)) if path.starts_with(target) => (target.len(), source),
+                _ if self.is_private(Path::new(path)) => (0, &self.root),
+                _ => continue,
+            };
+            redirected.extend([&text[copied..start], replacement]);
+            copied = start + replaced;
         }
         redirected + &text[copied..]
     }
 
-    /// Takes the private folder out of the paths in a text, so that a step which prints one gives what it would in a pod.
-    pub(crate) fn restore(&self, text: String) -> String {
-        if self.is_used { text.replace(&self.root, "") } else { text }
-    }
-
-    pub(super) fn restore_bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
-        match str::from_utf8(bytes) {
-            Ok(text) if self.is_used && text.contains(&self.root) => text.replace(&self.root, "").into_bytes().into(),
-            _ => bytes.into(),
-        }
+    pub(crate) fn disguises(&self) -> Disguises {
+        let mounts = self.mounts.iter().map(|(target, source)| (source.clone(), (*target).to_owned()));
+        let mut all: Vec<_> = mounts.chain(self.is_root_used.then(|| (self.root.clone(), String::new()))).collect();
+        all.sort_by_key(|(ours, _)| std::cmp::Reverse(ours.len()));
+        Disguises(all)
     }
 
     pub(crate) fn is_redirecting(&self) -> bool {
-        self.is_used
+        self.is_root_used
     }
 
     fn real_around(&self, path: &Path) -> Option<&RealPath> {
@@ -155,27 +198,44 @@ impl<'a> Paths<'a> {
     /// Where the process finds an input, or leaves an output.
     pub(crate) fn place_of(&self, path: &str) -> PathBuf {
         let path = self.absolute(path);
-        if self.real_around(&path).is_some() { path } else { self.private(&path) }
+        match self.mount_of(&path) {
+            Some((target, source)) => Path::new(source)
+                .components()
+                .chain(path.components().skip(Path::new(target).components().count()))
+                .collect(),
+            None if self.real_around(&path).is_some() => path,
+            None => self.private(&path),
+        }
     }
 
-    pub(crate) fn note_delivery(&self) -> Result<()> {
-        self.real.iter().try_for_each(RealPath::note_delivery)
+    pub(crate) fn note_delivery(&self) {
+        self.real.iter().for_each(RealPath::note_delivery);
     }
 
-    /// An output, unless it is missing, or is a file that was there before the step.
+    /// An output, unless it is missing, or was there before the step and has not changed.
     pub(crate) fn find(&self, path: &str) -> Option<PathBuf> {
         let place = self.place_of(path);
-        let is_stale = self.real_around(&place).is_some_and(|real| real.declared == place && real.is_stale());
-        (place.exists() && !is_stale).then_some(place)
+        (place.exists() && !self.real_around(&place).is_some_and(RealPath::is_stale)).then_some(place)
     }
 }
 
 impl Drop for Paths<'_> {
     fn drop(&mut self) {
-        if self.is_used {
+        if self.is_root_used {
             remove_all(Path::new(&self.root));
         }
     }
+}
+
+/// A path to the folder that can go into a shell's text without quotes. It is the same for every step. If it takes a
+/// link, that is above the folder where it can be, since `find` and `tar` do not follow one that they are given.
+fn spelling_of(folder: &Path, run: &Scratch) -> Result<String> {
+    let odd = folder.ancestors().find(|ancestor| !is_plain(ancestor.file_name().unwrap_or_default()));
+    let spelling = match odd {
+        Some(odd) => run.link_to(odd)?.components().chain(folder.strip_prefix(odd)?.components()).collect(),
+        None => folder.to_owned(),
+    };
+    Ok(spelling.to_string_lossy().into_owned())
 }
 
 /// The outermost folder around the path that this machine lacks, or else the path itself.
@@ -187,54 +247,33 @@ fn first_missing(path: &Path) -> &Path {
         .unwrap_or(path)
 }
 
-fn is_of_path(letter: char) -> bool {
-    letter.is_alphanumeric() || "/._-+@~".contains(letter)
-}
-
-/// The places in a text where an absolute path begins, each up to the first character that no plain path has.
-fn absolute_paths(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let goes_on = |before: &str| before.ends_with(|letter| is_of_path(letter) || "})*".contains(letter));
-    text.match_indices('/').filter_map(move |(start, _)| {
-        let before = &text[..start];
-        // In `"$HOME"/tmp` the quote closes, and in Python's `f"/tmp/{name}"` it opens.
-        let is_after_closing_quote = before
-            .strip_suffix(['"', '\''])
-            .is_some_and(|before| goes_on(before) && goes_on(before.trim_end_matches(['f', 'r', 'b'])));
-        let is_default = before.ends_with(":-");
-        if goes_on(before) && !is_default || is_after_closing_quote {
-            return None;
-        }
-        let rest = &text[start..];
-        let path = rest[..rest.find(|letter| !is_of_path(letter)).unwrap_or(rest.len())].trim_end_matches('.');
-        (!path.starts_with("//")).then_some(start..start + path.len())
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_declared_paths_and_new_names_in_tmp_are_redirected() {
-        let recipe = Recipe::default();
-        let tmp_names = TmpNames(HashSet::from(["mine".into(), "out".into()]));
-        let prefixes = vec!["/tmp/out".into(), "/work".into()];
+    fn only_volumes_declared_paths_and_new_names_in_tmp_are_redirected() {
         let paths = Paths {
-            recipe: &recipe,
-            tmp_names: &tmp_names,
-            root: "/R/1".into(),
-            is_used: false,
-            prefixes,
+            recipe: &Recipe::default(),
+            tmp_names: &TmpNames(HashSet::from(["mine".into(), "out".into()])),
+            root: "/R/run/1".into(),
+            is_root_used: false,
+            prefixes: vec!["/tmp/out".into(), "/work".into()],
+            mounts: vec![("/work/v/cache", "/C".into()), ("/work/v", "/V".into())],
             real: Vec::new(),
         };
         for (text, redirected) in [
-            ("cat /work/a >/tmp/out; cd /tmp", "cat /R/1/work/a >/R/1/tmp/out; cd /R/1/tmp"),
-            ("--to=/tmp/new-$i f'/tmp/{n}' ${D:-/work}", "--to=/R/1/tmp/new-$i f'/R/1/tmp/{n}' ${D:-/R/1/work}"),
-            ("open('/work').", "open('/R/1/work')."),
+            ("cat /work/a >/tmp/out; cd /tmp", "cat /R/run/1/work/a >/R/run/1/tmp/out; cd /R/run/1/tmp"),
+            ("--to=/tmp/new-$i f'/tmp/{n}'", "--to=/R/run/1/tmp/new-$i f'/R/run/1/tmp/{n}'"),
+            ("find ${D:-/work/v} /work/v/cache/a.", "find ${D:-/V} /C/a."),
         ] {
             assert_eq!(paths.redirect(text), redirected);
         }
-        for text in ["/tmp/mine/a /workshop /tmpfs a/work", "$HOME/tmp \"$dir\"/tmp $(pwd)/work", "http://work/tmp /"] {
+        for text in [
+            "/tmp/mine/a /workshop /tmpfs a/work p!/work",
+            "$HOME/tmp \"$dir\"/tmp $(pwd)/work",
+            "http://work/tmp / base + \"/work/items\"",
+        ] {
             assert_eq!(paths.redirect(text), text);
         }
     }

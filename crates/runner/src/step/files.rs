@@ -78,7 +78,7 @@ impl<'a> Files<'a> {
         let mut failures = Vec::new();
         let mut saved = Vec::new();
         if let Some((main, stdout)) = main {
-            outputs.result = stdout.map(|stdout| main.restore(outputs::result(stdout)));
+            outputs.result = stdout.map(|stdout| main.disguises().remove(outputs::result(stdout)));
             for parameter in outputs.parameters.iter_mut() {
                 failures.extend(fill(main, parameter).await.err());
             }
@@ -134,7 +134,7 @@ async fn fill(main: &Container<'_>, parameter: &mut Parameter) -> Result<()> {
         None => Err(anyhow!("open {source}: no such file or directory{}", hint(main))),
     };
     outputs::fill(parameter, content)?;
-    parameter.value = parameter.value.take().map(|value| main.restore(value.to_string()).into());
+    parameter.value = parameter.value.take().map(|value| main.disguises().remove(value.to_string()).into());
     Ok(())
 }
 

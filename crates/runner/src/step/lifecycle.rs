@@ -78,9 +78,10 @@ impl<'a> Lifecycle<'a> {
             let file =
                 [Some(plan.pod_name.as_str()), name, Some("log")].into_iter().flatten().collect::<Vec<_>>().join(".");
             let path = task.machine.setup.folder.join("logs").join(file.replace('/', "_"));
-            let log = Some(Log::new(path, &plan.node_name, name.unwrap_or_default(), task.machine.news.clone()));
+            let mut log = Log::new(path, &plan.node_name, name.unwrap_or_default(), task.machine.news.clone());
+            log.disguises = container.disguises();
             let retries_left = if member.role == Role::Main { retries } else { 0 };
-            Slot { member, container, state: State::Waiting, started_at: None, log, retries_left }
+            Slot { member, container, state: State::Waiting, started_at: None, log: Some(log), retries_left }
         };
         Ok(Self {
             task,
@@ -226,7 +227,7 @@ impl<'a> Lifecycle<'a> {
     }
 
     fn note_exit(&mut self, index: usize, log: Log, mut exit: Exit) {
-        exit.message = self.mounted(index..index + 1, TERMINATION_LOG).map(read_start).unwrap_or_default();
+        exit.message.extend(self.mounted(index..index + 1, TERMINATION_LOG).map(read_start));
         let slot = &mut self.slots[index];
         slot.log = Some(log);
         if exit.code != 0 && slot.retries_left > 0 && self.kill_at.is_none() {

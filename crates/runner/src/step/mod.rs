@@ -3,13 +3,13 @@
 mod files;
 mod lifecycle;
 mod probe;
+mod programs;
 mod recipes;
 mod store;
 mod variables;
 mod volumes;
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -20,7 +20,6 @@ use argosy_engine::execution::{ExecutionReport, ExecutionSpec, ExecutionState, O
 use argosy_pods::build::{self, Declared};
 use argosy_work::http::{Caller, SecretError};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Sender;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -31,12 +30,12 @@ use self::recipes::{Member, Role};
 use self::volumes::Volumes;
 pub use self::volumes::volume_refusal;
 use crate::backend::{News, failure};
-use crate::container::Container;
+use crate::container::{Container, Recipe};
 use crate::docker::{self, Image, Network};
 use crate::journal::Record;
 use crate::objects::SECRET;
 use crate::scratch::{Scratch, remove_all};
-use crate::{Setup, host};
+use crate::{Notice, Setup, host};
 
 /// The fields of a container that have no effect here, and without which it may end otherwise than in a pod.
 pub const IGNORED_FIELDS: [&str; 3] = ["lifecycle", "livenessProbe", "startupProbe"];
@@ -108,9 +107,8 @@ impl Task {
 
     /// Returns false if the record stands in for the step. `depends_on` is `None` for a step that always runs.
     async fn begin(&self, depends_on: Option<impl serde::Serialize>) -> Result<bool> {
-        let json = depends_on.as_ref().map(serde_json::to_vec).transpose()?;
-        let fingerprint = json.map(|json| format!("{:x}", Sha256::digest(json)));
-        if self.record.as_ref().is_some_and(|record| record.fingerprint == fingerprint) {
+        let fingerprint = depends_on.as_ref().map(crate::fingerprint).transpose()?;
+        if self.record.as_ref().is_some_and(|record| Some(&record.fingerprint) == fingerprint.as_ref()) {
             return Ok(false);
         }
         self.tell(News::Began(self.node.clone(), fingerprint)).await;
@@ -146,13 +144,23 @@ impl Task {
             return Ok(Some(failure(Phase::Failed, "")));
         };
         let recipes = Vec::from_iter(members.iter().map(|member| &member.recipe));
-        let programs = Vec::from_iter(images.iter().map(|image| image.id.clone()).chain(self.program_files(&members)));
-        let depends_on = (&declared.template, plan.captures_result, recipes, volumes.contents(), programs);
+        let mut programs = programs::Programs::new();
+        for recipe in &recipes {
+            programs::add(&self.machine.setup, recipe, &mut programs);
+        }
+        let contents = (
+            volumes.contents(),
+            Vec::from_iter(images.iter().map(|image| &image.id)),
+            Vec::from_iter(programs.values()),
+        );
+        let depends_on = (&declared.template, plan.captures_result, recipes, contents);
         // Later steps need a daemon to be there, and not only to have been.
         let may_be_kept = declared.template.daemon != Some(true) && !self.machine.setup.opens_shell;
         if !self.begin(may_be_kept.then_some(depends_on)).await? {
             return Ok(None);
         }
+        // The store would mix the files of an earlier run of the step with its new ones.
+        remove_all(&volumes::within(&self.machine.setup.folder.join("artifacts"), &plan.pod_name)?);
         let prepare = async {
             volumes.create()?;
             let (containers, sandbox) = self.create(&declared, &plan.pod_name, &members, &images, folder).await?;
@@ -193,17 +201,6 @@ impl Task {
         Ok(images)
     }
 
-    /// On the host, the first two words of a command may be files that the user edits, as in `python train.py`.
-    fn program_files(&self, members: &[Member]) -> Vec<String> {
-        let on_host = members.iter().filter(|_| self.machine.engine.is_none());
-        let files = on_host.flat_map(|Member { recipe, .. }| {
-            let folder = Path::new(recipe.working_dir.as_deref().unwrap_or_default());
-            recipe.command.iter().chain(&recipe.args).take(2).filter_map(|word| fs::metadata(folder.join(word)).ok())
-        });
-        let stamp = |file: fs::Metadata| format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec());
-        files.filter(fs::Metadata::is_file).map(stamp).collect()
-    }
-
     /// Gives a container for each member, and what keeps their network alive if they share one.
     async fn create<'a>(
         &'a self,
@@ -216,9 +213,15 @@ impl Task {
         let Machine { setup, engine, scratch, tmp_names, .. } = &*self.machine;
         let mut containers = Vec::new();
         let Some(engine) = engine else {
+            let leavings = setup.folder.join("moved").join(&*self.node);
+            let mut site = host::Site { tmp_names, run: scratch, leavings, taken: Vec::new() };
             for (index, Member { recipe, .. }) in members.iter().enumerate() {
                 let name = format!("{}-{index}", self.node.rsplit('-').next().unwrap_or_default());
-                let paths = host::Paths::prepare(recipe, tmp_names, scratch, &name).await?;
+                let paths = host::Paths::prepare(recipe, &mut site, &name).await?;
+                for warning in host_warnings(setup, recipe, &paths) {
+                    self.tell(News::Notice(Notice::Warning(format!("template {}: {warning}", declared.template.name))))
+                        .await;
+                }
                 containers.push(Container::OnHost(host::Process::new(recipe, &setup.id, paths)?));
             }
             return Ok((containers, None));
@@ -243,6 +246,17 @@ impl Task {
         }
         Ok((containers, sandbox))
     }
+}
+
+fn host_warnings(setup: &Setup, recipe: &Recipe, paths: &host::Paths<'_>) -> Vec<String> {
+    let is_users = |source: &Path| setup.volumes.values().any(|given| source.starts_with(given));
+    let read_only = recipe.mounts.iter().filter(|mount| mount.is_read_only && is_users(&mount.source));
+    let read_only = read_only.map(|mount| format!("--host cannot make {} read-only", mount.source.display()));
+    let unnamed = paths
+        .unnamed_mounts()
+        .into_iter()
+        .map(|target| format!("its command does not name {target}, so with --host it does not find that volume"));
+    read_only.chain(unnamed).collect()
 }
 
 async fn process_data(files: &Files<'_>, template: &Template) -> Result<ExecutionReport> {

@@ -69,7 +69,7 @@ fn member(
     role: Role,
 ) -> Result<Member> {
     let Declared { template, spec, .. } = sources.declared;
-    let variables = sources.variables_of(given)?;
+    let (variables, secret_variables) = sources.variables_of(given)?;
     let expanded = |words: &[String]| words.iter().map(|word| variables::expand(word, &variables)).collect();
     let contexts = [&spec.rest, &given.rest].map(|fields| fields.get("securityContext").and_then(Value::as_object));
     let mut fields = Value::Object(given.rest.clone());
@@ -82,6 +82,7 @@ fn member(
         args: expanded(&given.args),
         working_dir: fields["workingDir"].as_str().filter(|folder| !folder.is_empty()).map(String::from),
         fields,
+        secret_variables,
         ..Recipe::default()
     };
     if let Some(known) =

@@ -23,8 +23,9 @@ pub(super) struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    pub(super) fn variables_of(&self, container: &Container) -> Result<Variables> {
-        let mut variables = Variables::new();
+    /// Also gives the names of those that are from Secrets.
+    pub(super) fn variables_of(&self, container: &Container) -> Result<(Variables, Vec<String>)> {
+        let (mut variables, mut secrets) = (Variables::new(), Vec::new());
         for source in container.rest.get("envFrom").and_then(Value::as_array).into_iter().flatten() {
             let (kind, from) = match source.get("secretRef") {
                 Some(from) => (SECRET, from),
@@ -33,8 +34,9 @@ impl Sources<'_> {
             for (key, value) in
                 self.objects.entries(kind, text(&from["name"]), from["optional"] == true)?.into_iter().flatten()
             {
-                variables
-                    .insert(format!("{}{key}", text(&source["prefix"])), String::from_utf8_lossy(value).into_owned());
+                let name = format!("{}{key}", text(&source["prefix"]));
+                secrets.extend((kind == SECRET).then(|| name.clone()));
+                variables.insert(name, String::from_utf8_lossy(value).into_owned());
             }
         }
         for variable in &container.env {
@@ -44,9 +46,11 @@ impl Sources<'_> {
                 }
                 None => Some(expand(&variable.value, &variables)),
             };
+            let is_secret = variable.rest.get("valueFrom").is_some_and(|from| from["secretKeyRef"].is_object());
+            secrets.extend(is_secret.then(|| variable.name.to_string()));
             variables.extend(value.map(|value| (variable.name.to_string(), value)));
         }
-        Ok(variables)
+        Ok((variables, secrets))
     }
 
     /// `None` for an optional value that is missing.
