@@ -100,7 +100,8 @@ fn parent() -> Result<PathBuf> {
         "{} is not a private folder of yours. Remove it, or set TMPDIR",
         path.display()
     );
-    Ok(path)
+    // A step's `pwd` has no links, and must begin with this path to be restored. On macOS, `/var` and `/tmp` are links.
+    path.canonicalize().with_context(|| format!("cannot resolve {}", path.display()))
 }
 
 /// Removes what it can of a file or folder, and follows no link. What a container has written as another user may stay.
