@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::journal::Record;
 use crate::scratch::Scratch;
 use crate::step::{Machine, Task};
-use crate::{Journal, Notice, Setup, docker, host};
+use crate::{Journal, Notice, Setup, docker, host, limits};
 
 /// How much news may wait. A container's output waits for room, and Ctrl-C waits until this much has been shown.
 const BACKLOG: usize = 16;
@@ -54,6 +54,7 @@ pub struct Runner {
 impl Runner {
     /// Finds the container engine, and clears what killed runs have left.
     pub async fn start(setup: Setup) -> Result<Self> {
+        limits::allow_more_files();
         let (sender, news) = mpsc::channel(BACKLOG);
         let engine = if setup.is_on_host { None } else { Some(docker::Engine::find(&setup.id, sender.clone()).await?) };
         for abandoned in Scratch::abandoned()? {

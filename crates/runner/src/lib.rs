@@ -10,6 +10,7 @@ mod docker;
 mod host;
 mod journal;
 mod lineage;
+mod limits;
 mod log;
 mod objects;
 mod scratch;
