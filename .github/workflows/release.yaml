@@ -9,8 +9,31 @@ jobs:
     uses: ./.github/workflows/test.yaml
   images:
     uses: ./.github/workflows/images.yaml
+  macos:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {architecture: arm64, runner: macos-15}
+          - {architecture: amd64, runner: macos-15-intel}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    env:
+      ASSET: argosy-darwin-${{ matrix.architecture }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95
+      - run: cargo build --locked --release --package argosy-cli
+      - run: target/release/argosy run --host examples/report.yaml
+        timeout-minutes: 5
+      - run: cp target/release/argosy "$ASSET"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ env.ASSET }}
+          path: ${{ env.ASSET }}
+          retention-days: 3
   publish:
-    needs: [test, images]
+    needs: [test, images, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -26,6 +49,11 @@ jobs:
           pattern: image-*
           path: target/archives
           merge-multiple: true
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: argosy-darwin-*
+          path: target/macos
+          merge-multiple: true
       - name: Load the images, and check their version against the tag
         run: |
           for archive in target/archives/*.tar; do docker load --input "$archive"; done
@@ -39,6 +67,7 @@ jobs:
             container=$(docker create --platform "linux/$architecture" "localhost/argosy/argosy:$architecture")
             docker cp "$container:/bin/argosy" "target/assets/argosy-linux-$architecture"
           done
+          cp target/macos/* target/assets
           cd target/assets
           sums=$(sha256sum -- *)
           echo "$sums" >SHA256SUMS
