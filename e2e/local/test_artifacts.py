@@ -131,3 +131,9 @@ def test_an_artifact_passes_through_the_store_that_is_named(laptop, named_by):
     assert laptop.run(*arguments[named_by.removesuffix("-with-host")], KEYS).log("consume") == ["text"]
     assert stored(f"{prefix}/out.tgz").startswith(b"\x1f\x8b")
     assert list(laptop.home.glob("runs/*/artifacts/*/*")) == []
+
+
+def test_the_current_folder_as_an_input_leaves_out_the_runs(laptop):
+    (laptop.folder / "mine").write_text("text\n")
+    manifest = workflow("source", shell("main", "ls -A /tmp/in", inputs=artifact("in", "/tmp/in")))
+    assert laptop.run(manifest, "--artifact", "in=.").log() == ["mine", "workflow.yaml"]

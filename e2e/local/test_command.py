@@ -142,3 +142,13 @@ def test_what_cannot_run_is_refused_by_name_before_any_step_and_without_the_clus
 def test_misuse_has_the_status_2(laptop, flag):
     ending = laptop.run(HELLO, flag, exit_code=2)
     assert ending.stderr and ending.log("greet") == []
+
+
+def test_what_a_mock_gave_is_not_memoized(laptop):
+    memoize = {"key": "fixed", "maxAge": "1h", "cache": {"configMap": {"name": "answers"}}}
+    outputs = {"parameters": [from_file("rate", "/tmp/rate")]}
+    costly = shell("costly", "echo real > /tmp/rate", memoize=memoize, outputs=outputs)
+    manifest = workflow("memo", steps("costly", say("tell", "{{steps.costly.outputs.parameters.rate}}")), costly, SAY)
+    mocks = laptop.write("mocks.yaml", {"mocks": [{"step": "costly", "outputs": {"rate": "fake"}}]})
+    assert laptop.run(manifest, "--mocks", mocks).log("tell") == ["fake"]
+    assert laptop.run(manifest).log("tell") == ["real"]

@@ -108,3 +108,24 @@ def test_a_longer_name_is_not_taken_for_a_declared_path(laptop):
     command = f"echo {declared}put; echo own > {declared}"
     ending = laptop.run(one_step(shell("writes", command, outputs={"parameters": [from_file("out", declared)]})))
     assert ending.log() == [f"{declared}put"] and '"own"' in json.dumps(ending.nodes["writes"]["outputs"])
+
+
+def test_a_volume_is_a_folder_to_programs_that_follow_no_link(laptop, record):
+    (record / "a.csv").touch()
+    assert laptop.run(one_step(recording("finds", f"find {RECORD} -type f"))).log() == [f"{RECORD}/a.csv"]
+
+
+def test_an_output_that_a_program_made_in_the_current_folder_is_kept(laptop):
+    (laptop.folder / "program").write_text("echo hours > model\n")
+    laptop.run(one_step(shell("trains", "sh program", outputs={"parameters": [from_file("out", "model")]})))
+    [run] = laptop.runs()
+    assert [path.read_text() for path in run.glob("moved/**/model")] == ["hours\n"]
+
+
+def test_a_steps_folder_is_its_own_path_when_the_temporary_folder_is_a_link(laptop):
+    (laptop.root / "real").mkdir()
+    (laptop.root / "link").symlink_to("real")
+    laptop.environment["TMPDIR"] = str(laptop.root / "link")
+    mounted = {"volumeMounts": [{"name": "own", "mountPath": "/nonexistent"}], "workingDir": "/nonexistent"}
+    template = shell("where", "pwd -P", container=mounted, volumes=[{"name": "own", "emptyDir": {}}])
+    assert laptop.run(one_step(template)).log() == ["/nonexistent"]

@@ -1,5 +1,7 @@
 """--resume runs only the steps that failed or changed, and those after them. Each step logs its name when it runs."""
 
+import shutil
+
 import pytest
 
 from tests.support import call, dag, from_file, inputs, shell, steps, workflow
@@ -97,3 +99,62 @@ def test_the_newest_run_of_this_workflow_is_resumed_unless_one_is_named(laptop, 
     (record / "mended").touch()
     assert laptop.run(manifest, "--resume").log() == ["newer"]
     assert laptop.run(manifest, f"--resume={older}").log() == ["older"]
+
+
+def test_rerun_runs_a_step_again_with_those_after_it(laptop):
+    laptop.run(branches())
+    assert laptop.run(branches(), "--resume", "--rerun", "middle").log() == ["middle", "last"]
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("edited", ["train.py", "settings.py"])
+def test_a_step_runs_again_if_its_program_or_a_module_of_it_has_changed(laptop, edited):
+    (laptop.folder / "train.py").write_text("import settings\nprint('trained')\n")
+    (laptop.folder / "settings.py").write_text("")
+    manifest = workflow("program", shell("main", "python3 -B train.py"))
+    laptop.run(manifest)
+    assert laptop.run(manifest, "--resume").log() == []
+    with (laptop.folder / edited).open("a") as file:
+        file.write("print('edited')\n")
+    assert sorted(laptop.run(manifest, "--resume").log()) == ["edited", "trained"]
+
+
+def test_a_step_runs_again_if_one_before_it_is_gone(laptop):
+    loop = say("each", "{{item}}", withParam="{{workflow.parameters.items}}")
+    manifest = workflow("fewer", steps(loop, say("sum", "sum")), SAY, arguments=parameters(items="[1,2,3]"))
+    laptop.run(manifest)
+    assert laptop.run(manifest, "--resume", "-p", "items=[1,2]").log() == ["sum"]
+
+
+def folder_passing(name):
+    outputs = artifact("out", "/tmp/out", archive={"none": {}})
+    produce = shell("produce", f"mkdir /tmp/out && touch /tmp/out/{name} && echo made", outputs=outputs)
+    consume = shell("consume", "ls /tmp/in", inputs=artifact("in", "/tmp/in"))
+    return workflow("folder", steps("produce", handing_over("consume", "produce")), produce, consume)
+
+
+def test_a_folder_that_is_saved_again_has_none_of_its_old_files(laptop):
+    laptop.run(folder_passing("old"))
+    assert laptop.run(folder_passing("new"), "--resume").log("consume") == ["new"]
+
+
+def test_a_step_whose_artifact_has_gone_runs_again(laptop):
+    laptop.run(folder_passing("file"))
+    [run] = laptop.runs()
+    [saved] = run.glob("artifacts/*-produce-*")
+    shutil.rmtree(saved)
+    assert laptop.run(folder_passing("file"), "--resume").log() == ["made", "file"]
+
+
+def test_a_step_that_was_mocked_really_runs_once_the_mock_is_left_out(laptop):
+    mocks = laptop.write("mocks.yaml", {"mocks": [{"step": "middle", "exitCode": 0}]})
+    assert "middle" not in laptop.run(branches(), "--mocks", mocks).log()
+    assert laptop.run(branches(), "--resume").log() == ["middle", "last"]
+
+
+def test_an_approval_is_kept_only_for_the_parameters_that_it_was_given_for(laptop):
+    main = steps("gate", say("deploy", "{{workflow.parameters.target}}"))
+    manifest = workflow("gated", main, {"name": "gate", "suspend": {}}, SAY, arguments=parameters(target="staging"))
+    laptop.run(manifest, "--approve")
+    laptop.run(manifest, "--resume")
+    assert laptop.run(manifest, "--resume", "-p", "target=production", exit_code=1).log() == []
