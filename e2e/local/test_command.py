@@ -152,3 +152,8 @@ def test_what_a_mock_gave_is_not_memoized(laptop):
     mocks = laptop.write("mocks.yaml", {"mocks": [{"step": "costly", "outputs": {"rate": "fake"}}]})
     assert laptop.run(manifest, "--mocks", mocks).log("tell") == ["fake"]
     assert laptop.run(manifest).log("tell") == ["real"]
+
+
+def test_the_runs_in_a_folder_of_files_are_not_taken_for_its_workflows(laptop):
+    laptop.write("hello.yaml", HELLO)
+    assert [laptop.run(".", "--home=kept").log() for _ in range(2)] == [["hello"], ["hello"]]

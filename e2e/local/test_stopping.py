@@ -1,6 +1,9 @@
 """Ctrl-C and kill -9."""
 
 import signal
+from pathlib import Path
+
+import pytest
 
 from harness import kube
 from tests.support import shell, steps, workflow
@@ -68,6 +71,18 @@ def test_the_next_run_clears_what_a_killed_one_left(laptop):
     running.wait(exit_code=-signal.SIGKILL)
     laptop.run(QUICK)
     until_nothing_is_left(laptop, uid)
+
+
+@pytest.mark.host
+def test_the_next_run_clears_a_command_that_has_dropped_its_variables(laptop):
+    running = laptop.start(one_step(shell("bare", "exec env -i sh -c 'echo $$$$; exec sleep 600'")))
+    command = Path("/proc", running.until_logged("bare"), "cmdline")
+    running.process.kill()
+    running.wait(exit_code=-signal.SIGKILL)
+    assert command.read_text()
+    laptop.run(QUICK)
+    # A process that nobody has waited for stays listed, with no command.
+    kube.until("the command's end", lambda: not command.exists() or not command.read_text())
 
 
 def test_a_killed_run_is_resumed_after_its_last_finished_step(laptop, record):

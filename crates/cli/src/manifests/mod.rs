@@ -28,6 +28,8 @@ pub(crate) use self::object::{Decoded, Kind, Object, decode};
 pub(crate) use self::path::{Path, Trail, for_each_string};
 pub(crate) use self::source::{Contents, Source};
 
+/// A file of this name is in each folder that `argosy run` has made to keep its runs.
+pub(crate) const HOME_MARK: &str = ".argosy-home";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -216,7 +218,7 @@ pub(crate) fn files_at(path: &std::path::Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Passes over what is hidden, and follows no link to a folder.
+/// Passes over what is hidden and over the folders that keep runs, and follows no link to a folder.
 fn search(folder: &std::path::Path, files: &mut Vec<PathBuf>) -> anyhow::Result<()> {
     let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
     let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
@@ -226,7 +228,7 @@ fn search(folder: &std::path::Path, files: &mut Vec<PathBuf>) -> anyhow::Result<
         let (path, kind) = (entry.path(), entry.file_type()?);
         let is_manifest =
             path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)));
-        if kind.is_dir() {
+        if kind.is_dir() && !path.join(HOME_MARK).exists() {
             search(&path, files)?;
         } else if is_manifest && (kind.is_file() || path.is_file()) {
             files.push(path);

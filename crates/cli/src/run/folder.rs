@@ -17,7 +17,7 @@ use argosy_core::Workflow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::manifests::Object;
+use crate::manifests::{HOME_MARK, Object};
 use crate::offline::{Identity, Submission};
 
 const REQUEST: &str = "request.json";
@@ -131,6 +131,7 @@ impl Home {
             }
             if is_new {
                 fs::write(self.0.join(".gitignore"), "*\n")?;
+                fs::write(self.0.join(HOME_MARK), "")?;
             }
             File::create(path.join("lock"))
         };

@@ -1,5 +1,6 @@
 //! Runs a container's command as a process of this machine, and ignores its image.
 
+mod groups;
 mod paths;
 mod real;
 mod text;
@@ -34,7 +35,7 @@ const CHUNK: usize = 16 << 10;
 
 pub(crate) struct Process<'a> {
     recipe: &'a Recipe,
-    run: &'a str,
+    run: &'a Scratch,
     pub paths: Paths<'a>,
     child: Mutex<Option<Child>>,
     /// The command's process group, for as long as it runs.
@@ -42,7 +43,7 @@ pub(crate) struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    pub(crate) fn new(recipe: &'a Recipe, run: &'a str, paths: Paths<'a>) -> Result<Self> {
+    pub(crate) fn new(recipe: &'a Recipe, run: &'a Scratch, paths: Paths<'a>) -> Result<Self> {
         ensure!(
             !recipe.command.is_empty(),
             "container '{}' has no command, and --host cannot take one from its image",
@@ -54,7 +55,7 @@ impl<'a> Process<'a> {
     fn command<'w>(&self, words: impl IntoIterator<Item = &'w String>) -> Command {
         let mut words = words.into_iter().map(|word| self.paths.redirect(word));
         let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words).env(RUN_VARIABLE, self.run);
+        command.args(words).env(RUN_VARIABLE, &self.run.id);
         for (name, value) in &self.recipe.variables {
             let is_secret = self.recipe.secret_variables.contains(name);
             command.env(name, if is_secret { value.clone() } else { self.paths.redirect(value) });
@@ -76,6 +77,9 @@ impl<'a> Process<'a> {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         *self.group.lock().unwrap_or_else(PoisonError::into_inner) = group;
         *self.child.lock().unwrap_or_else(PoisonError::into_inner) = Some(child);
+        if let Some(leader) = group {
+            groups::record(self.run, leader).context("cannot record the step's process")?;
+        }
         Ok(())
     }
 
@@ -166,7 +170,11 @@ pub(crate) fn clear(run: &Scratch) {
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
     if let Ok(mut system) = System::new() {
         let _ = system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
-        for (id, process) in system.processes().iter().filter(|(_, process)| process.environ().contains(&mark)) {
+        let leaders = groups::Leaders::of(run);
+        for (id, process) in system.processes() {
+            if !process.environ().contains(&mark) && !leaders.has(id.as_u32(), process.start_time()) {
+                continue;
+            }
             // If it leads a group, that has the processes which have cleared their variables too.
             if let Some(group) = Pid::from_raw(id.as_u32().cast_signed()) {
                 let _ = kill_process_group(group, Signal::KILL);

@@ -222,7 +222,7 @@ impl Task {
                     self.tell(News::Notice(Notice::Warning(format!("template {}: {warning}", declared.template.name))))
                         .await;
                 }
-                containers.push(Container::OnHost(host::Process::new(recipe, &setup.id, paths)?));
+                containers.push(Container::OnHost(host::Process::new(recipe, scratch, paths)?));
             }
             return Ok((containers, None));
         };
