@@ -5,6 +5,7 @@ mod completion;
 mod controllers;
 mod doctor;
 mod lint;
+mod logs;
 mod manifests;
 mod offline;
 mod output;
@@ -35,6 +36,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Say what a workflow waits for, why it failed, or where its time went
     Why(why::Arguments),
+    /// Show what steps have printed, live or from the archive
+    Logs(logs::Arguments),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
     /// Show pools, replicas, buckets and load, and the autoscaler's plan
@@ -65,6 +68,7 @@ impl Command {
             Self::Lint(arguments) => lint::run(arguments),
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Why(arguments) => why::run(arguments),
+            Self::Logs(arguments) => logs::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller's error exits with 1, as it does when the controller runs as its own program.
             Self::Controllers(arguments) => {

@@ -5,6 +5,7 @@ mod client;
 mod fair_queue;
 #[cfg(test)]
 mod fake;
+mod lines;
 mod list;
 mod object;
 mod owned;
@@ -15,6 +16,7 @@ mod watch;
 
 pub use client::{ApiError, ApiRequest, Client, Priority, Resource};
 pub use fair_queue::FairQueue;
+pub use lines::TextStream;
 pub use object::{Change, Header, Object, Owner, WatchEvent};
 pub use owned::is_owned;
 pub use rate::{Rate, RateLimiter};

@@ -6,13 +6,14 @@ use std::time::Duration;
 use argosy_core::Buckets;
 use argosy_core::resource_version::is_newer;
 use argosy_net::Backoff;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::lines::Lines;
 use crate::view::View;
 use crate::{ApiError, ApiRequest, Change, Client, Header, Object, Priority, Resource, WatchEvent};
 
@@ -238,25 +239,6 @@ impl Cursor {
     }
 }
 
-/// Cuts a stream into lines, copying only those that span chunks.
-#[derive(Default)]
-struct Lines(BytesMut);
-
-impl Lines {
-    fn next(&mut self, chunk: &mut Bytes) -> Option<Bytes> {
-        let Some(end) = memchr::memchr(b'\n', chunk) else {
-            self.0.extend_from_slice(chunk);
-            return None;
-        };
-        let line = chunk.split_to(end + 1);
-        if self.0.is_empty() {
-            return Some(line);
-        }
-        self.0.extend_from_slice(&line);
-        Some(std::mem::take(&mut self.0).freeze())
-    }
-}
-
 /// A JSON event's type, and its object, which is not decoded.
 fn open_event(line: &Bytes) -> serde_json::Result<(&str, Bytes)> {
     #[derive(Deserialize)]
@@ -336,17 +318,5 @@ mod tests {
             assert_eq!(open_event(&line.into()).unwrap(), (kind, r#"{"a":{}}"#.into()));
         }
         assert!(open_event(&"<html>\n".into()).is_err());
-    }
-
-    #[test]
-    fn lines_survive_any_chunking() {
-        let stream = b"one\ntwo two\n\nthree\nunfinished";
-        for size in 1..=stream.len() {
-            let (mut lines, mut seen) = (Lines::default(), Vec::new());
-            for mut chunk in stream.chunks(size).map(Bytes::copy_from_slice) {
-                seen.extend(std::iter::from_fn(|| lines.next(&mut chunk)));
-            }
-            assert_eq!(seen, ["one\n", "two two\n", "\n", "three\n"]);
-        }
     }
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 pub use self::backend::Runner;
 pub use self::journal::{Journal, KEPT, are_intact, fingerprint};
 pub use self::objects::Objects;
-pub use self::step::{IGNORED_FIELDS, volume_refusal};
+pub use self::step::{IGNORED_FIELDS, Store, volume_refusal};
 
 /// What a run is given.
 pub struct Setup {

@@ -21,8 +21,8 @@ mod templates;
 mod traces;
 
 pub use argosy_client::{
-    ApiError, ApiRequest, Change, Client, Header, Object, Owner, Priority, Rate, RateLimiter, Resource, Watch,
-    WatchEvent, is_owned,
+    ApiError, ApiRequest, Change, Client, Header, Object, Owner, Priority, Rate, RateLimiter, Resource, TextStream,
+    Watch, WatchEvent, is_owned,
 };
 pub use argosy_core::Buckets;
 pub use argosy_core::duration::parse_setting as parse_duration;

@@ -1,6 +1,5 @@
 //! Reads a controller's database from this machine. It never migrates it, and never uses the user's cloud account.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use argosy_core::config::{Database, Dialect, Persistence, SecretKey};
@@ -10,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::Cluster;
+use super::{Cluster, is_local_to_cluster};
 
 #[derive(Default, clap::Args)]
 #[group(id = "database-flags")]
@@ -102,28 +101,5 @@ impl Cluster {
         let encoded = secret["data"][key.as_str()].as_str().ok_or_else(|| broken(&format!("has no key {key}")))?;
         let text = BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         text.ok_or_else(|| broken(&format!("has no text under {key}")))
-    }
-}
-
-/// Outside the cluster such a name is nothing, or another machine, which must not be sent the password. A name of two
-/// parts is taken for a Service and its namespace.
-fn is_local_to_cluster(host: &str) -> bool {
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.is_loopback() || address.is_unspecified(),
-        Err(_) => host.split('.').count() <= 2 || host.split('.').any(|part| part == "svc"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_that_only_the_cluster_knows_is_not_dialled() {
-        for host in ["postgres", "postgres.argo", "postgres.argo.svc", "db.argo.svc.cluster.local", "127.0.0.1", "::1"]
-        {
-            assert!(is_local_to_cluster(host), "{host}");
-        }
-        assert!(!is_local_to_cluster("db.example.com") && !is_local_to_cluster("192.0.2.7"));
     }
 }

@@ -5,11 +5,12 @@ pub(crate) mod install;
 mod kubeconfig;
 pub(crate) mod pod;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use argosy_runtime::{ApiError, ApiRequest, Client, Object, Resource, decode, parse_duration};
+use argosy_runtime::{ApiError, ApiRequest, Client, Object, Resource, TextStream, decode, parse_duration};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -97,8 +98,18 @@ impl Cluster {
             Ok(Ok(reply)) => Ok(Some(reply.into())),
             Ok(Err(error)) if error.is_not_found() => Ok(None),
             Ok(Err(error)) => Err(error),
-            Err(_) => Err(ApiError::Unreachable(format!("waited {:?}; see --request-timeout", self.request_timeout))),
+            Err(_) => Err(self.timed_out()),
         }
+    }
+
+    /// A reply of any length, such as a log. Only its beginning must come in time.
+    pub(crate) async fn text(&self, request: &ApiRequest) -> Result<TextStream, ApiError> {
+        let opened = tokio::time::timeout(self.request_timeout, TextStream::open(&self.client, request)).await;
+        opened.unwrap_or_else(|_| Err(self.timed_out()))
+    }
+
+    fn timed_out(&self) -> ApiError {
+        ApiError::Unreachable(format!("waited {:?}; see --request-timeout", self.request_timeout))
     }
 
     /// Like [`Self::bytes`], and decodes the reply.
@@ -116,5 +127,28 @@ impl Cluster {
         let mut items = Vec::new();
         self.each(request, |object| items.extend(serde_json::from_slice(&object.body).ok())).await?;
         Ok(items)
+    }
+}
+
+/// Outside the cluster such a name is nothing, or another machine, which must not be sent a password. A name of two
+/// parts is taken for a Service and its namespace.
+pub(crate) fn is_local_to_cluster(host: &str) -> bool {
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.is_loopback() || address.is_unspecified(),
+        Err(_) => host.split('.').count() <= 2 || host.split('.').any(|part| part == "svc"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_only_the_cluster_knows_is_not_dialled() {
+        for host in ["postgres", "postgres.argo", "postgres.argo.svc", "db.argo.svc.cluster.local", "127.0.0.1", "::1"]
+        {
+            assert!(is_local_to_cluster(host), "{host}");
+        }
+        assert!(!is_local_to_cluster("db.example.com") && !is_local_to_cluster("192.0.2.7"));
     }
 }

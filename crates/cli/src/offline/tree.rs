@@ -70,6 +70,12 @@ pub(crate) fn label(workflow: &str, node_name: &str, root: &str) -> String {
     label.strip_prefix('.').map_or_else(|| root.to_owned() + &label, String::from)
 }
 
+/// Whether a [`label`] is that of the step, of one of its items or attempts, or of a step inside it.
+pub(crate) fn is_within(label: &str, step: &str) -> bool {
+    let label = format!(".{label}.");
+    [".", "("].iter().any(|after| label.contains(&format!(".{step}{after}")))
+}
+
 /// By ID, the nodes that hang under a node: a group's or a retry's children, or else all within its boundary.
 fn branches(status: &WorkflowStatus) -> HashMap<&str, Vec<&NodeStatus>> {
     let holders = status.nodes.values().filter(|node| matches!(node.kind, NodeKind::StepGroup | NodeKind::Retry));

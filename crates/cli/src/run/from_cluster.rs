@@ -86,10 +86,9 @@ fn workflow_of(subject: &Subject, node: &NodeStatus, manifests: &Manifests) -> R
     let template = specs.find_map(|spec| spec.template(node.template())).or(subject.template(node));
     let mut template =
         template.context("the workflow has not stored the step's template, as for an inline one")?.clone();
-    let repository =
-        subject.status.artifact_repository_ref.as_ref().and_then(|it| it["artifactRepository"].as_object());
-    let store = template.archive_location.take().as_ref().and_then(Location::of).filter(Location::is_complete);
-    give_inputs(&mut template, node, store.or(repository.and_then(Location::of_repository)).as_ref());
+    let store = subject.store(Some(&template));
+    template.archive_location = None;
+    give_inputs(&mut template, node, store.as_ref());
     for output in template.outputs.iter_mut().flat_map(|outputs| outputs.artifacts.iter_mut()) {
         *output = Artifact { unknown: Default::default(), artifact_gc: None, ..output.clone() };
     }

@@ -174,13 +174,9 @@ impl Arguments {
         Ok(())
     }
 
-    /// A step of `--rerun` stands for all the items of its loop, and for all the steps within it.
     fn forget(&self, runner: &mut Runner, display: &Display) -> anyhow::Result<()> {
         for step in &self.rerun {
-            let is_meant = |node_name: &str| {
-                let label = format!(".{}.", display.label(node_name));
-                [".", "("].iter().any(|after| label.contains(&format!(".{step}{after}")))
-            };
+            let is_meant = |node_name: &str| tree::is_within(&display.label(node_name), step);
             ensure!(runner.journal.forget(is_meant)? > 0, "--rerun: no step named {step} has succeeded in this run");
         }
         Ok(())

@@ -92,7 +92,9 @@ impl Inquiry<'_> {
             if pod.is_none() && subject.sees_pods && !node.host_node_name.is_empty() {
                 let mut artifacts = node.outputs.iter().flat_map(|outputs| outputs.artifacts.iter());
                 cause.details.push(match artifacts.find(|artifact| artifact.name.ends_with("-logs")) {
-                    Some(log) => format!("The pod {name} is gone. Its log is in the artifact {}", log.name),
+                    Some(log) => {
+                        format!("The pod {name} is gone. `argosy logs` shows its log, from the artifact {}", log.name)
+                    }
                     None => format!("The pod {name} is gone, and its log with it. archiveLogs would keep that"),
                 });
             }

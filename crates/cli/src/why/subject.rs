@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, anyhow, bail};
 use argosy_core::keys::{annotation, label};
+use argosy_core::location::Location;
 use argosy_core::names::PodNames;
 use argosy_core::sql::Offload;
 use argosy_core::{
@@ -68,6 +69,18 @@ impl Subject {
 
     pub(super) fn pod(&self, node: &NodeStatus) -> Option<&Pod> {
         self.pods.get(node.id.as_str())
+    }
+
+    pub(crate) fn may_have_pod(&self, node: &NodeStatus) -> bool {
+        self.pod(node).is_some() || !self.sees_pods
+    }
+
+    /// The store that completes those of a step's artifacts that have only a key.
+    pub(crate) fn store(&self, template: Option<&Template>) -> Option<Location> {
+        let own = template.and_then(|template| Location::of(template.archive_location.as_ref()?));
+        let reference = self.status.artifact_repository_ref.as_ref();
+        let repository = || Location::of_repository(reference?.get("artifactRepository")?.as_object()?);
+        own.filter(Location::is_complete).or_else(repository)
     }
 
     /// The name that its pod has, or had.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use argosy_artifacts::archive::Archive;
 use argosy_artifacts::{Error as Cause, MainFiles};
 use argosy_core::layout::container;
+use argosy_core::location::Location;
 use argosy_core::{Artifact, Outputs, Parameter, Template};
 use argosy_work::outputs;
 
@@ -29,7 +30,10 @@ impl<'a> Files<'a> {
     }
 
     pub(super) fn store(&self) -> Result<Store> {
-        Store::open(self.setup, self.template, self.folder)
+        let Self { setup, template, folder } = *self;
+        let archive_location = template.archive_location.as_ref();
+        let locations = template.artifact_holders().chain(archive_location).filter_map(Location::of);
+        Store::open(&setup.objects, locations, archive_location, Some(&setup.artifacts), folder)
     }
 
     pub(super) async fn give(&self, members: &[Member], containers: &[Container<'_>]) -> Result<()> {

@@ -27,6 +27,7 @@ use tokio_util::task::TaskTracker;
 use self::files::Files;
 use self::lifecycle::Lifecycle;
 use self::recipes::{Member, Role};
+pub use self::store::Store;
 use self::volumes::Volumes;
 pub use self::volumes::volume_refusal;
 use crate::backend::{News, failure};

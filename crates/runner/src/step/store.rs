@@ -1,4 +1,4 @@
-//! The storage drivers of one step. Their futures must stay on one thread, so each transfer gets a thread of its own.
+//! The storage drivers, as this machine uses them. Their futures must stay on one thread, so each transfer gets a thread of its own.
 
 use std::fs;
 use std::path::Path;
@@ -9,48 +9,53 @@ use anyhow::{Context, Result};
 use argosy_artifacts::{ArtifactError, Environment, MainFiles, Storage};
 use argosy_cloud::Cloud;
 use argosy_core::location::Location;
-use argosy_core::{Artifact, Template};
+use argosy_core::{Artifact, Object};
 use argosy_net::{Backoff, Network};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::volumes::{within, write};
-use crate::Setup;
-use crate::objects::SECRET;
+use crate::objects::{Objects, SECRET};
 
 /// Fewer than in a pod, since a person is waiting.
 const ATTEMPTS: u32 = 3;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) struct Store(Arc<Storage>);
+pub struct Store(Arc<Storage>);
 
 impl Store {
-    /// The drivers read Secrets from files, so this writes the keys that the template's artifacts name into the
-    /// execution's `folder`.
-    pub(super) fn open(setup: &Setup, template: &Template, folder: &Path) -> Result<Self> {
+    /// The drivers read Secrets from files, so this writes the keys that the locations name into `folder`.
+    /// `local_store` holds the artifacts that are in no other store.
+    pub fn open(
+        objects: &Objects,
+        locations: impl IntoIterator<Item = Location>,
+        archive_location: Option<&Object>,
+        local_store: Option<&Path>,
+        folder: &Path,
+    ) -> Result<Self> {
         let secrets = folder.join("secrets");
         fs::create_dir_all(folder)?;
-        for location in template.artifact_holders().chain(&template.archive_location).filter_map(Location::of) {
+        for location in locations {
             for (name, key) in location.secrets() {
-                let value = setup.objects.entry(SECRET, &name, &key, false)?;
+                let value = objects.entry(SECRET, &name, &key, false)?;
                 write(&within(&within(&secrets, &name)?, &key)?, value.unwrap_or_default(), 0o600)?;
             }
         }
         let environment = Environment {
             secrets,
             plugins: folder.join("plugins"),
-            folder_store: Some(setup.artifacts.clone()),
+            folder_store: local_store.map(Path::to_owned),
             scratch: folder.to_owned(),
             main_files: MainFiles(folder.join("outputs")),
             cloud: Cloud::new(Network::of_process(), RETRY_DELAY),
             attempts: ATTEMPTS,
             backoff: Backoff::doubling(RETRY_DELAY, Duration::MAX),
         };
-        Ok(Self(Arc::new(Storage::new(environment, template.archive_location.as_ref()))))
+        Ok(Self(Arc::new(Storage::new(environment, archive_location))))
     }
 
     /// An optional artifact that is missing leaves nothing at `target`.
-    pub(super) async fn load(&self, artifact: &Artifact, target: &Path) -> Result<()> {
+    pub async fn load(&self, artifact: &Artifact, target: &Path) -> Result<()> {
         let (artifact, target) = (artifact.clone(), target.to_owned());
         self.transfer(async move |storage| match storage.download(&artifact, &target).await? {
             Some(download) => download.extract().await,
