@@ -216,7 +216,11 @@ lab_inside_spare() {
   hostname "$1"
   isolate_host
   start_containerd
-  for image in "${@:2}"; do ctr -a "$LAB/containerd.sock" -n k8s.io images export - "$image" | lab_import -; done
+  # Through a pipe, ctr sometimes exits before it has written the end of the archive.
+  for image in "${@:2}"; do
+    ctr -a "$LAB/containerd.sock" -n k8s.io images export image.tar "$image"
+    lab_import image.tar
+  done
   start_kubelet --port 10251 --register-with-taints lab/spare:NoSchedule
   touch ready
   while :; do sleep 3600 & wait $!; done
