@@ -43,6 +43,7 @@ def assert_every_role_is_played(client, home):
     client.cli("terminate", "terminated")
     client.finished("terminated", "Failed")
     kube.until("the signal", lambda: client.pod("terminated")["status"]["phase"] == "Failed")
+    assert "deleting a pod to stop it" not in installs.logs(home)
 
     [notice] = [line for line in installs.logs(home).splitlines() if "no meaning here" in line]
     assert "--gloglevel" in notice and "--workflow-workers" in notice

@@ -2,7 +2,7 @@
 //!
 //! A WebSocket needs `get` on `pods/exec`, and Argo's role has only `create`. That allows SPDY, which kube lacks.
 
-use http::header::{CONNECTION, UPGRADE};
+use http::header::{ACCEPT, CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
@@ -65,6 +65,8 @@ impl Exec<'_> {
         let request = self.command.iter().fold(request, |request, word| request.parameter("command", word));
         let mut upgrade = request.to_http()?.map(|_| kube::client::Body::empty());
         let headers = upgrade.headers_mut();
+        // The API server offers no JSON here, and refuses a request for it with 406.
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("SPDY/3.1"));
         headers.insert("x-stream-protocol-version", HeaderValue::from_static("v4.channel.k8s.io"));
