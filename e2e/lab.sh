@@ -216,9 +216,9 @@ lab_inside_spare() {
   hostname "$1"
   isolate_host
   start_containerd
-  # Through a pipe, ctr sometimes exits before it has written the end of the archive.
+  # Without --local, ctr sometimes exits before it has written the end of the archive.
   for image in "${@:2}"; do
-    ctr -a "$LAB/containerd.sock" -n k8s.io images export image.tar "$image"
+    ctr -a "$LAB/containerd.sock" -n k8s.io images export --local image.tar "$image"
     lab_import image.tar
   done
   start_kubelet --port 10251 --register-with-taints lab/spare:NoSchedule
