@@ -19,6 +19,7 @@ use crate::config::Database;
 
 /// What a packet needs beside its parameters, at most.
 const PACKET_OVERHEAD: usize = 1024;
+const ACCESS_DENIED: u16 = 1045;
 
 pub(super) struct Connection {
     inner: Conn,
@@ -55,15 +56,22 @@ pub(super) async fn connect(database: &Database, login: &Login, files: &Certific
         .init(options.statements);
     let plain = options.attributes.into_iter().fold(plain, |plain, (key, value)| plain.connect_attribute(key, value));
     let may_fall_back = options.may_fall_back || options.tls == Mode::Prefer;
-    let connected = match Conn::new(plain.clone().ssl_opts(tls)).await {
-        Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if may_fall_back => {
-            Conn::new(plain).await
-        }
-        Err(error)
-            if cfg!(target_os = "linux") && argosy_net::describe(&error).contains("invalid peer certificate") =>
-        {
-            tunnel::connect(plain, database.host(), database.port(), files.tls(options.tls).map_err(setup)?).await
-        }
+    let connect = |plain: OptsBuilder, tls: Option<SslOpts>| async move {
+        Ok::<_, Fault>(match Conn::new(plain.clone().ssl_opts(tls)).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if may_fall_back => {
+                Conn::new(plain).await
+            }
+            Err(error)
+                if cfg!(target_os = "linux") && argosy_net::describe(&error).contains("invalid peer certificate") =>
+            {
+                tunnel::connect(plain, database.host(), database.port(), files.tls(options.tls).map_err(setup)?).await
+            }
+            connected => connected,
+        })
+    };
+    let connected = match connect(plain.clone(), tls.clone()).await? {
+        // The driver cuts a last zero off the server's challenge, which spoils one ed25519 login in 256.
+        Err(mysql_async::Error::Server(error)) if error.code == ACCESS_DENIED => connect(plain, tls).await?,
         connected => connected,
     };
     let mut inner = connected.map_err(fault)?;
