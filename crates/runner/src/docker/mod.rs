@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use argosy_pods::EXECUTOR_FAILED;
@@ -17,7 +18,7 @@ use bollard::Docker;
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ExecConfig};
+use bollard::models::{ContainerCreateBody, ContainerState, ContainerStateStatusEnum, ExecConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
 };
@@ -206,21 +207,28 @@ impl Container<'_> {
             }
             log.write(stream, &bytes).await;
         }
-        let code = match self.client().wait_container(self.id(), None).next().await {
-            Some(Ok(ending)) => ending.status_code,
-            Some(Err(Error::DockerContainerWaitError { code, .. })) => code,
-            Some(Err(error)) => return Err(lost(error)),
-            None => return Err(anyhow!("lost the container engine")),
-        };
-        let mut exit = Exit { code: code.try_into().unwrap_or(-1), ..Exit::default() };
+        let state = self.last_state().await.map_err(lost)?;
+        let mut exit =
+            Exit { code: state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1), ..Exit::default() };
         if let Some(error) = init_error.filter(|_| exit.code != 0) {
             exit.code = EXECUTOR_FAILED;
             exit.message = start_failure(&self.program, error.rsplit(": ").next().unwrap_or_default().trim());
         } else if exit.code == KILLED {
-            let state = self.client().inspect_container(self.id(), None).await.ok().and_then(|found| found.state);
-            exit.is_out_of_memory = state.and_then(|state| state.oom_killed) == Some(true);
+            exit.is_out_of_memory = state.oom_killed == Some(true);
         }
         Ok(exit)
+    }
+
+    /// Podman's own `wait` looks only four times a second, which would double the time of a short step.
+    async fn last_state(&self) -> Result<ContainerState, Error> {
+        let began = Instant::now();
+        loop {
+            let state = self.client().inspect_container(self.id(), None).await?.state.unwrap_or_default();
+            if state.running != Some(true) && state.status != Some(ContainerStateStatusEnum::STOPPING) {
+                return Ok(state);
+            }
+            tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
+        }
     }
 
     pub(crate) async fn stop(&self, is_forced: bool) {
