@@ -7,8 +7,11 @@ from . import files, trees
 from .kube import Namespace, Object, until
 
 
-def judge(namespace: Namespace, path: Path, record: bool = False) -> list[str]:
-    """How the run differs from the annotation, and from the node tree that Argo made. `record` adds to that tree."""
+def judge(namespace: Namespace, path: Path, record: bool = False, is_pooled: bool = False) -> list[str]:
+    """How the run differs from the annotation, and from the node tree that Argo made. `record` adds to that tree.
+
+    A case that `is_pooled` runs on workers, so its pods are not counted.
+    """
     objects = files.documents(path)
     for item in files.library(objects):
         namespace.apply(item)
@@ -18,9 +21,13 @@ def judge(namespace: Namespace, path: Path, record: bool = False) -> list[str]:
         expectation = workflow["metadata"].get("annotations", {}).get("conformance/expect")
         if expectation is None:
             return ["it has no conformance/expect annotation"]
+        expected = json.loads(expectation)
+        if is_pooled:
+            workflow["spec"].setdefault("templateDefaults", {})["pool"] = {"retentionSeconds": 5}
+            expected.pop("pods", None)
         seen = finished(namespace, namespace.create(workflow)["metadata"]["name"])
         pods = namespace.items("Pod", f"workflows.argoproj.io/workflow={seen['metadata']['name']}")
-        found += differences(seen, pods, json.loads(expectation))
+        found += differences(seen, pods, expected)
         if len(workflows) == 1 and not found:
             if record:
                 trees.record(path, seen)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 Object = dict[str, Any]
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class Namespace:
         until("the default service account", lambda: self.find("ServiceAccount", "default"))
 
     @contextmanager
-    def history(self, kind: str) -> Iterator[list[Object]]:
+    def history(self, kind: str, labels: str = "") -> Iterator[list[Object]]:
         """A list that a watch keeps extending, with each version of each object of this kind.
 
         The last version of a deleted object always has the key `deletionTimestamp`.
@@ -162,7 +162,8 @@ class Namespace:
 
         def begin(query: str) -> http.client.HTTPResponse:
             connection = connect()
-            connection.request("GET", f"{self.path(kind)}?watch=1&{query}", headers=server().headers)
+            path = f"{self.path(kind)}?watch=1&labelSelector={quote(labels)}&{query}"
+            connection.request("GET", path, headers=server().headers)
             streams.append(connection.sock)
             events = connection.getresponse()
             if events.status != 200:

@@ -12,6 +12,8 @@ tests:
       - {series: 'argosy_buckets_held{namespace="argo", group="g", pod="b"}', values: 32x53}
       - {series: 'argosy_configmap_invalid{namespace="argo", configmap="c"}', values: 0x10 1 1 0x40}
       - {series: 'argosy_pool_waiting_workflows{namespace="argo", pool="p"}', values: 0x10 3 3 0x40}
+      - {series: 'argosy_worker_pool_backlog{namespace="argo", exported_namespace="n", worker_pool="w"}', values: 9x53}
+      - {series: 'argosy_worker_pool_workers{namespace="argo", exported_namespace="n", worker_pool="w", state="busy"}', values: 0 0 2x51}
       - {series: 'argosy_stalled_workflows{namespace="argo", reason="status"}', values: 0x10 3 3 0x40}
       - {series: 'argosy_handoff_seconds_bucket{namespace="argo", le="5"}', values: 0+99x53}
       - {series: 'argosy_handoff_seconds_bucket{namespace="argo", le="10"}', values: 0+100x53}
@@ -50,6 +52,8 @@ tests:
       - {series: 'argosy_configmap_invalid{namespace="argo", configmap="c", pod="a"}', values: 0x26 1 stale _x4 1 stale}
       - {series: 'argosy_configmap_invalid{namespace="argo", configmap="d", pod="a"}', values: 0x40}
       - {series: 'argosy_pool_waiting_workflows{namespace="argo", pool="p"}', values: 3x40}
+      - {series: 'argosy_worker_pool_backlog{namespace="argo", exported_namespace="n", worker_pool="w"}', values: 9x40}
+      - {series: 'argosy_worker_pool_workers{namespace="argo", exported_namespace="n", worker_pool="w", state="starting"}', values: 2x40}
       - {series: 'argosy_stalled_workflows{namespace="argo", reason="pod_pending", pod="a"}', values: 1x40}
       - {series: 'argosy_stalled_workflows{namespace="argo", reason="pod_pending", pod="b"}', values: 1x40}
       - {series: 'argosy_handoff_seconds_bucket{namespace="argo", le="5"}', values: 0+90x40}
@@ -93,6 +97,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: argo, group: g}
             exp_annotations: {summary: "32 buckets of g have no replica."}
+      - alertname: ArgosyWorkerPoolStuck
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argo, exported_namespace: "n", worker_pool: w}
+            exp_annotations: {summary: "9 steps wait for n/w, whose workers do not start."}
       - alertname: ArgosyPoolVacant
         eval_time: 35m
         exp_alerts:

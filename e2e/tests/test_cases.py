@@ -6,8 +6,9 @@ from harness import cases, files
 
 
 @pytest.mark.parametrize("path", sorted((files.E2E / "cases").glob("*.yaml")), ids=lambda path: path.stem)
-def test_the_case_ends_as_it_expects_with_the_tree_that_argo_made(argo, path):
-    assert cases.judge(argo.namespace, path) == []
+@pytest.mark.parametrize("is_pooled", [False, True], ids=["pods", "pooled"])
+def test_the_case_ends_as_it_expects_with_the_tree_that_argo_made(argo, path, is_pooled):
+    assert cases.judge(argo.namespace, path, is_pooled=is_pooled) == []
 
 
 @pytest.mark.parametrize("path", sorted((files.E2E.parent / "examples").glob("*.yaml")), ids=lambda path: path.stem)

@@ -95,6 +95,7 @@ def keep_busy(argo):
     )
     argo.running("holder", "held")
     argo.submit(workflow("waiter", shell("main", "true"), synchronization=locked))
+    argo.submit(workflow("pooled", shell("main", "true", pool={})))
     argo.submit(workflow("unpulled", shell("main", "true", container={"image": "missing"})))
     argo.submit(
         cron_workflow(

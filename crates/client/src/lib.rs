@@ -14,7 +14,7 @@ mod users;
 mod view;
 mod watch;
 
-pub use client::{ApiError, ApiRequest, Client, Priority, Resource};
+pub use client::{ApiError, ApiRequest, Client, Conversation, Priority, Resource};
 pub use fair_queue::FairQueue;
 pub use lines::TextStream;
 pub use object::{Change, Header, Object, Owner, WatchEvent};

@@ -2,8 +2,11 @@
 //! may well exit with 0.
 
 /// The value of a complete task result's [`COMMAND`](crate::keys::annotation::COMMAND) annotation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, serde::Serialize, serde::Deserialize,
+)]
 #[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 pub enum CommandEnd {
     /// It ended by itself, before any signal to stop.
     Ended,

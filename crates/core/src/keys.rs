@@ -38,6 +38,8 @@ pub mod label {
     pub const ATTEMPT: &str = "argosy.io/attempt";
     /// Offers a task set or an artifact GC task to the standing workers that run as this service account.
     pub const STANDING: &str = "argosy.io/standing";
+    /// On a worker's pod: the name of its worker pool, which ends in a hash of the pod.
+    pub const WORKER_POOL: &str = "argosy.io/worker-pool";
 }
 
 /// Keys of annotations.
@@ -58,6 +60,8 @@ pub mod annotation {
 
     /// On a CronWorkflow: the last tick that was settled without showing in `status.lastScheduledTime`, in RFC 3339.
     pub const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
+    /// In a template's `metadata`: `true`, `false`, the name of a worker pool, or the fields of `pool`.
+    pub const WORKER_POOL: &str = "argosy.io/worker-pool";
     /// On a pod: its workflow's `podGC.labelSelector`, as JSON.
     pub const POD_GC_SELECTOR: &str = "argosy.io/pod-gc-selector";
     /// On a pod: the locks that it runs under, in the form of `status.synchronization`. They outlast a deleted workflow.

@@ -34,6 +34,7 @@ pub mod path {
     pub const SECRETS: &str = "/argo/secret";
     /// Holds a folder for each artifact driver plugin, with its `socket`.
     pub const PLUGINS: &str = "/tmp/artifact-plugins";
+    pub const TERMINATION_LOG: &str = "/dev/termination-log";
     pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 }
 

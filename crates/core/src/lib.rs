@@ -37,6 +37,7 @@ mod status;
 pub mod sync;
 mod template;
 mod wire;
+pub mod worker;
 #[cfg(feature = "yaml")]
 pub mod yaml;
 

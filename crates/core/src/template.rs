@@ -40,6 +40,7 @@ wire! {
         synchronization: Option<Synchronization>,
         memoize: Option<Box<Memoize>>,
         archive_location: Option<Object>,
+        pool: Option<Box<WorkerPool>>,
 
         volumes: List<Value>,
         /// Kubernetes containers with one more field, `mirrorVolumeMounts`.
@@ -59,6 +60,13 @@ wire! {
         pod_spec_patch: Text,
         pod_resources: Option<Value>,
         resource_claims: List<Value>,
+    }
+
+    pub struct WorkerPool {
+        name: Text,
+        initial_replicas: Option<i64>,
+        max_replicas: Option<i64>,
+        retention_seconds: Option<i64>,
     }
 
     pub struct ExecutorConfig {

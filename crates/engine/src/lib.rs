@@ -25,6 +25,7 @@ mod spec;
 mod status;
 pub mod time;
 pub mod validate;
+pub mod worker_pool;
 
 pub use argosy_core::lock::{Claim, DatabaseLock, LockKind, LockName, LockState};
 pub use argosy_expr::Seed;

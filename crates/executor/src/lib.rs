@@ -37,6 +37,8 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Run a worker's steps, one after another
+    Steps(emissary::steps::Options),
     /// Do a resource template's work
     Resource { action: String },
     /// Run HTTP and plugin templates
@@ -45,7 +47,7 @@ enum Command {
     /// Send a signal, by number, to a process
     Kill { signal: i32, pid: i32 },
     /// Run the supervisor's command of this name
-    #[command(visible_aliases = ["init", "wait", "data", "artifact", "artifact-plugin-init"])]
+    #[command(visible_aliases = ["init", "wait", "data", "artifact", "artifact-plugin-init", "worker"])]
     Supervisor {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -64,6 +66,7 @@ pub fn main() -> ExitCode {
     let files = Files::from_environment();
     match command {
         Command::Emissary { command } => emissary::run(&files, command).into(),
+        Command::Steps(options) => emissary::steps::run(&files, &options).into(),
         Command::Resource { action } => match resource::run(&flags, &files, &action) {
             Ok(code) => code.into(),
             Err(error) => conclude(&files, Err(error)),

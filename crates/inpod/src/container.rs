@@ -82,6 +82,10 @@ impl ContainerFolder {
         self.set_once(BEGINNING, BEGUN) == BEGUN
     }
 
+    pub fn has_begun(&self) -> bool {
+        fs::read_link(self.0.join(BEGINNING)).is_ok_and(|word| word == Path::new(BEGUN))
+    }
+
     /// Keeps the command from beginning, and returns false if it has begun already.
     pub fn prevent_command(&self) -> bool {
         self.set_once(BEGINNING, CommandEnd::NotBegun.as_str()) != BEGUN

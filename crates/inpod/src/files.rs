@@ -36,6 +36,13 @@ impl FileError {
     }
 }
 
+/// Puts the source of a script template where its command expects it.
+pub fn write_script(files: &Files, template: &Template) -> Result<(), FileError> {
+    let Some(script) = &template.script else { return Ok(()) };
+    let source = script.get("source").and_then(|source| source.as_str()).unwrap_or_default();
+    Files::publish(&files.at(path::SCRIPT), 0o755, source.as_bytes()).map(drop)
+}
+
 fn reason(error: &io::Error) -> String {
     let text = error.to_string();
     text.split_once(" (os error").map_or_else(|| text.clone(), |(reason, _)| reason.to_lowercase())
@@ -105,7 +112,7 @@ impl Files {
     /// Leaves the message that Kubernetes shows in the container's status.
     pub fn write_termination_message(&self, message: &str) {
         let message = &message[..message.floor_char_boundary(MAX_TERMINATION_MESSAGE)];
-        if let Err(error) = fs::write(self.at("/dev/termination-log"), message) {
+        if let Err(error) = fs::write(self.at(path::TERMINATION_LOG), message) {
             tracing::warn!(%error, "cannot write the termination message");
         }
     }

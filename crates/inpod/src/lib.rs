@@ -7,6 +7,7 @@ pub mod environment;
 mod file_watch;
 mod files;
 mod flags;
+pub mod link;
 pub mod outputs;
 pub mod standing;
 pub mod supervisor_status;
@@ -15,9 +16,11 @@ pub mod trace;
 
 pub use container::ContainerFolder;
 pub use file_watch::FileWatch;
-pub use files::{FileError, Files};
+pub use files::{FileError, Files, write_script};
 pub use flags::Flags;
 pub use task_result::{Ending, Report, ReportError, Reporter};
 
 /// The exit code of a program of ours that has failed, as opposed to the user's command.
 pub const FAILURE: u8 = 64;
+/// The exit code of a process that SIGKILL has ended, as the kernel does when memory runs out.
+pub const KILLED: u8 = 137;

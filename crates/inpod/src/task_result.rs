@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::layout::env;
+use argosy_core::worker::StepHeader;
 use argosy_core::{API_VERSION, CommandEnd, CustomResource, Outputs, Phase, Workflow, WorkflowTaskResult};
 use http::Method;
 use jiff::Timestamp;
@@ -64,14 +65,28 @@ impl Reporter {
     pub fn from_environment(client: Client) -> Result<Self, VariableError> {
         let workflow = environment::required(env::WORKFLOW_NAME)?;
         let uid = environment::required(env::WORKFLOW_UID)?;
+        let node_id = environment::required(env::NODE_ID)?;
+        Ok(Self::new(client, workflow, &uid, environment::text(env::STAMP).as_deref(), node_id))
+    }
+
+    /// For a step that a worker has run.
+    pub fn of_step(client: Client, step: &StepHeader) -> Self {
+        Self::new(
+            client,
+            step.workflow_name.to_string(),
+            &step.id.workflow,
+            Some(&step.stamp),
+            step.id.node.to_string(),
+        )
+    }
+
+    fn new(client: Client, workflow: String, uid: &str, stamp: Option<&str>, node_id: String) -> Self {
         let owner = json!({"apiVersion": API_VERSION, "kind": Workflow::KIND, "name": workflow, "uid": uid});
         let mut labels = BTreeMap::from([(label::WORKFLOW, workflow)]);
         labels.extend(environment::text(env::INSTANCE_ID).map(|id| (label::INSTANCE_ID, id)));
-        let stamp = environment::text(env::STAMP);
         let mut stamp = stamp.iter().flat_map(|stamp| stamp.split('/')).map(str::to_owned);
         labels.extend([label::BUCKET, label::POOL, label::ATTEMPT].into_iter().zip(&mut stamp));
-        let node_id = environment::required(env::NODE_ID)?;
-        Ok(Self { client, node_id, owner, labels, replaced_pods: stamp.next(), exists: false.into() })
+        Self { client, node_id, owner, labels, replaced_pods: stamp.next(), exists: false.into() }
     }
 
     /// Creates the result, or replaces the one that is there. Transient errors are retried without end.

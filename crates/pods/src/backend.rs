@@ -188,6 +188,13 @@ impl Pods {
         self.results.iter().map(|(node, result)| (node, &**result))
     }
 
+    /// Whether the execution has a pod or a task result.
+    pub fn has_trace_of(&self, spec: &ExecutionSpec) -> bool {
+        let Some(run) = &self.run else { return false };
+        self.tracker.pods.get(spec.pod_name()).is_some_and(|tracked| run.is_current(tracked))
+            || self.results.get(spec.node_id()).is_some_and(|result| run.is_this_attempt(result.attempt.get()))
+    }
+
     pub fn forget_results(&mut self) {
         self.results = HashMap::default();
     }

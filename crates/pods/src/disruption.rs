@@ -57,6 +57,11 @@ pub fn is_disruption(message: &str) -> bool {
     [DELETED, BY_KUBELET].contains(&start) || is_node_reason(start) || start.contains(HAS_LOST)
 }
 
+/// The cause, for a node's message, if the pod shows that something outside is ending it.
+pub fn disruption_of(pod: &Pod) -> Option<String> {
+    Disruption::of(pod).map(|disruption| disruption.cause)
+}
+
 /// The kubelet's account of why it ended the pod.
 fn node_cause(pod: &Pod) -> Option<String> {
     let status = &pod.status;

@@ -18,9 +18,10 @@ mod tracker;
 mod verdict;
 
 pub use backend::Pods;
-pub use disruption::is_disruption;
+pub use disruption::{disruption_of, is_disruption};
 pub use imagined::{ImaginedContainer, ImaginedPod};
 pub use members::{EXECUTOR_FAILED, pending_reason};
 pub use protocol::*;
 pub use resources::quantity;
 pub use result::TaskResult;
+pub use verdict::STOPPED_FROM_OUTSIDE;

@@ -144,6 +144,10 @@ impl Pod {
         self.metadata.owner_references.iter().find(|owner| owner.kind == "Workflow").map(|owner| owner.uid.as_str())
     }
 
+    pub fn is_unschedulable(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.reason == "Unschedulable")
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed)
     }

@@ -7,7 +7,7 @@ use crate::TaskResult;
 use crate::disruption::Disruption;
 use crate::members::Members;
 
-const STOPPED_FROM_OUTSIDE: &str = "the command was stopped by a signal from outside before it had ended";
+pub const STOPPED_FROM_OUTSIDE: &str = "the command was stopped by a signal from outside before it had ended";
 
 pub(crate) enum Verdict {
     /// The work came to its own end, or to a deadline.

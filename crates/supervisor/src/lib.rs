@@ -10,13 +10,14 @@ mod plugins;
 mod progress;
 mod report;
 mod stage;
+mod worker;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use argosy_core::layout::path;
+use argosy_core::layout::{env, path};
 use argosy_core::{CommandEnd, Template};
-use argosy_inpod::environment::VariableError;
+use argosy_inpod::environment::{self, VariableError};
 use argosy_inpod::trace::{ContainerSpan, Operation};
 use argosy_inpod::{Ending, FAILURE, FileError, Files, Flags, Report, ReportError};
 use clap::Parser;
@@ -44,6 +45,8 @@ enum Command {
     Wait,
     /// Do both, in a pod that has no init container
     Supervisor,
+    /// Take steps from controllers, and do both for each
+    Worker(worker::Options),
     /// Do a data template's work
     Data,
     /// Delete the artifacts of finished workflows
@@ -64,7 +67,7 @@ impl Command {
             Self::Init | Self::ArtifactPluginInit { .. } => ContainerSpan::begin("runInitContainer"),
             Self::Wait => ContainerSpan::begin("runWaitContainer"),
             Self::Supervisor => ContainerSpan::begin("runSupervisorContainer"),
-            Self::Data => ContainerSpan::join(),
+            Self::Data | Self::Worker(_) => ContainerSpan::join(),
             Self::Artifact(_) => ContainerSpan::begin("deleteArtifacts"),
         }
     }
@@ -87,6 +90,8 @@ enum Error {
     ParameterTooLarge(#[from] argosy_work::outputs::TooLarge),
     #[error("cannot connect to the API server: {0}")]
     Connect(String),
+    #[error("a worker's socket has failed: {0}")]
+    Worker(std::io::Error),
     #[error("cannot handle signals: {0}")]
     Signals(std::io::Error),
     #[error(transparent)]
@@ -110,6 +115,7 @@ pub fn main() -> ExitCode {
         Command::Init => stage::unless_stopped(|| init(&files), || ()),
         Command::Wait => plugins::using(&files, || wait(&flags, &files)),
         Command::Supervisor => plugins::using(&files, || supervisor(&flags, &files)),
+        Command::Worker(options) => worker::run(&flags, &files, &options),
         Command::Data => plugins::using(&files, || data::run(&flags, &files)),
         Command::Artifact(command) => plugins::using(&files, || artifact_gc::run(&flags, &files, command)),
         Command::ArtifactPluginInit { plugin_name, command } => plugins::load_inputs(&files, &plugin_name, &command),
@@ -153,7 +159,7 @@ fn report_not_begun(connection: &Connection) {
 fn monitor_and_report(
     files: &Files,
     template: &Template,
-    monitor: Monitor,
+    mut monitor: Monitor,
     connection: &Connection,
 ) -> Result<(), Error> {
     let mut progress = progress::Progress::new(files)?;
@@ -162,7 +168,7 @@ fn monitor_and_report(
     if ending.command == CommandEnd::NotBegun {
         return connection.complete(Report { ending: Some(ending), ..Report::default() });
     }
-    let (outputs, failure) = outputs::collect(files, template);
+    let (outputs, failure) = outputs::collect(files, template, environment::is_true(env::INCLUDE_SCRIPT_OUTPUT));
     // Outputs that are missing because the command has failed are not the cause of the node's failure.
     let cause = failure.as_ref().filter(|_| ending.exit_code.is_none_or(|code| code == 0));
     connection.complete(Report {

@@ -4,22 +4,30 @@ use std::time::{Duration, Instant};
 
 use argosy_core::layout::{container, env};
 use argosy_core::{CommandEnd, Outputs, Template};
-use argosy_inpod::{ContainerFolder, Ending, FileWatch, Files, Report, environment};
+use argosy_inpod::{ContainerFolder, Ending, FileWatch, Files, KILLED, Report, environment};
 use jiff::Timestamp;
 use rustix::process::Signal;
 
 use crate::progress::Progress;
-use crate::report::Connection;
 use crate::{Error, artifacts};
 
-/// The exit code of a container that SIGKILL has ended, as the kernel does when memory runs out.
-const KILLED: u8 = 137;
 /// How long a container may take to end after SIGKILL.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The part of the grace period that is kept for writing the result.
 const REPORT_MARGIN: Duration = Duration::from_secs(3);
 /// How often the logs of a pod that is being stopped are saved again, if they have grown.
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Whoever the monitor works for.
+pub(crate) trait Observer {
+    /// Takes a report that a later one will replace.
+    fn report(&self, report: &Report);
+
+    /// It is asked a few times a second. True stops the containers as a deadline would.
+    fn wants_stop(&self) -> bool {
+        false
+    }
+}
 
 pub(crate) struct Monitor {
     watch: FileWatch,
@@ -62,20 +70,26 @@ impl Monitor {
     /// From here on SIGTERM does not end the process.
     pub(crate) fn new() -> Result<Self, Error> {
         let watch = FileWatch::new(&[Signal::TERM, Signal::INT]).map_err(Error::Signals)?;
+        let mut monitor = Self { watch, deadline: Deadline::None };
         // Argo's controller writes Go's zero time for no deadline.
-        let deadline = environment::parsed(env::DEADLINE, str::parse::<Timestamp>)?.filter(|end| end.as_second() >= 0);
+        monitor.set_deadline(
+            environment::parsed(env::DEADLINE, str::parse::<Timestamp>)?.filter(|end| end.as_second() >= 0),
+        );
+        Ok(monitor)
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Timestamp>) {
         let left = deadline.map(|end| end.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-        let deadline =
+        self.deadline =
             left.and_then(|left| Instant::now().checked_add(left)).map_or(Deadline::None, Deadline::Terminate);
-        Ok(Self { watch, deadline })
     }
 
     pub(crate) fn run(
-        mut self,
+        &mut self,
         files: &Files,
         template: &Template,
         progress: &mut Progress,
-        connection: &Connection,
+        observer: &impl Observer,
     ) -> Result<Ending, Error> {
         let began = Timestamp::now();
         let mut names = template.main_containers();
@@ -95,6 +109,9 @@ impl Monitor {
                 }
                 shutdown = Some(Shutdown::begin());
             }
+            if observer.wants_stop() && matches!(self.deadline, Deadline::None | Deadline::Terminate(_)) {
+                self.deadline = Deadline::Terminate(Instant::now());
+            }
             let states: Vec<State> = mains.iter_mut().map(Main::state).collect();
             let all_ended = states.iter().all(|state| matches!(state, State::Ended(_)));
             let must_leave = shutdown
@@ -104,20 +121,20 @@ impl Monitor {
                 let ending = ending(&mains, &states, began);
                 // The artifacts go before the logs, and may take longer than the pod has.
                 if ending.command == CommandEnd::Interrupted && !template.output_artifacts().is_empty() {
-                    shutdown.unwrap_or_else(Shutdown::begin).save_logs(files, template, &mains, connection);
+                    shutdown.unwrap_or_else(Shutdown::begin).save_logs(files, template, &mains, observer);
                 }
                 return Ok(ending);
             }
             let next_task = match &mut shutdown {
                 Some(shutdown) => {
                     if Instant::now() >= shutdown.save_logs_at {
-                        shutdown.save_logs(files, template, &mains, connection);
+                        shutdown.save_logs(files, template, &mains, observer);
                     }
                     Some(shutdown.leave_by.min(shutdown.save_logs_at))
                 }
                 None => {
                     if let Some(current) = progress.take_due() {
-                        connection.send_best_effort(&Report { progress: Some(current), ..Report::default() });
+                        observer.report(&Report { progress: Some(current), ..Report::default() });
                     }
                     progress.next_due()
                 }
@@ -165,14 +182,14 @@ impl Shutdown {
         Self { leave_by: now + grace - REPORT_MARGIN.min(grace / 2), save_logs_at: now, saved_bytes: 0 }
     }
 
-    fn save_logs(&mut self, files: &Files, template: &Template, mains: &[Main], connection: &Connection) {
+    fn save_logs(&mut self, files: &Files, template: &Template, mains: &[Main], observer: &impl Observer) {
         let bytes = mains.iter().filter_map(|main| main.folder.combined().metadata().ok()).map(|log| log.len()).sum();
         if bytes > self.saved_bytes {
             let saved = artifacts::save_logs(files, template);
             if !saved.is_empty() {
                 self.saved_bytes = bytes;
                 let outputs = Outputs { artifacts: saved.into(), ..Outputs::default() };
-                connection.send_best_effort(&Report { outputs: Some(outputs), ..Report::default() });
+                observer.report(&Report { outputs: Some(outputs), ..Report::default() });
             }
         }
         self.save_logs_at = Instant::now() + LOG_INTERVAL;

@@ -3,16 +3,16 @@
 use std::io;
 use std::path::Path;
 
-use argosy_core::layout::{container, env, path};
+use argosy_core::layout::{container, path};
 use argosy_core::{List, Outputs, Parameter, Template};
 use argosy_inpod::trace::Operation;
-use argosy_inpod::{ContainerFolder, FileError, Files, environment, outputs};
+use argosy_inpod::{ContainerFolder, FileError, Files, outputs};
 use argosy_work::outputs::{self as work, MAX_RESULT_BYTES};
 
 use crate::{Error, artifacts};
 
 /// Returns all that there is, and the first reason why something is missing.
-pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Error>) {
+pub(crate) fn collect(files: &Files, template: &Template, captures_result: bool) -> (Outputs, Option<Error>) {
     let mut outputs = match template.resource {
         Some(_) => of_resource(files).unwrap_or_default(),
         None => template.outputs.clone().unwrap_or_default(),
@@ -20,7 +20,7 @@ pub(crate) fn collect(files: &Files, template: &Template) -> (Outputs, Option<Er
     let mut failures = Vec::new();
     // As in Argo, the span is there whether or not anything refers to the result.
     let capture = Operation::begin("captureScriptResult");
-    if environment::is_true(env::INCLUDE_SCRIPT_OUTPUT) && template.main_containers().contains(&container::MAIN) {
+    if captures_result && template.main_containers().contains(&container::MAIN) {
         outputs.result = result(files).map_err(|error| failures.push(error.into())).ok();
     }
     capture.end(&failures.first().map_or(Ok(()), Err));

@@ -6,6 +6,7 @@ use argosy_inpod::{Files, Flags, Report, Reporter, api};
 use tokio::runtime::Runtime;
 
 use crate::Error;
+use crate::monitor::Observer;
 
 /// This is short because the supervisor watches nothing while it writes, and a later report replaces a lost one.
 const BEST_EFFORT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -13,6 +14,12 @@ const BEST_EFFORT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct Connection {
     reporter: Reporter,
     runtime: Runtime,
+}
+
+impl Observer for Connection {
+    fn report(&self, report: &Report) {
+        self.send_best_effort(report);
+    }
 }
 
 impl Connection {

@@ -59,11 +59,7 @@ pub(crate) fn inputs(files: &Files, which: Inputs) -> Result<Template, Error> {
 
 fn template_and_script(files: &Files, template: &Template) -> Result<(), Error> {
     Files::publish(&files.at(path::TEMPLATE), 0o444, files.template_json()?.as_slice())?;
-    if let Some(script) = &template.script {
-        let source = script.get("source").and_then(|source| source.as_str()).unwrap_or_default();
-        Files::publish(&files.at(path::SCRIPT), 0o755, source.as_bytes())?;
-    }
-    Ok(())
+    Ok(argosy_inpod::write_script(files, template)?)
 }
 
 /// Prepares an init-less pod, whose other containers have started and wait to hear how it went.

@@ -3,6 +3,7 @@
 pub mod data;
 pub mod http;
 pub mod outputs;
+pub mod variables;
 
 use std::time::Duration;
 

@@ -51,6 +51,10 @@ pub(crate) enum Message {
     Overrun(u64, Overrun),
     /// A pod is too heavy to build on the spot.
     HeavyPod,
+    /// A worker waits until its steps are in the stored status.
+    Flush,
+    /// No worker has a step of the ended workflow any more.
+    WorkersStopped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -25,6 +25,7 @@ mod stored;
 mod task_sets;
 mod trace;
 mod user_metrics;
+mod workers;
 
 use argosy_core::names::DEFAULT_POOL;
 use argosy_runtime::{CommonFlags, Component, Databases, Environment, FlagError, Role};
@@ -62,6 +63,7 @@ pub async fn run(environment: Environment, mut options: Options) {
     background.spawn(Intake::new(&environment, &services.pools).serve(services.routes.clone()));
     background.spawn(databases.keep_migrated());
     background.spawn(services.task_sets.clone().watch());
+    background.spawn(services.workers.clone().serve(environment.clone()));
     background.spawn(services.notices.clone().send_queued(environment.client.clone()));
 
     let shutdown = &environment.shutdown;

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use argosy_engine::execution::ExecutionSpec;
-use argosy_pods::build::{self, BuildError, Built, LookedUp};
+use argosy_pods::build::{self, BuildError, Builder, LookedUp};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::handle::RunHandle;
@@ -42,20 +42,21 @@ impl SideThreads {
     }
 
     /// Builds the pod on the spot if that is quick. Fails with the message of a panic.
-    pub(crate) async fn build(
+    pub(crate) async fn build<T: Send + 'static>(
         &self,
         run: &RunHandle,
         request: &ExecutionSpec,
         looked_up: &LookedUp,
-    ) -> Result<Result<Built, BuildError>, String> {
+        builder: Builder<T>,
+    ) -> Result<Result<T, BuildError>, String> {
         if !run.has_heavy_pods()
-            && let Some(built) = guard(|| build::lightly(request, looked_up))?
+            && let Some(built) = guard(|| build::lightly(request, looked_up, builder))?
         {
             return Ok(built);
         }
         run.ask_for_heavy_pods().await;
         let (request, looked_up) = (request.clone(), looked_up.clone());
-        self.seat(Work::Heavy).await.run(move || build::from_spec(&request, &looked_up)).await
+        self.seat(Work::Heavy).await.run(move || build::from_spec(&request, &looked_up, builder)).await
     }
 }
 

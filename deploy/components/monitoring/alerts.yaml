@@ -58,6 +58,14 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "{{ $value }} workflows wait for the pool {{ $labels.pool }}, which has no replica."
+        - alert: ArgosyWorkerPoolStuck
+          expr: |
+            sum by (namespace, exported_namespace, worker_pool) (argosy_worker_pool_backlog) > 0
+              unless on (namespace, exported_namespace, worker_pool) argosy_worker_pool_workers{state!="starting"} > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} steps wait for {{ $labels.exported_namespace }}/{{ $labels.worker_pool }}, whose workers do not start."
         - alert: ArgosyWorkflowsStalled
           expr: sum by (namespace, reason) (argosy_stalled_workflows) > 0
           for: 10m

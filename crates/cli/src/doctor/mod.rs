@@ -11,6 +11,7 @@ mod rights;
 mod settings;
 mod survey;
 mod webhook;
+mod workers;
 
 use std::collections::BTreeMap;
 
@@ -69,7 +70,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 async fn examine(cluster: &Cluster, arguments: &Arguments) -> anyhow::Result<Report> {
     let progress = output::progress("Looking at the install");
     let install = Install::find(cluster, arguments.configmap.as_deref()).await?;
-    let (deployments, crds, mut rights, webhook, database, image_volumes, settings, survey) = tokio::join!(
+    let (mut deployments, crds, mut rights, webhook, database, image_volumes, settings, survey) = tokio::join!(
         deployments::check(cluster, &install),
         crds::check(cluster),
         rights::check(cluster, &install),
@@ -79,6 +80,7 @@ async fn examine(cluster: &Cluster, arguments: &Arguments) -> anyhow::Result<Rep
         settings::check(cluster, &install),
         survey::take(cluster, &install, &arguments.workflows_in, &progress),
     );
+    deployments.extend(workers::check(cluster, &install).await);
     rights.extend(rights::check_workflow_accounts(cluster, &survey.accounts).await);
     let sections: [(_, Vec<Check>); 8] = [
         ("Components", deployments),

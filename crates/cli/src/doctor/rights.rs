@@ -41,6 +41,7 @@ const NEEDS: &[Need] = {
         Need(Workflow, "configmaps", "get list watch", Home, ""),
         Need(Workflow, "workflowtasksets", "get list watch create patch delete", Served, "HTTP and plugin templates"),
         Need(Workflow, "pods/exec", "create", Served, "stopping sidecars, daemons and running steps"),
+        Need(Workflow, "pods/exec", "get", Served, "worker pools"),
         Need(Workflow, "configmaps", "get", Served, "semaphores, and parameters from ConfigMaps"),
         Need(Workflow, "configmaps", "create update", Home, "memoization"),
         Need(Workflow, "configmaps", "create update", Served, "templates and arguments over 128 KiB"),

@@ -1,6 +1,7 @@
 //! Warnings of what a cluster accepts, and what then fails, hangs or swamps it.
 
 use argosy_core::{Dict, Hook, RetryStrategy, Step, Template, TemplateRef};
+use argosy_engine::worker_pool;
 use argosy_expr::spelling::{nearest, suggestion};
 use argosy_expr::{Expression, QUOTE_HINT, Tag, Tagged, evaluate_when, parse_duration};
 use serde::de::IgnoredAny;
@@ -138,8 +139,17 @@ impl<'a> Walk<'a> {
         let parallelism =
             holder.parallelism.or(self.decoded.spec.parallelism).or(defaults.and_then(|it| it.spec.parallelism));
         let is_limited = parallelism.is_some() || callee.is_some_and(|(_, callee)| callee.synchronization.is_some());
-        if items >= WIDE_LOOP && !is_limited {
-            let help = "set `parallelism` on the template or the workflow";
+        let poolable = callee.map(|(_, callee)| callee).filter(|callee| worker_pool::obstacle(callee).is_none());
+        let inherited = self.decoded.spec.template_defaults.as_deref();
+        let is_pooled =
+            poolable.is_some_and(|callee| inherited.into_iter().chain([callee]).any(worker_pool::is_requested));
+        if items >= WIDE_LOOP && !is_limited && !is_pooled {
+            let help = match poolable {
+                Some(_) => {
+                    "set `parallelism` on the template or the workflow; or, if the steps are short, run them on a worker pool"
+                }
+                None => "set `parallelism` on the template or the workflow",
+            };
             self.warn(&at.key(key), format!("this loop starts {items} steps at once"), Some(help.to_owned()));
         }
     }

@@ -71,6 +71,10 @@ impl Log {
         let trouble = match subject.may_have_pod(node) {
             true => self.print_from_pod(cluster, false, progress).await?,
             false if node.memoization_status.as_ref().is_some_and(|memo| memo.hit == Some(true)) => return Ok(None),
+            false if subject.is_on_worker(node) && node.phase.is_final() => {
+                Some("no worker has its log any more".to_owned())
+            }
+            false if subject.is_on_worker(node) => Some("no worker has begun it yet".to_owned()),
             false if node.phase.is_final() => Some("its pod is gone or was never made".to_owned()),
             false => Some("it has no pod yet".to_owned()),
         };
@@ -120,6 +124,14 @@ impl Log {
         }
     }
 
+    /// Prints lines that a worker's log has brought.
+    pub(super) fn print_lines(&self, lines: &[Vec<u8>], progress: &Progress) -> Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        lines.iter().try_for_each(|line| self.write(&mut out, line))?;
+        progress.lines.update(|count| count + lines.len());
+        out.flush().map_err(explain)
+    }
+
     fn print_file(&self, file: File, skipped: usize) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         for line in BufReader::new(file).split(b'\n').skip(skipped) {
@@ -134,7 +146,7 @@ impl Log {
     }
 }
 
-fn split_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
+pub(super) fn split_time(line: &[u8]) -> Option<(Timestamp, &[u8])> {
     let space = line.iter().position(|byte| *byte == b' ')?;
     Some((str::from_utf8(&line[..space]).ok()?.parse().ok()?, &line[space + 1..]))
 }

@@ -1,7 +1,8 @@
-//! `argosy logs`: what a workflow's steps have printed, from their pods or from the artifact store. It only reads.
+//! `argosy logs`: what a workflow's steps have printed, from their pods, their workers or the artifact store. It only reads.
 
 mod archive;
 mod log;
+mod workers;
 
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
@@ -16,6 +17,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 
 use self::archive::Archive;
 use self::log::{Log, Progress, ReaderGone};
+use self::workers::WorkerLogs;
 use crate::Outcome;
 use crate::cluster::{self, Cluster, database};
 use crate::offline::tree::is_within;
@@ -73,6 +75,7 @@ impl Arguments {
         let mut archive = Archive::new(cluster, self.store.as_deref());
         // By node and container.
         let mut progress = HashMap::<(String, String), Rc<Progress>>::new();
+        let mut workers = WorkerLogs::default();
         let mut streams = FuturesUnordered::new();
         let mut outcome = Outcome::Clean;
         let mut pause = POLL;
@@ -85,10 +88,20 @@ impl Arguments {
                 self.check_step(&subject)?;
                 streams.clear();
             }
-            for (node, log) in self.logs(&subject) {
+            let logs = self.logs(&subject);
+            workers.refresh(cluster, &subject, &Vec::from_iter(logs.iter().map(|(node, _)| *node))).await;
+            for (node, log) in logs {
                 let reached = progress.entry((node.id.to_string(), log.container.clone())).or_default();
                 if reached.is_complete.get() || goes_on && reached.is_streaming.get() {
                     continue;
+                }
+                if let Some(step) = workers.of(node).filter(|_| log.container == container::MAIN) {
+                    log.print_lines(&std::mem::take(&mut step.lines), reached)?;
+                    reached.is_complete.set(step.is_whole);
+                    // The rest of a log that its worker did not finish may be in the archive.
+                    if step.is_whole || !node.phase.is_final() {
+                        continue;
+                    }
                 }
                 if !goes_on || node.phase.is_final() {
                     if let Some(reason) = log.finish(cluster, &subject, node, &mut archive, reached).await? {

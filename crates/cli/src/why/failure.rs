@@ -80,6 +80,13 @@ impl Inquiry<'_> {
     async fn add_evidence(&mut self, subject: &Subject, node: &NodeStatus, cause: &mut Cause) {
         let namespace = &subject.metadata.namespace;
         let name = subject.pod_name(node);
+        if subject.is_on_worker(node) {
+            let command = format!("argosy logs {} '{}'", subject.as_argument(), node.name);
+            cause
+                .details
+                .extend(node.host_node_name.get().map(|_| format!("It ran on a worker. For its log: {command}")));
+            return;
+        }
         let pod = subject.pod(node);
         let container = pod.and_then(|pod| {
             let main = || pod.work_began().map(|_| "main").filter(|main| pod.containers().any(|one| one.name == *main));

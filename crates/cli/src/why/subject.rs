@@ -10,6 +10,7 @@ use argosy_core::sql::Offload;
 use argosy_core::{
     Dict, NodeKind, NodeStatus, ObjectMeta, Phase, Template, Time, Workflow, WorkflowSpec, WorkflowStatus, compression,
 };
+use argosy_engine::worker_pool;
 use argosy_pods::observed::PodPhase;
 use argosy_runtime::{ApiRequest, Object, Resource, decode, metadata};
 
@@ -26,6 +27,8 @@ pub(crate) struct Subject {
     pub status: WorkflowStatus,
     /// By node ID. One that has none, such as the agent's, is under its own name.
     pub pods: HashMap<String, Pod>,
+    /// Those of its namespace, if it asks for a worker pool anywhere.
+    pub workers: Vec<Pod>,
     /// Whether the pods could be listed, so that one missing from `pods` does not exist.
     pub sees_pods: bool,
     /// Whether the nodes could not be read, so that those here are made up from the pods.
@@ -73,6 +76,18 @@ impl Subject {
 
     pub(crate) fn may_have_pod(&self, node: &NodeStatus) -> bool {
         self.pod(node).is_some() || !self.sees_pods
+    }
+
+    /// Whether the node has no pod, and its template asks for a worker pool or inherits one.
+    pub(crate) fn is_on_worker(&self, node: &NodeStatus) -> bool {
+        let defaults = self.specs().filter_map(|spec| spec.template_defaults.as_deref());
+        let mut templates = self.template(node).into_iter().chain(defaults);
+        node.kind == NodeKind::Pod && self.pod(node).is_none() && templates.any(worker_pool::is_requested)
+    }
+
+    fn asks_for_workers(&self) -> bool {
+        let own = self.specs().flat_map(|spec| spec.templates.iter().chain(spec.template_defaults.as_deref()));
+        own.chain(self.status.stored_templates.values()).any(worker_pool::is_requested)
     }
 
     /// The store that completes those of a step's artifacts that have only a key.
@@ -167,6 +182,11 @@ impl Inquiry<'_> {
                 let key = pod.metadata.annotations.text(annotation::NODE_ID).unwrap_or(&pod.metadata.name).to_owned();
                 subject.pods.insert(key, pod);
             }
+        }
+        if subject.asks_for_workers() {
+            let workers = ApiRequest::list(Resource::PODS, &subject.metadata.namespace);
+            let workers = self.cluster.items(&workers.query("labelSelector", label::WORKER_POOL)).await;
+            subject.workers = self.or_note("the workers", workers);
         }
         let status = &subject.status;
         let nodes = match (status.offload_node_status_version.get(), status.compressed_nodes.get()) {

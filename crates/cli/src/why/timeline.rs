@@ -12,6 +12,10 @@ use crate::output::{self, Tone, plain};
 
 const BAR_WIDTH: i64 = 40;
 const MAX_ROWS: usize = 25;
+/// With fewer steps, a pool's own start would take much of what it saves.
+const STEPS_FOR_POOL: usize = 3;
+const POOL_ADVICE: &str = "Starting pods took most of the time. On a worker pool a step starts in milliseconds: give the templates the annotation argosy.io/worker-pool: \"true\"";
+const POOLED_NOTE: &str = "The work of a pooled step includes its wait for a worker";
 /// A step's end is by its kubelet's clock, and the next one's start by the controller's.
 const CLOCK_SKEW: i64 = 2;
 
@@ -25,6 +29,9 @@ pub(super) struct Timeline {
     work_seconds: i64,
     /// Of the whole workflow, on the path or not.
     steps: usize,
+    /// Whether a step of the path ran on a worker.
+    #[serde(skip)]
+    is_pooled: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,6 +64,7 @@ impl Timeline {
         let created = subject.metadata.creation_timestamp?.get()?.as_second();
         // A workflow that was restored from a backup is younger than its steps.
         let origin = created.min(span(tree.nodes[*path.first()?])?.0);
+        let is_pooled = path.iter().any(|&at| subject.is_on_worker(tree.nodes[at]));
         let mut legs = Vec::new();
         let mut cursor = origin;
         for node in path.into_iter().map(|at| tree.nodes[at]) {
@@ -84,6 +92,7 @@ impl Timeline {
             pod_start_seconds: legs.iter().filter_map(|leg| leg.pod_start_seconds).sum(),
             work_seconds: legs.iter().map(|leg| leg.work_seconds).sum(),
             steps: tree.nodes.iter().filter(|node| is_step(node)).count(),
+            is_pooled,
             critical_path: legs,
         })
     }
@@ -110,7 +119,14 @@ impl Timeline {
         if self.critical_path.len() > MAX_ROWS {
             title += &format!("; the longest {MAX_ROWS} are shown");
         }
-        format!("{}\n{}", Tone::Strong.paint(title), output::table(&rows).trim_end())
+        let text = format!("{}\n{}", Tone::Strong.paint(title), output::table(&rows).trim_end());
+        if self.is_pooled {
+            format!("{text}\n{POOLED_NOTE}")
+        } else if self.steps >= STEPS_FOR_POOL && 2 * self.pod_start_seconds > total {
+            format!("{text}\n{POOL_ADVICE}")
+        } else {
+            text
+        }
     }
 }
 

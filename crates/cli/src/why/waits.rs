@@ -250,6 +250,13 @@ fn work(subject: &Subject, node: &NodeStatus, age: &str) -> Cause {
                 Cause::new(Reason::Quota, format!("the quota {quota} has no room for its pod")).detail(message)
             }
             None if !message.is_empty() => Cause::new(Reason::Waiting, format!("has waited for {age}")).detail(message),
+            None if subject.is_on_worker(node) && node.phase == Phase::Pending => {
+                Cause::new(Reason::Waiting, format!("has waited for a free worker for {age}"))
+                    .advice("If all of its pool's workers are busy, raise the pool's maxReplicas")
+            }
+            None if subject.is_on_worker(node) => {
+                Cause::new(Reason::Running, format!("was started {age} ago, and runs on a worker"))
+            }
             None if node.phase == Phase::Pending => {
                 Cause::new(Reason::Starting, format!("has been due to start for {age}"))
             }

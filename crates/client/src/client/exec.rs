@@ -7,9 +7,9 @@ use http::{HeaderValue, StatusCode};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
-use kube::api::AttachParams;
+use kube::api::{AttachParams, AttachedProcess};
 use serde_json::Value;
-use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWriteExt, ReadHalf, SimplexStream, WriteHalf};
 
 use super::{ApiError, ApiRequest, Resource};
 
@@ -18,7 +18,15 @@ const OPEN_STREAM: u32 = 0x8003_0001;
 const STATUS_STREAM: u32 = 1;
 const STDERR_STREAM: u32 = 3;
 const LAST_OF_STREAM: u32 = 1 << 24;
+const STREAM_BUFFER_BYTES: usize = 64 << 10;
 const MAX_STATUS_BYTES: u64 = 64 << 10;
+
+/// A command that runs in a container. Dropping this ends its input.
+pub struct Conversation {
+    pub input: WriteHalf<SimplexStream>,
+    pub output: ReadHalf<SimplexStream>,
+    _process: AttachedProcess,
+}
 
 pub(super) struct Exec<'a> {
     pub(super) namespace: &'a str,
@@ -41,15 +49,27 @@ impl Exec<'_> {
         }
     }
 
-    async fn by_websocket(&self, kube: &kube::Client) -> Result<Option<Status>, ApiError> {
+    /// Needs `get`, since only a WebSocket carries input here.
+    pub(super) async fn converse(&self, kube: &kube::Client) -> Result<Conversation, ApiError> {
+        let options = AttachParams::default().stdin(true).stderr(false);
+        let options = options.max_stdin_buf_size(STREAM_BUFFER_BYTES).max_stdout_buf_size(STREAM_BUFFER_BYTES);
+        let mut process = self.open(kube, options).await?;
+        let (input, output) = process.stdin().zip(process.stdout()).expect("both streams were asked for");
+        Ok(Conversation { input, output, _process: process })
+    }
+
+    async fn open(&self, kube: &kube::Client, options: AttachParams) -> Result<AttachedProcess, ApiError> {
         let pods = kube::Api::<Pod>::namespaced(kube.clone(), self.namespace);
-        let options = AttachParams::default().container(self.container).stdout(false);
-        let mut process = pods.exec(self.pod, self.command, &options).await.map_err(|error| match error {
+        pods.exec(self.pod, self.command, &options.container(self.container)).await.map_err(|error| match error {
             kube::Error::Api(status) => {
                 ApiError::Status { code: status.code, reason: status.reason, message: status.message }
             }
             error => ApiError::unreachable(&error),
-        })?;
+        })
+    }
+
+    async fn by_websocket(&self, kube: &kube::Client) -> Result<Option<Status>, ApiError> {
+        let mut process = self.open(kube, AttachParams::default().stdout(false)).await?;
         let status = process.take_status();
         if let Some(mut output) = process.stderr() {
             // Unread output would hold up the status, which alone says how it went.

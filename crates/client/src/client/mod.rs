@@ -27,6 +27,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::error::ApiError;
+pub use self::exec::Conversation;
 use self::latency::Latency;
 use self::ramp::Ramp;
 pub use self::request::{ApiRequest, Resource};
@@ -222,6 +223,28 @@ impl Client {
         self.check_lease()?;
         let exec = exec::Exec { namespace, pod, container, command };
         timeout(EXEC_TIMEOUT, exec.run(&self.0.kube)).await.unwrap_or_else(|_| Err(timed_out()))
+    }
+
+    /// Starts a command in a container, to write to it and read from it.
+    pub async fn converse(
+        &self,
+        namespace: &str,
+        pod: &str,
+        container: &str,
+        command: &[String],
+    ) -> Result<Conversation, ApiError> {
+        self.check_lease()?;
+        let exec = exec::Exec { namespace, pod, container, command };
+        let open =
+            async || timeout(EXEC_TIMEOUT, exec.converse(&self.0.kube)).await.unwrap_or_else(|_| Err(timed_out()));
+        match open().await {
+            // A server that is starting may deny what it will allow.
+            Err(error) if error.is_forbidden() => match self.0.readiness.check(&self.0.kube).await {
+                Ok(true) => open().await,
+                _ => Err(ApiError::Unreachable(format!("the API server is not ready, and says: {error}"))),
+            },
+            outcome => outcome,
+        }
     }
 
     /// Sends a request whose reply has no end.

@@ -149,14 +149,14 @@ impl Locals {
                 Some(parameters_json(self.inputs.as_ref().map_or(&[], |inputs| &inputs.parameters)).into())
             }
             "node.name" => Some(self.node_name[..self.call_name_length].into()),
-            "pod.name" => self.pod_name.as_deref().map(Value::from),
+            "pod.name" | "node.taskName" => self.pod_name.as_deref().map(Value::from),
             _ if name == self.caller.0 => self.node_name.get(self.caller.1..self.call_name_length).map(Value::from),
             _ => self.retry.as_ref()?.get(name).cloned(),
         }
     }
 
     fn list(&self, names: &mut Vec<String>) {
-        names.extend(["inputs.parameters", "node.name", "pod.name", self.caller.0].map(String::from));
+        names.extend(["inputs.parameters", "node.name", "node.taskName", "pod.name", self.caller.0].map(String::from));
         names.extend(self.retry.iter().flat_map(|retry| retry.keys().cloned()));
         if let Some(inputs) = &self.inputs {
             names.extend(inputs.parameters.iter().map(|parameter| format!("inputs.parameters.{}", parameter.name)));

@@ -1,5 +1,6 @@
 //! The rules that hold for every kind of template.
 
+use argosy_core::keys::annotation;
 use argosy_core::{Metric, Template, TemplateKind};
 
 use super::problems::{Path, ProblemKind, Problems};
@@ -7,6 +8,7 @@ use super::variables::Scope;
 use super::workflow::{Validator, check_pod_resources};
 use super::{interface, leaf, spelling};
 use crate::library::has_tag;
+use crate::worker_pool;
 
 /// Deeper than the JSON of a workflow can go.
 const MAX_INLINE_DEPTH: usize = 32;
@@ -36,6 +38,7 @@ impl<'a> Validator<'a> {
             return problems.add(path, format_args!("multiple template types specified. {KINDS}"));
         }
         check_settings(path, template, kind, problems);
+        check_pool(path, template, problems);
         // Argo validates only the first inline template, so workflows that run under Argo have these mistakes in the
         // others.
         if caller.is_none() {
@@ -101,6 +104,33 @@ fn check_settings(path: Path<'_>, template: &Template, kind: TemplateKind, probl
     }
     if let Some(location) = &template.archive_location {
         interface::check_location(format_args!("{path}.archiveLocation"), location, problems);
+    }
+}
+
+/// The template has no defaults yet, so one that only inherits a pool is not refused.
+fn check_pool(path: Path<'_>, template: &Template, problems: &mut Problems) {
+    if !worker_pool::is_requested(template) {
+        return;
+    }
+    if let Some(obstacle) = worker_pool::obstacle(template) {
+        problems.add(format_args!("{path}.pool"), format_args!("cannot be used, because {obstacle}"));
+    }
+    check_pool_settings(path, template, problems);
+}
+
+pub(super) fn check_pool_settings(path: Path<'_>, template: &Template, problems: &mut Problems) {
+    let annotation = template.metadata.as_ref().and_then(|it| it.annotations.text(annotation::WORKER_POOL));
+    let is_tagged = annotation.into_iter().chain(template.pool.as_ref().map(|pool| pool.name.as_str())).any(has_tag);
+    if let Err(error) = worker_pool::settings(template)
+        && !is_tagged
+    {
+        match annotation {
+            Some(_) => problems.add(
+                format_args!("{path}.metadata.annotations"),
+                format_args!("has an invalid {}: {error}", annotation::WORKER_POOL),
+            ),
+            None => problems.add(format_args!("{path}.pool"), format_args!("is invalid: {error}")),
+        }
     }
 }
 

@@ -47,6 +47,9 @@ impl<'a> Validator<'a> {
     pub(super) fn check(&self, problems: &mut Problems) {
         let spec = self.reach.spec(Reach::OWN);
         spelling::check_spec(spec, problems);
+        if let Some(defaults) = spec.template_defaults.as_deref().filter(|it| crate::worker_pool::is_requested(it)) {
+            super::template::check_pool_settings(format_args!("spec.templateDefaults"), defaults, problems);
+        }
         // Argo does not check the names that a `workflowTemplateRef` brings.
         if spec.workflow_template_ref.is_none() {
             let names = spec.templates.iter().map(|template| template.name.as_str());

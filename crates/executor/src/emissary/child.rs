@@ -17,6 +17,8 @@ use super::signals::Signals;
 pub(super) struct UserCommand<'a> {
     /// The program and its arguments.
     pub command: &'a [OsString],
+    /// Besides those of this process.
+    pub variables: Vec<(String, String)>,
     /// Where to keep a copy of the output.
     pub captured: Option<ContainerFolder>,
     /// For a sidecar, the main containers. It is stopped when they have all ended.
@@ -36,6 +38,7 @@ impl UserCommand<'_> {
         let mut command = Command::new(&program);
         // In a group of its own, a shell's children get the signals that the shell would not pass on.
         command.args(self.command.iter().skip(1)).process_group(0).envs(trace::variable());
+        command.envs(self.variables.iter().cloned());
         let capture = self.captured.as_ref().map(|folder| Capture::attach(folder, &mut command));
         let capture = capture.transpose().map_err(Error::Start)?;
         // Orphans go to process 1, which is not us if the pod shares its process namespace.

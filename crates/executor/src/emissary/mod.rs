@@ -7,6 +7,7 @@ mod capture;
 mod child;
 mod outputs;
 mod signals;
+pub(crate) mod steps;
 
 use std::ffi::OsString;
 use std::time::{Instant, SystemTime};
@@ -49,6 +50,8 @@ enum Error {
     Start(FileError),
     #[error("failed to save an output parameter: {0}")]
     Output(FileError),
+    #[error("a worker's main container must have a process namespace of its own")]
+    NotFirstProcess,
     #[error("failed to watch the command: {0}")]
     Watch(std::io::Error),
     #[error(transparent)]
@@ -182,7 +185,7 @@ impl<'a> Emissary<'a> {
         let serves = mains.map(|name| self.watch_container(name)).collect::<Result<_, _>>()?;
         let is_archived = template.archives_logs() && !is_sidecar;
         let captured = (is_archived || environment::is_true(env::INCLUDE_SCRIPT_OUTPUT)).then(|| self.folder.clone());
-        let user_command = UserCommand { command, captured, serves };
+        let user_command = UserCommand { command, variables: Vec::new(), captured, serves };
         let mut code = user_command.run(&mut self.signals)?;
         for _ in 0..retries {
             if code == 0 || self.signals.is_stopping() {

@@ -2,6 +2,7 @@
 
 use argosy_core::layout::{container, env, path};
 use argosy_core::{List, Object, ResourceTemplate, Template, yaml};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::spec::{Container, Mount, Reader, Spec, from_json, list_at, to_json};
@@ -146,8 +147,7 @@ pub(super) fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result
     }
     if name != container::INIT {
         own.add_variable(env::WORKFLOW_UID, workflow.uid.as_str());
-        let replaced = if plan.replacements > 0 { format!("/{}", plan.replacements) } else { String::new() };
-        own.add_variable(env::STAMP, format!("{}/{}/{}{replaced}", workflow.bucket, workflow.pool, workflow.attempt));
+        own.add_variable(env::STAMP, stamp(plan));
         if let Some(id) = config.instance_id.get() {
             own.add_variable(env::INSTANCE_ID, id);
         }
@@ -166,6 +166,17 @@ pub(super) fn own_container(plan: &Plan, name: &str, command: &[&str]) -> Result
         own.mount(Mount::new(volumes::TOKEN, path::SERVICE_ACCOUNT).read_only());
     }
     Ok(own)
+}
+
+/// The value of [`env::STAMP`].
+pub(super) fn stamp(plan: &Plan) -> String {
+    let replaced = if plan.replacements > 0 { format!("/{}", plan.replacements) } else { String::new() };
+    format!("{}/{}/{}{replaced}", plan.workflow.bucket, plan.workflow.pool, plan.workflow.attempt)
+}
+
+/// The value of [`env::DEADLINE`].
+pub(super) fn deadline(plan: &Plan) -> Option<Timestamp> {
+    plan.workflow_deadline.filter(|_| !plan.on_exit).into_iter().chain(plan.retry_deadline).min()
 }
 
 /// For an agent's or an artifact GC pod. It takes only the image and its pull policy from the `executor` setting.
@@ -217,8 +228,7 @@ fn add_variables(plan: &Plan, target: &mut Container, template: Option<&str>) {
     if plan.captures_result && plan.template.resource.is_none() {
         target.add_variable(env::INCLUDE_SCRIPT_OUTPUT, "true");
     }
-    let workflow_deadline = plan.workflow_deadline.filter(|_| !plan.on_exit);
-    if let Some(deadline) = workflow_deadline.into_iter().chain(plan.retry_deadline).min() {
+    if let Some(deadline) = deadline(plan) {
         target.add_variable(env::DEADLINE, format!("{deadline:.0}"));
     }
     if names_node {

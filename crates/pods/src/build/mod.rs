@@ -16,6 +16,7 @@ mod spec;
 mod users;
 mod variables;
 mod volumes;
+mod worker;
 mod wrap;
 
 #[cfg(test)]
@@ -29,6 +30,7 @@ use serde_json::{Value, json};
 pub use self::declared::{Declared, INPUTS_VOLUME, SCRIPT_VOLUME, as_declared};
 use self::layout::Layout;
 use self::spec::Spec;
+pub use self::worker::{PoolSpec, Pooled, for_worker};
 use argosy_engine::availability::Coverage;
 use argosy_engine::execution::{ExecutionSpec, Plan};
 
@@ -107,13 +109,16 @@ pub fn build(plan: &Plan, looked_up: &LookedUp) -> Result<Built, BuildError> {
     Ok(Built { pod, config_map })
 }
 
-/// Fills in the spec's tags and builds its pod.
-pub fn from_spec(spec: &ExecutionSpec, looked_up: &LookedUp) -> Result<Built, BuildError> {
+/// [`build`] or [`for_worker`].
+pub type Builder<T> = fn(&Plan, &LookedUp) -> Result<T, BuildError>;
+
+/// Fills in the spec's tags, and builds from that.
+pub fn from_spec<T>(spec: &ExecutionSpec, looked_up: &LookedUp, build: Builder<T>) -> Result<T, BuildError> {
     build(&spec.plan().map_err(invalid)?, looked_up)
 }
 
 /// The same, unless that could take more than a few milliseconds.
-pub fn lightly(spec: &ExecutionSpec, looked_up: &LookedUp) -> Option<Result<Built, BuildError>> {
+pub fn lightly<T>(spec: &ExecutionSpec, looked_up: &LookedUp, build: Builder<T>) -> Option<Result<T, BuildError>> {
     let may_multiply = |patch: &str| patch.contains('&') && patch.matches('*').count() > FEW_ALIASES;
     match spec.plan_lightly()? {
         Ok(plan) if may_multiply(&plan.pod_spec_patch) || may_multiply(&plan.template.pod_spec_patch) => None,

@@ -8,7 +8,7 @@ use super::spec::{Container, Spec, list_at};
 use super::{BuildError, Plan, invalid, variables, volumes};
 
 const DEFAULT_HOST_LABEL: &str = "kubernetes.io/hostname";
-const DEBUG_PAUSES: [&str; 2] = ["ARGO_DEBUG_PAUSE_BEFORE", "ARGO_DEBUG_PAUSE_AFTER"];
+pub(super) const DEBUG_PAUSES: [&str; 2] = ["ARGO_DEBUG_PAUSE_BEFORE", "ARGO_DEBUG_PAUSE_AFTER"];
 
 /// Copies the fields that the template or the workflow sets, except for those that are `left_out`.
 pub(super) fn inherit(plan: &Plan, left_out: &[&str], spec: &mut Spec) -> Result<(), BuildError> {

@@ -1,6 +1,7 @@
 //! What pods look like, whole for the plain cases and field by field for the others.
 
 mod artifacts;
+mod workers;
 
 use std::sync::Arc;
 

@@ -36,6 +36,15 @@ pub(super) fn least_privilege(read_only_root: bool) -> Value {
 
 /// For the pod of a template.
 pub(super) fn suggest_for_step(plan: &Plan, metadata: &mut Value, spec: &mut Spec) {
+    suggest_with_loader(plan, container::INIT, metadata, spec);
+}
+
+/// For a worker's pod, where `wait` loads the inputs.
+pub(super) fn suggest_for_worker(plan: &Plan, metadata: &mut Value, spec: &mut Spec) {
+    suggest_with_loader(plan, container::WAIT, metadata, spec);
+}
+
+fn suggest_with_loader(plan: &Plan, loader: &str, metadata: &mut Value, spec: &mut Spec) {
     let template = &plan.template;
     let has_own_default =
         template.metadata.as_ref().is_some_and(|own| own.annotations.contains_key(annotation::DEFAULT_USER));
@@ -53,7 +62,7 @@ pub(super) fn suggest_for_step(plan: &Plan, metadata: &mut Value, spec: &mut Spe
         };
         suggest_unprivileged(metadata, spec, is_ours);
     } else {
-        suggest_root(template, metadata, spec);
+        suggest_root(template, loader, metadata, spec);
     }
 }
 
@@ -86,14 +95,14 @@ fn suggest_unprivileged(metadata: &mut Value, spec: &mut Spec, is_ours: impl Fn(
 
 /// Those of our containers that move the user's files should be root, as Argo's are. The image's own user could not
 /// write to a new volume or read a private file, and git distrusts a clone that another user owns.
-fn suggest_root(template: &Template, metadata: &mut Value, spec: &Spec) {
+fn suggest_root(template: &Template, loader: &str, metadata: &mut Value, spec: &Spec) {
     let names_user =
         |fields: &Object| !context(fields, "runAsUser").is_null() || context(fields, "runAsNonRoot") == true;
     let has_user = names_user(&spec.rest) || !metadata["annotations"][annotation::DEFAULT_USER].is_null();
     let loads = template.input_artifacts().iter().any(artifacts::is_supplied);
     let reads_volume = template.output_artifacts().iter().any(|output| template.is_on_volume(&output.path));
     let moves_files = |name: &str| match name {
-        container::INIT => loads,
+        _ if name == loader && loads => true,
         container::WAIT => reads_volume,
         container::SUPERVISOR => loads || reads_volume,
         _ => false,

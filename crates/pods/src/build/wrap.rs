@@ -26,15 +26,20 @@ pub(super) fn apply(plan: &Plan, looked_up: &LookedUp, layout: Layout, spec: &mu
                 each.mount(Mount::new(volumes::EXECUTOR, path::IMAGE_VOLUME).read_only());
             }
         }
-        if each.image == containers::executor_image(plan) {
-            each.mount(Mount::new(volumes::TMP, "/tmp").sub_path(&index.to_string()));
-        }
-        each.mount(Mount::new(volumes::SHARED, path::SHARED));
-        if let Some(seconds) = spec.termination_grace_period_seconds {
-            each.add_variable(env::GRACE_PERIOD_SECONDS, seconds.to_string());
-        }
+        connect(plan, index, spec.termination_grace_period_seconds, each);
     }
     Ok(())
+}
+
+/// Gives the pod's container at this index what our programs need in every container.
+pub(super) fn connect(plan: &Plan, index: usize, grace_seconds: Option<i64>, target: &mut Container) {
+    if target.image == containers::executor_image(plan) {
+        target.mount(Mount::new(volumes::TMP, "/tmp").sub_path(&index.to_string()));
+    }
+    target.mount(Mount::new(volumes::SHARED, path::SHARED));
+    if let Some(seconds) = grace_seconds {
+        target.add_variable(env::GRACE_PERIOD_SECONDS, seconds.to_string());
+    }
 }
 
 /// A plugin is its image's entrypoint, with the path of its socket for an argument.
@@ -70,7 +75,12 @@ fn prepend_executor(plan: &Plan, layout: Layout, words: &[&str], target: &mut Co
 }
 
 /// Spells out what the runtime would have taken from the image, had the emissary not taken the command's place.
-fn complete_command(plan: &Plan, looked_up: &LookedUp, pod: &Object, target: &mut Container) -> Result<(), BuildError> {
+pub(super) fn complete_command(
+    plan: &Plan,
+    looked_up: &LookedUp,
+    pod: &Object,
+    target: &mut Container,
+) -> Result<(), BuildError> {
     if !target.command.is_empty() {
         return Ok(());
     }

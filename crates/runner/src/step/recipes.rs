@@ -5,10 +5,11 @@ use argosy_core::layout::{MAX_ARGUMENT_BYTES, container, env, path};
 use argosy_engine::execution::Plan;
 use argosy_engine::pod_spec::Container;
 use argosy_pods::build::{Declared, INPUTS_VOLUME, SCRIPT_VOLUME};
+use argosy_work::variables::expand;
 use serde_json::Value;
 
 use super::probe::Probe;
-use super::variables::{self, Sources};
+use super::variables::Sources;
 use super::volumes::Volumes;
 use crate::Setup;
 use crate::container::{Mount, Recipe};
@@ -70,7 +71,7 @@ fn member(
 ) -> Result<Member> {
     let Declared { template, spec, .. } = sources.declared;
     let (variables, secret_variables) = sources.variables_of(given)?;
-    let expanded = |words: &[String]| words.iter().map(|word| variables::expand(word, &variables)).collect();
+    let expanded = |words: &[String]| words.iter().map(|word| expand(word, &variables)).collect();
     let contexts = [&spec.rest, &given.rest].map(|fields| fields.get("securityContext").and_then(Value::as_object));
     let mut fields = Value::Object(given.rest.clone());
     fields["securityContext"] =
@@ -95,7 +96,7 @@ fn member(
     let mut contents = Vec::new();
     for mount in &given.volume_mounts {
         let text = |field| mount.rest.get(field).and_then(Value::as_str);
-        let sub_path = text("subPathExpr").map(|path| variables::expand(path, &variables));
+        let sub_path = text("subPathExpr").map(|path| expand(path, &variables));
         let sub_path = sub_path.as_deref().or(text("subPath")).unwrap_or_default();
         match mount.name.as_str() {
             INPUTS_VOLUME => {

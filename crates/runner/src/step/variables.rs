@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use argosy_engine::execution::Plan;
 use argosy_engine::pod_spec::Container;
 use argosy_pods::build::Declared;
+use argosy_work::variables::expand;
 use serde_json::Value;
 
 use crate::objects::{CONFIG_MAP, Objects, SECRET};
@@ -111,41 +112,4 @@ impl Sources<'_> {
 
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-/// Puts in each `$(NAME)` that is known. `$$` stands for one `$`.
-pub(super) fn expand(mut text: &str, variables: &Variables) -> String {
-    let mut expanded = String::new();
-    while let Some((before, after)) = text.split_once('$') {
-        expanded.push_str(before);
-        match after.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
-            Some((name, rest)) => {
-                match variables.get(name) {
-                    Some(value) => expanded.push_str(value),
-                    None => expanded.extend(["$(", name, ")"]),
-                }
-                text = rest;
-            }
-            None => {
-                expanded.push('$');
-                text = after.strip_prefix('$').unwrap_or(after);
-            }
-        }
-    }
-    expanded + text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn references_are_expanded_as_a_kubelet_does() {
-        let variables = Variables::from([("A".into(), "$(B)".into()), ("B".into(), "b".into())]);
-        for (text, expanded) in
-            [("$(A)-$(B)", "$(B)-b"), ("$$(A) $$$(B) $$", "$(A) $b $"), ("$(date +$$) $B $( $", "$(date +$$) $B $( $")]
-        {
-            assert_eq!(expand(text, &variables), expanded);
-        }
-    }
 }

@@ -70,6 +70,11 @@ impl Driver {
         // A run waits for the pods that its locks guard. A workflow that ends without one has not.
         let is_abrupt = ending == Ending::Deleted || matches!(self.stage, Stage::Failing(..));
         self.stage = Stage::Ended(ending);
+        if ending == Ending::Untouched {
+            self.workers.leave()
+        } else {
+            self.workers.abandon()
+        }
         (self.tally, self.elsewhere) = (Tally::default(), None);
         if is_abrupt {
             if ending == Ending::Deleted && self.runs == 0 {
@@ -154,8 +159,9 @@ impl Driver {
         let running: Vec<_> = self.pods.pods().filter(|pod| !pod.has_ended()).collect();
         let grace_ends = running.iter().filter_map(|pod| pod.metadata.deletion_timestamp.get());
         let (deadline, now) = (grace_ends.map(may_still_run).fold(deadline, Timestamp::max), Timestamp::now());
-        let is_guarding = running.iter().any(|pod| locks_over(pod).is_some());
-        let is_busy = !running.is_empty() || self.creations > 0;
+        let has_pooled_steps = self.workers.is_stopping();
+        let is_guarding = has_pooled_steps || running.iter().any(|pod| locks_over(pod).is_some());
+        let is_busy = has_pooled_steps || !running.is_empty() || self.creations > 0;
         let deadline = if is_guarding && deadline <= now { may_still_run(now) } else { deadline };
         self.frees_locks_at = Some(deadline).filter(|deadline| is_busy && now < *deadline);
         if self.frees_locks_at.is_none() {

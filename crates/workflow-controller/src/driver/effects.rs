@@ -10,6 +10,7 @@ use super::strain::Venue;
 use super::{Driver, Stage};
 use crate::handle::{Ending, RunHandle};
 use crate::metrics;
+use crate::workers::Route;
 
 impl Driver {
     /// Gives the run its turn, and drops it if someone else has changed the workflow.
@@ -18,6 +19,9 @@ impl Driver {
         // News that comes before a patch is sent is another's change, for which the patch would be refused.
         if let Some(writing) = self.writing.as_ref().filter(|_| self.versions.has_news()) {
             writing.abandon.cancel();
+        }
+        if self.stopping {
+            self.workers.hand_over();
         }
         let (now, stopping, latency) = (Timestamp::now(), self.stopping, self.services.client.latency());
         let turn = self.with_run_at(venue, move |active| {
@@ -101,7 +105,13 @@ impl Driver {
     fn pass_to_backend(&mut self, run: &RunHandle, Command { node, kind, action }: Command) {
         let agent = &self.services.task_sets;
         match (kind, action) {
-            (ExecutionKind::Container, action) => self.pods.command(node, action),
+            (ExecutionKind::Container, action) => {
+                match self.workers.route(run, &node, action, |spec| self.pods.has_trace_of(spec)) {
+                    Route::Pods(action) => self.pods.command(node, action),
+                    Route::Build(spec) => self.build_for_worker(run, spec),
+                    Route::Taken => {}
+                }
+            }
             (ExecutionKind::Task, Action::Start(spec)) => agent.start(&self.bucket_guard, run, &spec),
             (ExecutionKind::Task, _) => agent.release(&self.bucket_guard, run, node),
         }

@@ -41,6 +41,7 @@ use crate::patch::Shape;
 use crate::pods::Creations;
 use crate::side_threads::guard;
 use crate::trace::Trace;
+use crate::workers::Member;
 
 /// How long a pod or result waits for the watch to bring its workflow, before we ask the API server.
 const STRAY_GRACE: Duration = Duration::from_secs(1);
@@ -60,6 +61,8 @@ struct Driver {
     versions: Versions,
     /// The backend that runs its containers. It outlives the runs.
     pods: Pods,
+    /// The backend that runs those of its containers that ask for a worker pool.
+    workers: Member,
     pod_counts: PodCounts,
     /// Whether task results may exist, even if none is known: some are forgotten, undecodable or yet to be seen.
     may_have_results: bool,
@@ -129,11 +132,13 @@ pub(crate) fn start(
 ) {
     // At the error level, so that every line that is logged names the workflow.
     let span = tracing::error_span!(parent: None, "workflow", namespace = id.namespace, workflow = id.name);
+    let id = Arc::new(id);
     let driver = Driver {
         services: services.clone(),
         locks: services.locks.join(&id.uid, &bucket_guard),
         pods: Pods::new(&id.uid),
-        id: Arc::new(id),
+        workers: Member::new(&services.workers, &id),
+        id,
         bucket_guard: bucket_guard.clone(),
         elsewhere: None,
         sender,
@@ -270,6 +275,12 @@ impl Driver {
             Message::Written(outcome) => self.written(outcome),
             Message::Overrun(_, overrun) => self.overrun(overrun),
             Message::HeavyPod => self.strain.has_heavy_pods = true,
+            Message::Flush => drop(self.with_run(|active| {
+                active.told = true;
+                active.run.flush();
+            })),
+            // It only wakes the driver.
+            Message::WorkersStopped => {}
         }
     }
 
@@ -302,6 +313,7 @@ impl Driver {
         matches!(self.stage, Stage::Unseen(_) | Stage::Ended(_))
             && self.is_quiet()
             && self.pods.is_empty()
+            && !self.workers.is_stopping()
             && self.versions.is_settled()
     }
 

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use argosy_core::keys::label;
 use argosy_core::{Phase, WorkflowTaskResult};
-use argosy_engine::NodeId;
 use argosy_engine::execution::ExecutionSpec;
+use argosy_engine::{Event, NodeId};
 use argosy_pods::observed::Pod;
 use argosy_pods::{Creation, PodEffect, PodEvent};
 use argosy_runtime::Object;
@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use tracing::Instrument;
 
 use super::{Driver, Stage};
-use crate::handle::Message;
+use crate::handle::{Message, RunHandle};
 use crate::pods::Retirement;
 use crate::side_threads::guard;
 use crate::{metrics, stored};
@@ -27,6 +27,8 @@ impl Driver {
                 if pod.has_ended() {
                     self.progress_metrics.step_ended();
                     self.services.pod_creator.note_room(&self.id.namespace);
+                } else if pod.is_unschedulable() {
+                    self.services.workers.make_room(&self.id.namespace);
                 }
                 self.tell_pods(PodEvent::Applied(Arc::new(pod)));
             }
@@ -71,6 +73,7 @@ impl Driver {
     pub(super) fn advance_pods(&mut self) {
         if !matches!(self.stage, Stage::Running(_)) {
             self.pods.detach();
+            self.workers.detach();
         }
         let effects = guard(|| self.pods.advance(Timestamp::now())).unwrap_or_else(|message| {
             self.stage = Stage::Failing(Phase::Error, message);
@@ -89,7 +92,12 @@ impl Driver {
         let client = &self.services.pods;
         let active = if let Stage::Running(active) = &self.stage { Some(active) } else { None };
         match (effect, active) {
-            (PodEffect::Tell(event), _) => self.tell(event),
+            (PodEffect::Tell(event), _) => {
+                if let Event::Found(found) = &event {
+                    self.workers.note_task_result(&found.node);
+                }
+                self.tell(event);
+            }
             (PodEffect::Create(spec), _) => self.create_pod(spec),
             (PodEffect::Stop(order), _) => client.stop(&self.id, order),
             (PodEffect::Delete { name, uid, is_forced }, _) => client.delete(&self.id, name, uid, is_forced),
@@ -110,6 +118,16 @@ impl Driver {
             }
             (PodEffect::Cancel { .. } | PodEffect::Read { .. } | PodEffect::ReadResult(_) | PodEffect::Lost(_), _) => {}
         }
+    }
+
+    pub(super) fn build_for_worker(&self, run: &RunHandle, spec: ExecutionSpec) {
+        let Stage::Running(active) = &self.stage else { return };
+        let (services, asker, creations) = (self.services.clone(), run.clone(), active.creations.clone());
+        let receive = self.workers.receiver(run);
+        run.spawn(async move {
+            let built = services.pod_creator.build_for_worker(&asker, &creations, &spec).await;
+            receive(spec.node_id(), built);
+        });
     }
 
     fn create_pod(&mut self, mut spec: ExecutionSpec) {

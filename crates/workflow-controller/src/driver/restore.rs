@@ -173,6 +173,9 @@ impl Driver {
         } else {
             guard(restore)
         };
+        if let Ok(run) = &restored {
+            Box::pin(self.workers.attach(&handle, &run.workflow().clone())).await;
+        }
         self.stage = match restored {
             Ok(mut run) => {
                 unless_restored.disarm();

@@ -22,6 +22,7 @@ use crate::side_threads::SideThreads;
 use crate::stalls::Stalls;
 use crate::task_sets::TaskSets;
 use crate::user_metrics::UserMetrics;
+use crate::workers::Workers;
 
 pub(crate) struct Services {
     pub(crate) settings: LiveSettings,
@@ -30,6 +31,7 @@ pub(crate) struct Services {
     pub(crate) locks: Locks,
     pub(crate) notices: Notices,
     pub(crate) task_sets: Arc<TaskSets>,
+    pub(crate) workers: Arc<Workers>,
     pub(super) environment: Environment,
     pub(super) client: Client,
     /// One task for each workflow.
@@ -59,6 +61,7 @@ impl Services {
         let lookups = Lookups::new(client.clone());
         let nodes = NodeStore::new(databases.clone(), options.nodes);
         let task_sets = TaskSets::new(environment);
+        let workers = Workers::new(client, &notices);
         let requests = Requests {
             client: client.clone(),
             settings: settings.clone(),
@@ -70,7 +73,7 @@ impl Services {
         };
         Arc::new(Self {
             routes: Routes::new(environment, &locks),
-            pod_creator: PodCreator::new(client, &settings, &lookups, &notices, &side_threads),
+            pod_creator: PodCreator::new(client, &settings, &lookups, &notices, &side_threads, &workers),
             pods: PodClient::new(client, &settings, &background),
             user_metrics: UserMetrics::register(environment.config.clone()),
             stalls: Stalls::register(options.stalled_after),
@@ -85,6 +88,7 @@ impl Services {
             locks,
             notices,
             task_sets,
+            workers,
             background,
             nodes,
             side_threads,

@@ -1,14 +1,15 @@
 //! Builds a pod, looking up what that needs, and creates it.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use argosy_engine::execution::ExecutionSpec;
 use argosy_net::Network;
-use argosy_pods::build::{BuildError, Built, LookedUp, Need};
+use argosy_pods::build::{self, BuildError, Builder, Built, LookedUp, Need, Pooled};
 use argosy_pods::{Creation, PodEvent};
 use argosy_runtime::{ApiError, ApiRequest, Client, Priority, Rate, RateLimiter, Resource, lock};
+use argosy_workers::Share;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -24,17 +25,24 @@ use crate::notices::Notices;
 use crate::settings::LiveSettings;
 use crate::side_threads::SideThreads;
 use crate::trace::PodSpan;
+use crate::workers::Workers;
 
 /// Each container may need a look-up, and no pod has this many.
 const MAX_NEEDS: usize = 1000;
 /// How many of one workflow's pods may be on their way to the API server.
 const IN_FLIGHT: usize = 8;
+/// How much one workflow's steps may take while they wait for workers. Further ones are not built yet.
+const BACKLOG_BYTES: usize = 8 << 20;
+/// About what a built step takes besides its text.
+const STEP_OVERHEAD: usize = 2048;
 const RATE_LIMITED: &str = "resource creation rate-limit reached";
 
 /// What the creations of one run share.
 pub(crate) struct Creations {
     /// Keeps a wide workflow's pods from filling the queue that all workflows share.
     slots: Semaphore,
+    /// A permit for each byte.
+    backlog: Arc<Semaphore>,
     order: Order,
     /// The names of the pods that the run no longer wants.
     cancelled: Mutex<HashSet<String>>,
@@ -42,7 +50,12 @@ pub(crate) struct Creations {
 
 impl Default for Creations {
     fn default() -> Self {
-        Self { slots: Semaphore::new(IN_FLIGHT), order: Order::default(), cancelled: Mutex::default() }
+        Self {
+            slots: Semaphore::new(IN_FLIGHT),
+            backlog: Semaphore::new(BACKLOG_BYTES).into(),
+            order: Order::default(),
+            cancelled: Mutex::default(),
+        }
     }
 }
 
@@ -73,6 +86,7 @@ pub(crate) struct PodCreator {
     /// For `resourceRateLimit`.
     limiter: RateLimiter,
     quotas: Quotas,
+    workers: Arc<Workers>,
 }
 
 impl PodCreator {
@@ -82,6 +96,7 @@ impl PodCreator {
         lookups: &Lookups,
         notices: &Notices,
         side_threads: &SideThreads,
+        workers: &Arc<Workers>,
     ) -> Self {
         Self {
             client: client.clone(),
@@ -92,6 +107,7 @@ impl PodCreator {
             image_volumes: ImageVolumes::new(client.clone(), notices.clone()),
             limiter: RateLimiter::default(),
             quotas: Quotas::default(),
+            workers: workers.clone(),
         }
     }
 
@@ -135,19 +151,52 @@ impl PodCreator {
         self.limiter.take_in_turn(&run.workflow().namespace, rate).await;
     }
 
+    /// An error says why the step needs a pod, which then meets any trouble with building in its own way.
+    pub(crate) async fn build_for_worker(
+        &self,
+        run: &RunHandle,
+        creations: &Creations,
+        request: &ExecutionSpec,
+    ) -> Result<(Pooled, Share), String> {
+        let _slot = creations.slots.acquire().await;
+        // A wide loop's steps are all built at once, and the first should not wait for the last.
+        tokio::task::yield_now().await;
+        let mut looked_up = LookedUp { lacks_image_volumes: true, ..LookedUp::default() };
+        let built = Box::pin(self.build_with(run, request, &mut looked_up, build::for_worker)).await;
+        let pooled = built.map_err(|outcome| match outcome {
+            Creation::Delayed(reason) | Creation::Failed(reason) | Creation::Refused(reason) => reason,
+            Creation::Exists(_) => String::new(),
+        })?;
+        let bytes = u32::try_from(pooled.bytes + STEP_OVERHEAD).unwrap_or(u32::MAX);
+        let share = creations.backlog.clone().acquire_many_owned(bytes).await;
+        Ok((pooled, Box::new(share)))
+    }
+
     async fn build(&self, run: &RunHandle, request: &ExecutionSpec) -> Result<Built, Creation> {
-        let namespace = &run.workflow().namespace;
         let mut looked_up =
             LookedUp { lacks_image_volumes: self.image_volumes.are_known_missing(), ..LookedUp::default() };
+        let built = self.build_with(run, request, &mut looked_up, build::build).await?;
+        if looked_up.lacks_image_volumes
+            || !self.image_volumes.are_missing_for(run, &built.pod).await.map_err(failure)?
+        {
+            return Ok(built);
+        }
+        looked_up.lacks_image_volumes = true;
+        self.build_with(run, request, &mut looked_up, build::build).await
+    }
+
+    async fn build_with<T: Send + 'static>(
+        &self,
+        run: &RunHandle,
+        request: &ExecutionSpec,
+        looked_up: &mut LookedUp,
+        builder: Builder<T>,
+    ) -> Result<T, Creation> {
         for _ in 0..MAX_NEEDS {
-            match self.side_threads.build(run, request, &looked_up).await.map_err(Creation::Refused)? {
-                Ok(built) if looked_up.lacks_image_volumes => return Ok(built),
-                Ok(built) => match self.image_volumes.are_missing_for(run, &built.pod).await.map_err(failure)? {
-                    true => looked_up.lacks_image_volumes = true,
-                    false => return Ok(built),
-                },
+            match self.side_threads.build(run, request, looked_up, builder).await.map_err(Creation::Refused)? {
+                Ok(built) => return Ok(built),
                 Err(BuildError::Invalid(message)) => return Err(Creation::Refused(message)),
-                Err(BuildError::Needs(need)) => self.supply(namespace, need, &mut looked_up).await?,
+                Err(BuildError::Needs(need)) => self.supply(&run.workflow().namespace, need, looked_up).await?,
             }
         }
         Err(Creation::Refused(format!("building the pod takes more than {MAX_NEEDS} look-ups")))
@@ -252,6 +301,7 @@ impl Attempt<'_> {
         let _first = self.unless_over(self.creations.order.be_first(demand)).await?;
         loop {
             self.creations.wants(request)?;
+            self.creator.workers.make_room(namespace);
             let mut turn = self.unless_over(waiter.next_turn(quotas, namespace)).await?;
             request.set_time(Timestamp::now());
             match self.once(request, true).await? {

@@ -135,7 +135,7 @@ impl Sim {
             return Creation::Failed(quota);
         }
         if !self.pods.contains_key(request.pod_name()) {
-            match build::from_spec(request, &LookedUp::default()) {
+            match build::from_spec(request, &LookedUp::default(), build::build) {
                 Ok(built) => self.add_pod(built.pod, request.plan().unwrap()),
                 Err(error) => return Creation::Refused(error.to_string()),
             }
