@@ -13,13 +13,14 @@ DESCRIPTION = """Runs workflows with locks and CronWorkflows on a real API serve
 cut off and scaled and the API server restarts. With --real, the pods are real, and it is they and their node that are
 disrupted. The exit code is 1 if any rule is breached. It needs root."""
 SIMULATED_DEFAULTS: dict[str, Any] = {"workflows": 1000, "lease": 3}
-REAL_DEFAULTS: dict[str, Any] = {"steps": 100}
+REAL_DEFAULTS: dict[str, Any] = {"steps": 100, "pooled": False}
 
 
 @dataclass(frozen=True)
 class Options:
     seeds: range
     real: bool
+    pooled: bool
     steps: int
     workflows: int
     lease: int
@@ -41,6 +42,7 @@ def parse() -> Options:
     add, any_seed = parser.add_argument, str(random.randrange(1_000_000))
     add("--seed", "--seeds", dest="seeds", type=seeds, default=any_seed, metavar="N[-M]", help="default: a random one")
     add("--real", action="store_true", help="use real kubelets, our containers and MinIO, and disrupt the pods")
+    add("--pooled", action="store_true", default=None, help="with --real: run the steps on worker pools")
     add("--steps", type=int, metavar="N", help="with --real: at least so many for each seed (default: 100)")
     add("--workflows", type=int, metavar="N", help="for each seed, besides the crons' (default: 1000)")
     add("--lease", type=int, metavar="SECONDS", help="longer suits a slower machine (default: 3)")

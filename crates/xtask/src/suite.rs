@@ -266,7 +266,9 @@ impl<'a> Suite<'a> {
         let mut small = chaos::command(self.project, Profile::Dev)?;
         self.step("chaos", || small.args(["--seed=1", "--workflows=200", "--lease=5"]).run())?;
         let mut real = chaos::command(self.project, Profile::Dev)?;
-        self.step("chaos with real pods", || real.args(["--real", "--seed=1", "--steps=40"]).run())
+        self.step("chaos with real pods", || real.args(["--real", "--seed=1", "--steps=40"]).run())?;
+        let mut pooled = chaos::command(self.project, Profile::Dev)?;
+        self.step("chaos with workers", || pooled.args(["--real", "--pooled", "--seed=1", "--steps=40"]).run())
     }
 
     fn has_lab(&mut self, what: &'static str) -> Result<bool> {

@@ -12,7 +12,7 @@ from harness.kube import Namespace, Object
 
 from ..checks import ENDED, by_workflow, holds_locks, wrong_end
 from ..verdict import Breach, Verdict
-from . import attempts
+from . import attempts, pooled
 from .attempts import Attempt, Pod
 from .faults import Faults
 from .load import CACHE_HIT, Job, Step, whole_artifact, whole_parameter
@@ -28,7 +28,8 @@ def judge(jobs: list[Job], changes: list[Change], faults: Faults) -> Verdict:
         story = stories.get(job.name, [])
         versions = [change for change in story if change.kind == "Workflow"]
         status = versions[-1].status() if versions else {}
-        tried = {step.name: attempts.of_step(f"{job.name}.{step.name}", status, story, faults) for step in job.steps}
+        of_step = pooled.of_step if job.is_pooled else attempts.of_step
+        tried = {step.name: of_step(f"{job.name}.{step.name}", status, story, faults) for step in job.steps}
         found = [(rule, text) for step in job.steps for rule, text in wrongs(job, step, tried, faults.namespace)]
         found += [("result", f"{job.name} {text}") for text in wrong_end(job.phase, versions)]
         found += [("outputs", f"{job.name} {text}") for text in missed_cache(status)]

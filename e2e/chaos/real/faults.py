@@ -87,23 +87,28 @@ class Faults:
         self.evicted[pod.uid] = time.monotonic()
         way = disruptions.delete if is_plain else disruptions.evict
         simulated.persist(lambda: way(self.namespace, pod.name, pod.uid))
-        self.note(f"{'deleted' if is_plain else 'evicted'} {pod.uid[:8]} of {node_of(pod)} (plan: {moment})")
+        self.note(f"{'deleted' if is_plain else 'evicted'} {pod.uid[:8]} of {pod.name} (plan: {moment})")
 
     def lose_node(self, _: Random) -> None:
-        """With several pods on it, of which one is known to be in mid-work, unless that does not come about."""
-
-        def is_working(pod: Change) -> bool:
-            return pod.state == "Running" and self.record.has(pod.uid, "start") and not self.record.has(pod.uid, "end")
-
-        def is_busy() -> bool:
-            return len(pods := self.on_spare()) >= 3 and any(map(is_working, pods))
-
+        """While it is busy, unless that does not come about."""
         with suppress(TimeoutError):
-            kube.until("work on the spare node", is_busy, timeout=15, interval=0.05)
+            kube.until("work on the spare node", self.is_spare_busy, timeout=15, interval=0.05)
         self.history.catch_up()
         self.lost_after = self.history.revision
         self.note(f"lost the node {self.spare.name}")
         self.spare.lose()
+
+    def is_spare_busy(self) -> bool:
+        """Whether it has several pods, of which one is known to be in mid-work."""
+
+        def is_working(pod: Change) -> bool:
+            return pod.state == "Running" and self.record.has(pod.uid, "start") and not self.record.has(pod.uid, "end")
+
+        return len(pods := self.on_spare()) >= 3 and any(map(is_working, pods))
+
+    def stranded(self) -> set[str]:
+        """The workflows that have work on the spare node."""
+        return {pod.workflow for pod in self.on_spare()}
 
     def on_spare(self) -> list[Change]:
         """Its pods that have not ended."""

@@ -72,6 +72,7 @@ class Job:
     # Whether each pod takes the lock, or else the workflow.
     is_lock_per_step: bool = False
     pod_gc: str = ""
+    is_pooled: bool = False
     # It is submitted when this job has begun, and waits for the same mutex. This job is then terminated.
     successor: "Job | None" = None
 
@@ -93,6 +94,8 @@ class Job:
             "podSpecPatch": json.dumps({"terminationGracePeriodSeconds": GRACE}),
             **({} if self.is_lock_per_step else locking),
         }
+        if self.is_pooled:
+            spec["templateDefaults"] = {"pool": {"initialReplicas": 4}}
         if self.pod_gc:
             spec["podGC"] = {"strategy": self.pod_gc, "deleteDelayDuration": "0s"}
         return {"apiVersion": API_VERSION, "kind": "Workflow", "metadata": {"name": self.name}, "spec": spec}
@@ -116,6 +119,8 @@ class Job:
         values |= {"BEATS": str(step.beats), "CODE": str(step.exit_code)}
         variables: list[Object] = [{"name": name, "value": value} for name, value in values.items()]
         variables.append({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}})
+        if self.is_pooled:
+            variables.append({"name": "POD", "value": "$(POD)/{{node.taskName}}"})
         mounts = [{"name": "record", "mountPath": "/record"}]
         template: Object = {
             "name": step.name,
@@ -131,7 +136,7 @@ class Job:
             template["inputs"] = {"parameters": [{"name": "given"}], "artifacts": artifacts}
         if step.is_memoized:
             template["memoize"] = {"key": self.name, "cache": {"configMap": {"name": namespace}}}
-        if step.has_sidecar:
+        if step.has_sidecar and not self.is_pooled:
             template["podSpecPatch"] = json.dumps({"containers": [SIDECAR]})
         return template
 
@@ -150,7 +155,7 @@ def deck(chance: Random, cards: Sequence[T]) -> Iterator[T]:
         yield from chance.sample(cards, len(cards))
 
 
-def draw(chance: Random, steps: int) -> list[Job]:
+def draw(chance: Random, steps: int, *, is_pooled: bool) -> list[Job]:
     """Workflows with at least so many steps that run, not counting retries."""
     shapes = deck(chance, ["one", "chain", "chain", "fan", "fan", "fail", "fail", "memo", "stop"])
     plans: list[tuple[Moment, ...]] = [("before",), ("during",), ("during",), ("after",), ("after",)]
@@ -170,7 +175,9 @@ def draw(chance: Random, steps: int) -> list[Job]:
 
     def job(number: int) -> Job:
         shape, group = next(shapes), number // NEIGHBOURS
-        plain = Job(f"{shape}-{number}", (), is_lock_per_step=chance.random() < 0.5, pod_gc=next(pod_gcs))
+        plain = Job(
+            f"{shape}-{number}", (), is_lock_per_step=chance.random() < 0.5, pod_gc=next(pod_gcs), is_pooled=is_pooled
+        )
         if shape == "stop":
             holder = replace(plain, steps=tuple(SHAPES[shape]), lock=Lock(f"held-{number}"))
             return replace(holder, successor=replace(holder, name=f"next-{number}", steps=(Step("a", beats=4),)))

@@ -22,6 +22,7 @@ from ..waiting import Stalled, while_falling
 from . import checks, install, load
 from .faults import Faults
 from .load import Job
+from .pooled import PooledFaults
 from .record import Record
 
 # The next workflow waits while so many are at work. More would only make each pod slower, and the graces too short.
@@ -100,7 +101,7 @@ class Run:
 
     def at_work(self) -> int:
         """Those that are unfinished, and wait neither for PodGC nor for a lock that such a one may have."""
-        stranded = {pod.workflow for pod in self.faults.on_spare()} if self.faults.lost_after else set()
+        stranded = self.faults.stranded() if self.faults.lost_after else set()
         locks = {job.lock for job in self.submitted if job.name in stranded and job.lock}
         idle = self.finished | stranded
         return sum(job.name not in idle and job.lock not in locks for job in self.submitted)
@@ -142,14 +143,14 @@ def prepare(namespace: Namespace, jobs: list[Job]) -> None:
 
 def run(options: Options, seed: int, folder: Path) -> Verdict:
     chance, namespace = Random(seed), Namespace(f"chaos-{uuid.uuid4().hex[:8]}")
-    jobs = load.draw(chance, options.steps)
+    jobs = load.draw(chance, options.steps, is_pooled=options.pooled)
     steps = {f"{job.name}.{step.name}": step for job in jobs for step in job.steps}
     prepare(namespace, jobs)
     # Both nodes see the lab's folder.
     record = Record(Path(os.environ["LAB_STATE"], f"{namespace.name}.record"))
     began, restarts = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), install.restart_counts()
     with history.recorded() as recording, disruptions.spare_node(namespace.name) as spare:
-        faults = Faults(namespace, recording, record, spare, seed, steps)
+        faults = (PooledFaults if options.pooled else Faults)(namespace, recording, record, spare, seed, steps)
         current = Run(namespace, recording, record, faults)
         verdict = current.conclude(jobs, chance)
     verdict.breaches += [Breach("exit", f"{pod} panicked") for pod in install.save_logs(folder, began)]
