@@ -4,12 +4,14 @@ A named benchmark is a module with the members of `Benchmark`. Its docstring is 
 """
 
 import argparse
+import subprocess
 import sys
 from typing import Protocol
 
+from harness import files
 from harness.lab import install
 
-from . import artifacts, crons, finished, installs, lab, large, lint, local, shards, simulate, startup, webhook
+from . import artifacts, crons, finished, installs, lab, large, lint, local, shards, simulate, startup, webhook, workers
 from .report import Report, markdown, require_met
 from .side_by_side import command as side_by_side
 
@@ -37,6 +39,7 @@ NAMED: dict[str, Benchmark] = {
     "simulate": simulate,
     "startup": startup,
     "webhook": webhook,
+    "workers": workers,
 }
 
 
@@ -57,6 +60,8 @@ def run(name: str, arguments: list[str]) -> None:
         print(benchmark.BUILD)
         return
     if benchmark.CLUSTER != "none" and not options.inside:
+        for tools in getattr(benchmark, "TOOLS", []):
+            subprocess.run([files.E2E / "install", tools], stdout=sys.stderr, check=True)
         done = lab.run("benchmarks", [name, "--inside", *arguments], has_node=benchmark.CLUSTER == "full")
         raise SystemExit(done.returncode)
     if options.inside:
