@@ -41,6 +41,8 @@ const RATE_LIMITED: &str = "resource creation rate-limit reached";
 pub(crate) struct Creations {
     /// Keeps a wide workflow's pods from filling the queue that all workflows share.
     slots: Semaphore,
+    /// For building pooled steps. One is held while the backlog is full, which must not hold up pods.
+    builds: Semaphore,
     /// A permit for each byte.
     backlog: Arc<Semaphore>,
     order: Order,
@@ -52,6 +54,7 @@ impl Default for Creations {
     fn default() -> Self {
         Self {
             slots: Semaphore::new(IN_FLIGHT),
+            builds: Semaphore::new(IN_FLIGHT),
             backlog: Semaphore::new(BACKLOG_BYTES).into(),
             order: Order::default(),
             cancelled: Mutex::default(),
@@ -158,7 +161,7 @@ impl PodCreator {
         creations: &Creations,
         request: &ExecutionSpec,
     ) -> Result<(Pooled, Share), String> {
-        let _slot = creations.slots.acquire().await;
+        let _slot = creations.builds.acquire().await;
         // A wide loop's steps are all built at once, and the first should not wait for the last.
         tokio::task::yield_now().await;
         let mut looked_up = LookedUp { lacks_image_volumes: true, ..LookedUp::default() };
