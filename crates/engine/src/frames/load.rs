@@ -21,6 +21,9 @@ const TEMPLATE_HASH: &str = "argosy.io/template-hash";
 const TEMPLATE_CHANGED: &str =
     "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
 
+/// How many WorkflowTemplates are asked for together. Each reply has the frame go through all of those again.
+const FETCHES_AT_ONCE: usize = 64;
+
 /// The workflow as the user gave it, until its spec is settled.
 pub(crate) struct Source {
     pub(super) metadata: ObjectMeta,
@@ -29,6 +32,8 @@ pub(crate) struct Source {
     /// Whether `spec` has become the one that runs.
     is_assembled: bool,
     is_validated: bool,
+    /// The WorkflowTemplates that validation is known to need, and has yet to get.
+    unfetched: Vec<LibraryKey>,
 }
 
 /// A spec that is wrong fails the workflow. One that the controller's rules forbid is an error.
@@ -39,7 +44,7 @@ fn refusal(message: String) -> Ending {
 impl Source {
     /// `stored_spec` is `status.storedWorkflowTemplateSpec`.
     pub(crate) fn new(metadata: ObjectMeta, spec: WorkflowSpec, stored_spec: Option<Box<WorkflowSpec>>) -> Self {
-        Self { metadata, spec, stored_spec, is_assembled: false, is_validated: false }
+        Self { metadata, spec, stored_spec, is_assembled: false, is_validated: false, unfetched: Vec::new() }
     }
 
     /// Gives the context the spec that runs, or fails with the ending of the workflow.
@@ -51,6 +56,7 @@ impl Source {
         if !self.is_validated {
             if cx.workflow.is_new_attempt {
                 ready!(self.validate(cx))?;
+                cx.templates.unkept = cx.templates.library.runnable(&self.spec);
             }
             self.is_validated = true;
             let templates = std::mem::take(&mut self.spec.templates).into_vec();
@@ -194,18 +200,27 @@ impl Source {
         }
     }
 
-    fn validate(&self, cx: &mut Context) -> Poll<Result<(), Ending>> {
-        let invalid = |message: String| Ending::failure(format!("invalid spec: {message}"));
+    fn fetch_library(&mut self, cx: &mut Context) -> Poll<Result<(), String>> {
         loop {
-            let missing = cx.templates.library.missing(&self.spec);
-            if missing.is_empty() {
-                break;
+            if self.unfetched.is_empty() {
+                self.unfetched = cx.templates.library.missing(&self.spec);
             }
-            let fetches: Vec<_> = missing.iter().map(|key| templates::fetch(cx, key)).collect();
+            if self.unfetched.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            let rest = self.unfetched.len().saturating_sub(FETCHES_AT_ONCE);
+            let fetches: Vec<_> = self.unfetched[rest..].iter().map(|key| templates::fetch(cx, key)).collect();
             for fetch in fetches {
-                ready!(fetch).map_err(invalid)?;
+                ready!(fetch)?;
             }
+            self.unfetched.truncate(rest);
+            cx.scheduler.requests.forget(FrameId::ROOT);
         }
+    }
+
+    fn validate(&mut self, cx: &mut Context) -> Poll<Result<(), Ending>> {
+        let invalid = |message: String| Ending::failure(format!("invalid spec: {message}"));
+        ready!(self.fetch_library(cx)).map_err(invalid)?;
         let mut problems = validate::validate(&self.metadata, &self.spec, &cx.templates.library);
         problems.extend(validate::unsupported(&self.spec, &cx.templates.library));
         let problems: Vec<String> = problems.iter().map(ToString::to_string).collect();

@@ -18,14 +18,21 @@ use crate::{Reply, Request, spec, validate};
 pub(super) struct Templates {
     pub own: Arc<OwnTemplates>,
     pub library: Library,
+    /// The templates of the library that the workflow can run, until it is admitted.
+    pub unkept: Vec<(LibraryKey, String)>,
     /// By scope, then by name.
     compiled: HashMap<String, HashMap<String, Arc<Compiled>>>,
 }
 
-/// Readies the workflow's own templates, once it is admitted.
+/// Readies the workflow's templates, once it is admitted. Those of the library are all kept now, as in Argo: one that
+/// waited for its first call would hold up that step for a write of its own.
 pub(super) fn ready(cx: &mut Context) -> Result<(), String> {
     for template in cx.templates.own.clone().get()?.values() {
         guard_artifacts(cx, template);
+    }
+    for (key, name) in std::mem::take(&mut cx.templates.unkept) {
+        // What is wrong with one is reported if it is called.
+        let _ = library_template(cx, &key, &key.scope(), &name);
     }
     Ok(())
 }
@@ -59,7 +66,7 @@ fn compile(cx: &mut Context, template: Arc<Template>, home: Arc<Home>) -> Result
     Compiled::new(template, home).map(Arc::new)
 }
 
-/// A template of a WorkflowTemplate. It is kept in the status when first used, so later edits change no run.
+/// A template of a WorkflowTemplate. It is kept in the status, so later edits change no run.
 fn library_template(cx: &mut Context, key: &LibraryKey, scope: &str, name: &str) -> Poll<Result<Template, String>> {
     let stored_as = format!("{scope}/{name}");
     if let Some(stored) = cx.status.fields.stored_templates.get(&stored_as) {

@@ -19,6 +19,13 @@ pub struct LibraryKey {
     pub name: String,
 }
 
+impl LibraryKey {
+    /// As a node's `templateScope`.
+    pub(crate) fn scope(&self) -> String {
+        format!("{}/{}", if self.cluster { "cluster" } else { "namespaced" }, self.name)
+    }
+}
+
 impl From<&TemplateRef> for LibraryKey {
     fn from(reference: &TemplateRef) -> Self {
         Self { cluster: reference.cluster_scope == Some(true), name: reference.name.to_string() }
@@ -71,6 +78,18 @@ impl Library {
             }
         }
         missing.into_iter().collect()
+    }
+
+    /// The library's templates that a run of the spec can come to, in order, each by its holder and its name.
+    pub(crate) fn runnable(&self, spec: &WorkflowSpec) -> Vec<(LibraryKey, String)> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let reach = Reach::new(spec, self);
+        let name = |Reached { template, home }| Some((reach.key(home)?.clone(), template.name.to_string()));
+        let mut names: Vec<_> = reach.runnable().into_iter().filter_map(name).collect();
+        names.sort();
+        names
     }
 
     /// Everything that the spec refers to, each looked up once by `fetch`.

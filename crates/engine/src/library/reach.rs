@@ -101,6 +101,11 @@ impl<'a> Reach<'a> {
         self.homes.len() > 1 || !self.unfetched.is_empty()
     }
 
+    /// `None` for the spec's own templates.
+    pub(crate) fn key(&self, home: usize) -> Option<&'a LibraryKey> {
+        self.homes[home].key
+    }
+
     pub(crate) fn spec(&self, home: usize) -> &'a WorkflowSpec {
         self.homes[home].spec
     }

@@ -24,9 +24,8 @@ impl Home {
     }
 
     pub(crate) fn of(reference: &TemplateRef) -> Arc<Self> {
-        let cluster = reference.cluster_scope == Some(true);
-        let scope = format!("{}/{}", if cluster { "cluster" } else { "namespaced" }, reference.name);
-        Arc::new(Self { library: Some(LibraryKey { cluster, name: reference.name.to_string() }), scope })
+        let key = LibraryKey::from(reference);
+        Arc::new(Self { scope: key.scope(), library: Some(key) })
     }
 }
 

@@ -33,6 +33,43 @@ fn names_inside_a_referenced_template_resolve_there_and_later_edits_change_nothi
     );
 }
 
+/// One task for each of so many WorkflowTemplates, in a row.
+fn row_of_references(count: usize) -> Sim {
+    let task = |number: usize| {
+        let depends = number.checked_sub(1).map(|before| format!("t{before}")).unwrap_or_default();
+        json!({"name": format!("t{number}"), "depends": depends, "templateRef": {"name": format!("lib{number}"), "template": "ok"}})
+    };
+    let tasks: Vec<_> = (0..count).map(task).collect();
+    let sim = Sim::new(&json!({"templates": [{"name": "main", "dag": {"tasks": tasks}}]}).to_string());
+    (0..count).fold(sim, |sim, number| sim.with(&format!("WorkflowTemplate/lib{number}"), LIBRARY))
+}
+
+#[test]
+fn every_template_that_can_run_is_stored_before_the_first_step_and_no_other() {
+    let mut sim = row_of_references(3);
+    assert_eq!(
+        sim.run_for(1).status()["storedTemplates"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["namespaced/lib0/ok", "namespaced/lib1/ok", "namespaced/lib2/ok"]
+    );
+    assert_eq!(sim.plans.len(), 1);
+    sim.objects.clear();
+    sim.crash();
+    assert_eq!(sim.finish().phase(), "Succeeded");
+}
+
+#[test]
+fn many_references_are_fetched_in_groups_and_each_once() {
+    let mut sim = row_of_references(150);
+    sim.late_answers = Some(Vec::new());
+    for group in [64, 64, 22] {
+        assert_eq!(sim.run_for(1).late_answers.as_ref().unwrap().len(), group);
+        sim.give_late_answers();
+    }
+    sim.late_answers = None;
+    assert_eq!(sim.finish().phase(), "Succeeded");
+    assert_eq!(sim.plans.len(), 150);
+}
+
 #[test]
 fn a_workflow_from_a_template_stores_its_spec_and_still_hears_of_a_stop() {
     let mut sim = Sim::new(
