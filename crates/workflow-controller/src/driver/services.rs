@@ -68,7 +68,7 @@ impl Services {
             lookups: lookups.clone(),
             notices: notices.clone(),
             task_sets: task_sets.clone(),
-            cache: MemoizationCache::new(environment, &lookups, &background),
+            cache: MemoizationCache::new(environment, &background),
             baselines: options.estimates_durations.then(|| Baselines::new(environment, &nodes)),
         };
         Arc::new(Self {

@@ -68,7 +68,7 @@ impl Requests {
                 Reply::template(&key, lookups.fresh(resource, namespace, &key.name).await.map_err(text)?.as_deref())
             }
             Request::CacheEntry { name, key } => {
-                let found = Box::pin(self.cache.read(name.clone(), key.clone())).await.map_err(text)?;
+                let found = Box::pin(self.cache.read(&name, &key)).await.map_err(text)?;
                 Reply::cache_entry(&name, &key, found.as_deref())
             }
             Request::Baseline { label, value } => match &self.baselines {

@@ -1,15 +1,26 @@
 //! Memoization entries, kept as Argo keeps them: in ConfigMaps of the controller's namespace.
+//!
+//! A ConfigMap can only be read and written whole. So steps that read at the same time share a request, and a cache that
+//! is being changed has a [`writer`], which stores many changes at once.
 
-use std::sync::Arc;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use argosy_core::keys::label;
 use argosy_core::{Object, Outputs, Time};
-use argosy_runtime::{ApiError, ApiRequest, Backoff, Client, Environment, Resource};
+use argosy_net::Memo;
+use argosy_runtime::{ApiError, ApiRequest, Client, Environment, Resource, lock};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use self::writer::{Change, NewEntry, Writer, WriterHandle};
 use crate::background::BackgroundTasks;
-use crate::lookups::{Found, Lookups};
+use crate::lookups::Found;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CacheError {
@@ -21,6 +32,8 @@ pub(super) enum CacheError {
     OtherType,
     #[error("malformed cache entry: could not unmarshal JSON; unable to parse: {0}")]
     Malformed(#[from] serde_json::Error),
+    #[error("the controller stopped before the cache entry was stored")]
+    Stopped,
     #[error(transparent)]
     Api(#[from] ApiError),
 }
@@ -28,48 +41,38 @@ pub(super) enum CacheError {
 pub(crate) struct MemoizationCache {
     client: Client,
     namespace: String,
-    lookups: Lookups,
     background: BackgroundTasks,
-    /// Keeps our own writes from conflicting with each other.
-    writing: tokio::sync::Mutex<()>,
+    shutdown: CancellationToken,
+    /// By the name of the ConfigMap, as `writers` are.
+    reads: Memo<String, Found, ApiError>,
+    writers: Mutex<HashMap<String, WriterHandle>>,
 }
 
 impl MemoizationCache {
-    pub(crate) fn new(environment: &Environment, lookups: &Lookups, background: &BackgroundTasks) -> Arc<Self> {
+    pub(crate) fn new(environment: &Environment, background: &BackgroundTasks) -> Arc<Self> {
         Arc::new(Self {
             client: environment.client.clone(),
             namespace: environment.namespace.clone(),
-            lookups: lookups.clone(),
             background: background.clone(),
-            writing: tokio::sync::Mutex::default(),
+            shutdown: environment.shutdown.clone(),
+            reads: Memo::default(),
+            writers: Mutex::default(),
         })
     }
 
     /// The hit is noted in the background, since only the cache's own expiry reads it.
-    pub(super) async fn read(self: &Arc<Self>, name: String, key: String) -> Result<Found, CacheError> {
-        check_key(&key)?;
-        let found = self.lookups.fresh(Resource::CONFIG_MAPS, &self.namespace, &name).await?;
+    pub(super) async fn read(self: &Arc<Self>, name: &str, key: &str) -> Result<Found, CacheError> {
+        check_key(key)?;
+        let found = self.reads.get(name.to_owned(), Duration::ZERO, self.current(name)).await?;
         let Some(cache) = found else { return Ok(None) };
         check_label(&cache)?;
-        let Some(hit) = entry(&cache, &key)? else { return Ok(None) };
-
-        let this = self.clone();
-        let now = json!(Time::from(Timestamp::now()));
-        self.background.spawn(async move {
-            let touch = |entry: Option<Object>| {
-                let mut entry = entry?;
-                let before = entry.insert("lastHitTimestamp".to_owned(), now.clone());
-                (before.as_ref().and_then(Value::as_str) < now.as_str()).then_some(Value::Object(entry))
-            };
-            if let Err(error) = this.change(&name, &key, touch).await {
-                tracing::warn!(cache = name, key, %error, "cannot note a cache hit");
-            }
-        });
+        let Some(hit) = entry(&cache, key)? else { return Ok(None) };
+        self.change(name, Change::Hit(key.to_owned(), Timestamp::now().into()));
         Ok(Some(Arc::new(Value::Object(hit))))
     }
 
     pub(super) async fn write(
-        &self,
+        self: &Arc<Self>,
         name: &str,
         key: &str,
         node_id: &str,
@@ -78,38 +81,38 @@ impl MemoizationCache {
         check_key(key)?;
         let now = Time::from(Timestamp::now());
         let entry = json!({"nodeID": node_id, "outputs": outputs, "creationTimestamp": now, "lastHitTimestamp": now});
-        self.change(name, key, |_| Some(entry.clone())).await
+        let (waiter, outcome) = oneshot::channel();
+        self.change(name, Change::Entry(NewEntry { key: key.to_owned(), json: entry.to_string(), waiter }));
+        outcome.await.unwrap_or(Err(CacheError::Stopped))
     }
 
-    /// Replaces one entry by compare-and-swap, unless `edit` gives nothing. Roles written for Argo allow no patch.
-    async fn change(
-        &self,
-        name: &str,
-        key: &str,
-        edit: impl Fn(Option<Object>) -> Option<Value>,
-    ) -> Result<(), CacheError> {
-        let resource = Resource::CONFIG_MAPS;
-        let namespace = &self.namespace;
-        let _writing = self.writing.lock().await;
-        let mut backoff = Backoff::default();
-        loop {
-            let found = self.lookups.get(resource, namespace, name).await?;
-            let exists = found.is_some();
-            let mut cache = found
-                .unwrap_or_else(|| json!({"metadata": {"name": name, "labels": {label::CONFIG_MAP_TYPE: "Cache"}}}));
-            check_label(&cache)?;
-            let Some(changed) = edit(entry(&cache, key).ok().flatten()) else { return Ok(()) };
-            cache["data"][key] = changed.to_string().into();
-            let request = if exists {
-                ApiRequest::update(resource, namespace, name, &cache)
-            } else {
-                ApiRequest::create(resource, namespace, &cache)
-            };
-            match self.client.send_with_retry(&request.metadata_only()).await {
-                Err(error) if error.code() == Some(409) || exists && error.is_not_found() => backoff.wait().await,
-                outcome => return Ok(outcome.map(drop)?),
+    /// The ConfigMap as it is now. If that is as we last wrote it, only its metadata is read.
+    async fn current(&self, name: &str) -> Result<Found, ApiError> {
+        let request = ApiRequest::get(Resource::CONFIG_MAPS, &self.namespace, name);
+        if self.last_written(name).is_some() {
+            let live: Value = self.client.read(&request.clone().metadata_only()).await?.unwrap_or_default();
+            let is_live =
+                |ours: &Arc<Value>| ours["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"];
+            if let Some(ours) = self.last_written(name).filter(is_live) {
+                return Ok(Some(ours));
             }
         }
+        Ok(self.client.read(&request).await?.map(Arc::new))
+    }
+
+    fn last_written(&self, name: &str) -> Found {
+        lock(&self.writers).get(name)?.last_written.borrow().clone()
+    }
+
+    fn change(self: &Arc<Self>, name: &str, change: Change) {
+        let mut writers = lock(&self.writers);
+        if writers.get(name).is_none_or(|writer| writer.changes.is_closed()) {
+            let (writer, handle) = Writer::new(self.clone(), name);
+            self.background.spawn(writer.serve());
+            writers.insert(name.to_owned(), handle);
+        }
+        // A writer ends only under the same lock.
+        let _ = writers[name].changes.send(change);
     }
 }
 
