@@ -22,6 +22,8 @@ pub enum Event {
         holder: String,
         state: LockState,
     },
+    /// A backend has no room for more executions until those that have ended are released.
+    Crowded,
     /// An [`Effect::Metric`] clashes with a metric of the same name.
     MetricRefused(String),
     /// The status will soon be too large to store.

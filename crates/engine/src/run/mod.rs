@@ -52,6 +52,7 @@ impl Run {
                 cx.status.batch.acknowledge();
                 scheduler.queue.wake_each(scheduler.outbox.release(&cx.status.batch).into_iter().rev());
             }
+            Event::Crowded => cx.status.batch.hurry(),
             Event::MetricRefused(_) | Event::SizeWarning(_) if cx.status.is_final() => {}
             Event::MetricRefused(error) => metrics::report_error(cx, &error),
             Event::SizeWarning(_) if cx.status.fields.condition(SIZE_WARNING).is_some() => {}

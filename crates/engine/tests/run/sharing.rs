@@ -95,6 +95,20 @@ fn the_task_set_is_closed_after_the_last_answer_is_stored_and_before_the_workflo
 }
 
 #[test]
+fn an_answered_task_is_released_at_once_if_others_wait_for_its_room() {
+    let mut sim = Sim::new(
+        r#"templates:
+        - {name: main, steps: [[{name: a, template: get}, {name: b, template: get}]]}
+        - {name: get, http: {url: "http://server"}}"#,
+    );
+    let node_id = sim.run_for(5).id("wf[0].a");
+    sim.answer(&node_id, NodeResult { phase: Phase::Succeeded, ..NodeResult::default() });
+    assert_eq!(sim.run_for(0).tasks.len(), 2);
+    sim.reply(argosy_engine::Event::Crowded);
+    assert_eq!(sim.run_for(0).tasks.len(), 1);
+}
+
+#[test]
 fn a_memoized_template_runs_again_only_when_its_entry_is_too_old() {
     let sim = Sim::finished(
         "templates:

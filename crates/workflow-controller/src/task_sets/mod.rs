@@ -266,8 +266,13 @@ impl Clerk {
 
     fn tell(&mut self) {
         let Some(run) = &self.run else { return };
-        for (node_id, result) in self.state.news() {
+        let news = self.state.news();
+        let has_ending = news.iter().any(|(_, result)| result.phase.is_final());
+        for (node_id, result) in news {
             run.send(Event::Execution(node_id.as_str().into(), Box::new(result.into())));
+        }
+        if has_ending && self.state.is_crowded() {
+            run.send(Event::Crowded);
         }
     }
 

@@ -130,6 +130,12 @@ impl State {
         (self.offered_to().is_some() || !self.may_create_pod()) && self.open_tasks().next().is_some()
     }
 
+    /// Whether tasks wait for room, which only the release of others can make.
+    pub(super) fn is_crowded(&self) -> bool {
+        let has_outsider = |set: &TaskSet| self.open_tasks().any(|(id, _)| !set.tasks.contains(id));
+        self.used() >= ROOM && self.own_set().is_some_and(has_outsider)
+    }
+
     /// The results that the run has not been told yet.
     pub(super) fn news(&mut self) -> Vec<(String, NodeResult)> {
         let (delay, is_full) = (self.delay(), self.used() >= ROOM);

@@ -173,7 +173,9 @@ fn tasks_beyond_the_room_wait_their_turn() {
         (state.next_step(), told(&mut state)),
         (None, vec!["a Pending waiting for room in the task set".into()])
     );
+    assert!(state.is_crowded());
     state.forget("c".into());
+    assert!(!state.is_crowded());
     assert_eq!(edit(&mut state), (vec!["a".to_owned()], vec!["c".to_owned()]));
 }
 
