@@ -12,6 +12,7 @@ from harness import files
 from harness.lab import install
 
 from . import artifacts, crons, finished, installs, lab, large, lint, local, shards, simulate, startup, webhook, workers
+from .paths import command as paths
 from .report import Report, markdown, require_met
 from .side_by_side import command as side_by_side
 
@@ -35,6 +36,7 @@ NAMED: dict[str, Benchmark] = {
     "large": large,
     "lint": lint,
     "local": local,
+    "paths": paths,
     "shards": shards,
     "simulate": simulate,
     "startup": startup,

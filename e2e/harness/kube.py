@@ -82,6 +82,7 @@ def request(method: str, path: str, body: object = None, content_type: str = "ap
 API_VERSIONS = {
     "Workflow": "argoproj.io/v1alpha1",
     "CronWorkflow": "argoproj.io/v1alpha1",
+    "WorkflowTemplate": "argoproj.io/v1alpha1",
     "WorkflowTaskResult": "argoproj.io/v1alpha1",
     "WorkflowTaskSet": "argoproj.io/v1alpha1",
     "WorkflowArtifactGCTask": "argoproj.io/v1alpha1",
