@@ -7,5 +7,5 @@ RUN cargo xtask images --unpack /images supervisor
 FROM scratch
 COPY --from=build /images/supervisor/ /
 USER 8737
-ENV PATH=/bin
+ENV PATH=/bin HOME=/tmp
 ENTRYPOINT ["/bin/supervisor"]

@@ -11,11 +11,24 @@ pub mod container {
     pub const PLUGIN_SIDECAR_PREFIX: &str = "artifact-plugin-";
 }
 
+/// Words of the programs' command lines.
+pub mod command {
+    /// Both programs, in their own image.
+    pub const PROGRAM: &str = "argoexec";
+    /// Has `wait` do the work of `init` first.
+    pub const STAGE_FLAG: &str = "--stage";
+    /// The `postStart` hook of such a `wait`.
+    pub const AWAIT_STAGING: &str = "await-staging";
+}
+
+/// The exit code of a `wait` that has given up staging. No command of its pod can then begin.
+pub const NOT_STAGED: u8 = 66;
+
 /// Files and mount points.
 pub mod path {
     /// The volume that all containers share.
     pub const SHARED: &str = "/var/run/argo";
-    /// Where `init` puts the executor.
+    /// Where `init`, or `wait` in its place, puts the executor.
     pub const COPIED_EXECUTOR: &str = "/var/run/argo/argoexec";
     /// Where an init-less pod mounts the supervisor's image.
     pub const IMAGE_VOLUME: &str = "/argo-bin";
@@ -34,6 +47,8 @@ pub mod path {
     pub const SECRETS: &str = "/argo/secret";
     /// Holds a folder for each artifact driver plugin, with its `socket`.
     pub const PLUGINS: &str = "/tmp/artifact-plugins";
+    /// Where `/etc/passwd` leads in the supervisor's image.
+    pub const WRITABLE_USERS: &str = "/tmp/etc/passwd";
     pub const TERMINATION_LOG: &str = "/dev/termination-log";
     pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 }

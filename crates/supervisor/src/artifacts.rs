@@ -8,10 +8,11 @@ use argosy_artifacts::archive::Archive;
 use argosy_artifacts::{ArtifactError, Environment, Error as Cause, MainFiles, Storage};
 use argosy_cloud::Cloud;
 use argosy_core::layout::path;
+use argosy_core::location::Driver;
 use argosy_core::{Artifact, Template};
 use argosy_inpod::environment::parsed;
 use argosy_inpod::trace::Operation;
-use argosy_inpod::{ContainerFolder, Files, api, outputs};
+use argosy_inpod::{ContainerFolder, FileError, Files, api, outputs};
 use argosy_net::{Backoff, Network};
 use tokio::runtime::Runtime;
 
@@ -40,6 +41,13 @@ pub(crate) fn load(files: &Files, template: &Template, which: Inputs) -> Result<
     }
     let transfers = Transfers::new(files, template)?;
     transfers.runtime.block_on(transfers.load(which))
+}
+
+/// ssh refuses to run as a user that `/etc/passwd` lacks.
+fn list_own_user(files: &Files) -> Result<(), FileError> {
+    let id = rustix::process::getuid().as_raw();
+    let entry = format!("{}:x:{id}:0::/tmp:/sbin/nologin\n", if id == 0 { "root" } else { "argo" });
+    Files::publish(&files.at(path::WRITABLE_USERS), 0o644, entry.as_bytes()).map(drop)
 }
 
 /// Returns what has been saved. One failure does not keep the others from being saved.
@@ -152,6 +160,12 @@ impl<'a> Transfers<'a> {
             };
             if !is_wanted {
                 continue;
+            }
+            // Only ssh needs it, and says so if it is missing.
+            if artifact.unknown.contains_key(Driver::Git.field())
+                && let Err(error) = list_own_user(self.files)
+            {
+                tracing::warn!(%error, "cannot list this user for ssh");
             }
             let target = if self.template.is_on_volume(&artifact.path) {
                 self.place_on_volume(artifact).map_err(|cause| cause.of_artifact(&artifact.name, "load"))?

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
+use argosy_core::layout::path::WRITABLE_USERS;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
@@ -94,8 +95,11 @@ fn image(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<V
 
 fn run(binary: &str) -> Value {
     let mut variables = vec!["PATH=/bin"];
-    if !matches!(binary, "executor" | "supervisor") {
-        variables.extend(ALLOCATOR);
+    match binary {
+        "executor" => {}
+        // A mount may hide its list of users from the runtime.
+        "supervisor" => variables.push("HOME=/tmp"),
+        _ => variables.extend(ALLOCATOR),
     }
     json!({"User": USER.to_string(), "Env": variables, "Entrypoint": [format!("/bin/{binary}")]})
 }
@@ -107,15 +111,20 @@ fn files(binary: &str, binaries: &Path, tools: &[(String, Vec<u8>)]) -> Result<A
     }
     files.folder("tmp", 0o1777)?;
     // In group 0, as in Argo's images: containers of other users share files with it through that group.
-    let mut users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:0::/tmp:/sbin/nologin\n");
-    if !tools.is_empty() {
-        // ssh refuses to run as a user that has no entry, and a pod may choose any.
-        users.extend((1..=65535).filter(|id| *id != USER).map(|id| format!("u{id}:x:{id}:0::/tmp:\n")));
+    let users = format!("root:x:0:0::/tmp:/sbin/nologin\nargo:x:{USER}:0::/tmp:/sbin/nologin\n");
+    if binary == "supervisor" {
+        // ssh refuses to run as a user that has no entry, and a pod may choose any, so the supervisor writes its own.
+        // A list of all would be parsed at every start of a container.
+        let writable = WRITABLE_USERS.trim_start_matches('/');
+        files.folder("tmp/etc", 0o777)?;
+        files.file(writable, 0o644, users.as_bytes())?;
+        files.link("etc/passwd", &format!("../{writable}"))?;
+    } else {
+        files.file("etc/passwd", 0o644, users.as_bytes())?;
     }
     for (path, content) in tools {
         files.file(path, 0o755, content)?;
     }
-    files.file("etc/passwd", 0o644, users.as_bytes())?;
     files.file("etc/group", 0o644, b"root:x:0:\n")?;
     files.file("etc/ssl/certs/ca-certificates.crt", 0o644, certificates().as_bytes())?;
     if binary == "supervisor" {
@@ -226,6 +235,8 @@ mod tests {
         assert_eq!(files["bin/executor"].1, b"executor");
         assert_eq!(files["bin/argoexec"].0.link_name().unwrap().unwrap(), Path::new("executor"));
         assert_eq!(files["tmp"].0.mode().unwrap(), 0o1777);
+        assert_eq!(files["etc/passwd"].0.link_name().unwrap().unwrap(), Path::new("../tmp/etc/passwd"));
+        assert_eq!(files["tmp/etc"].0.mode().unwrap(), 0o777);
         let known = String::from_utf8_lossy(&files["etc/ssh/ssh_known_hosts"].1);
         for host in ["github.com", "gitlab.com", "bitbucket.org", "ssh.dev.azure.com"] {
             assert!(known.contains(&format!("\n{host},")), "{host}");
