@@ -13,10 +13,10 @@ use tokio::sync::Notify;
 
 use crate::{ApiRequest, Backoff, Client, Component, Priority, Rate, RateLimiter, Resource, lock, metrics};
 
-const MAX_QUEUED: usize = 4000;
-const QUEUED_PER_SENT: usize = 32;
+const MAX_QUEUED: usize = 20_000;
+const QUEUED_PER_SENT: usize = 1024;
 const MAX_MESSAGE: usize = 1024;
-const RATE: Rate = Rate { per_second: 50.0, burst: 200 };
+const RATE: Rate = Rate { per_second: 500.0, burst: 1000 };
 
 /// Something that happened to an object.
 #[derive(Debug)]
@@ -96,7 +96,7 @@ impl Events {
         }
     }
 
-    /// Events wait behind other background work, so the more are queued, the more are sent at a time.
+    /// Few are sent at a time, so that a busy API server does the work of workflows first. The more are queued, the more go.
     async fn send_new(&self, client: &Client, source: Component, limiter: &RateLimiter) {
         let (mut stamp, mut failing) = (0, false);
         while let Some(batch) = self.next().await {

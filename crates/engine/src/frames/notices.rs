@@ -10,7 +10,7 @@ use crate::status::NodeKey;
 use crate::{Effect, Notice};
 
 /// The most nodes in one write that get events. The shell would only drop more.
-const MAX_NODES_PER_WRITE: usize = 1_000;
+const MAX_NODES_PER_WRITE: usize = 5_000;
 
 pub(crate) fn of_workflow(cx: &mut Context, reason: &str, message: &str, warning: bool) {
     if cx.workflow.settings.config.sends_workflow_events() {
