@@ -33,11 +33,11 @@ jobs:
       fail-fast: false
       matrix:
         install: [split, all-in-one]
-        layout: [init-and-wait, initless]
+        layout: [usual, initless]
         database: [postgres, mysql]
         include:
           # One job also runs every other end-to-end test.
-          - {install: split, layout: init-and-wait, database: postgres, tests: test_}
+          - {install: split, layout: usual, database: postgres, tests: test_}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:

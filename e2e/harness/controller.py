@@ -64,6 +64,12 @@ def config_map(name: str, settings: Object) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
+def init_setting(name: str = "argosy-config", *, is_kept: bool = True) -> Object:
+    """Argosy's own ConfigMap, which says whether pods keep `init`."""
+    data = {"keepInitContainer": json.dumps(is_kept)}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
 def token(home: Namespace, account: str) -> str:
     return str(kube.request("POST", home.path("ServiceAccount", f"{account}/token"), {"spec": {}})["status"]["token"])
 

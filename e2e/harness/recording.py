@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import files
-from .controller import Controller, config_map, free_port
+from .controller import Controller, config_map, free_port, init_setting
 from .kube import ApiError, Namespace, Object, until
 
 
@@ -116,6 +116,8 @@ def side(name: str, controller: Controller, library: list[Object], initless: boo
         stack.callback(namespace.delete, "Namespace", name)
         settings = {"initlessPod": {"enabled": initless}, "metricsConfig": {"port": free_port()}}
         namespace.apply(config_map("workflow-controller-configmap", settings))
+        # So that our pods can be compared with Argo's.
+        namespace.apply(init_setting())
         for item in files.documents(files.E2E / "fixtures.yaml") + library:
             namespace.apply(item)
         controller.arguments += ["--namespaced", "--namespace", name]

@@ -67,6 +67,27 @@ def broken_webhook(namespace: Namespace, requests: Object, *, is_silent: bool) -
             persist(lambda: namespace.delete(KIND, name))
 
 
+@contextmanager
+def policy(namespace: Namespace, requests: Object, condition: str, message: str) -> Iterator[None]:
+    """Denies these requests unless the CEL condition holds. It comes into force within a second or so."""
+    name = namespace.name
+    constraints = {"resourceRules": [requests], "namespaceSelector": labelled("kubernetes.io/metadata.name", name)}
+    denial = {"expression": condition, "reason": "Forbidden", "message": message}
+    specs = {
+        "ValidatingAdmissionPolicy": {"matchConstraints": constraints, "validations": [denial]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    for kind, spec in specs.items():
+        namespace.create(
+            {"apiVersion": kube.API_VERSIONS[KIND], "kind": kind, "metadata": {"name": name}, "spec": spec}
+        )
+    try:
+        yield
+    finally:
+        for kind in specs:
+            namespace.delete(kind, name)
+
+
 def rule(resource: str, *operations: str) -> Object:
     return {"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": operations}
 

@@ -97,7 +97,7 @@ def pools(argo, own_controller):
     gold.namespace.delete("Namespace", gold.namespace.name)
 
 
-@pytest.fixture(params=["init-and-wait", "initless"])
+@pytest.fixture(params=["usual", "initless"])
 def layout(request, own_controller):
     """Runs the test once in each pod layout."""
     if request.param == "initless":

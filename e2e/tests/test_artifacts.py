@@ -190,7 +190,8 @@ def test_a_resource_comes_from_an_artifact_and_keeps_its_outputs_beside_its_log(
 
 def test_a_failure_names_the_artifact_and_its_cause(argo):
     missing = shell("missing", "true", inputs=artifact("in", "/in", http={"url": f"http://{NODE}:9000/no/key"}))
-    assert "artifact in failed to load" in argo.run(workflow("missing", missing), "Error").message
+    message = argo.run(workflow("missing", missing), "Error").message
+    assert message.startswith("init: Error (exit code 64): artifact in failed to load")
 
     produce = shell("produce", FILL, outputs=artifact("out", "/tmp/out"))
     run = argo.run(workflow("refused", produce, artifactRepositoryRef={"key": "bad"}), "Error")
@@ -262,7 +263,7 @@ def test_the_supervisors_image_clones_over_ssh_as_any_user_on_a_read_only_root(a
     argo.namespace.apply(secret | {"stringData": {"key": (repositories / "user").read_text()}})
     known = {"name": "ARGOSY_SSH_KNOWN_HOSTS", "value": f"[{NODE}]:{port} {(repositories / 'host.pub').read_text()}"}
     own_controller(
-        {"executor": {"env": [known], "securityContext": {"runAsUser": 4321, "readOnlyRootFilesystem": True}}}
+        {"executor": {"env": [known], "securityContext": {"runAsUser": 1000654321, "readOnlyRootFilesystem": True}}}
     )
 
     # sshd needs two users and a folder, which it gets in a private view of the file system.

@@ -55,7 +55,8 @@ def controller(own_controller):
     assert process.peak_bytes() < LIMIT
 
 
-@pytest.mark.parametrize("make", [large_loop, doubling, deep])
+# `deep` takes half a minute of CPU, which a busy machine may not give it in time.
+@pytest.mark.parametrize("make", [large_loop, doubling, pytest.param(deep, marks=pytest.mark.alone)])
 def test_a_workflow_that_grows_without_end_runs_its_exit_handler_and_ends_in_error(argo, controller, make):
     manifest = make("large")
     manifest["spec"]["onExit"] = "bye"

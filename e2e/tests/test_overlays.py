@@ -11,9 +11,9 @@ from harness import databases, installs, kube
 
 # An overlay, a pod layout and a database. ARGOSY_COMBINATION names another to run in their place.
 COMBINATIONS = [
-    "split,init-and-wait,postgres",
+    "split,usual,postgres",
     "all-in-one,initless,mysql",
-    "sharded,init-and-wait,none",
+    "sharded,usual,none",
     "namespaced,initless,none",
 ]
 # By component: the kind of server, and the port that the component expects.
@@ -43,7 +43,7 @@ def offer(home, name, server):
 @pytest.mark.parametrize("combination", os.environ.get("ARGOSY_COMBINATION", "").split() or COMBINATIONS)
 def test_a_combination(argo, combination):
     overlay, pod_layout, database = combination.split(",")
-    components = ["restricted-workflows", *({pod_layout, database} - {"init-and-wait", "none"})]
+    components = ["restricted-workflows", *({pod_layout, database} - {"usual", "none"})]
     with ExitStack() as stack:
         home = stack.enter_context(installs.restricted_namespace(f"{argo.namespace.name}-home"))
         if database != "none":

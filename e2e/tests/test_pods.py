@@ -56,7 +56,7 @@ def test_parameters_and_results_pass_between_steps_unchanged(argo, layout):
 
     spec = argo.pod("values", "produce")["spec"]
     names = {container["name"] for container in spec.get("initContainers", []) + spec["containers"]}
-    assert names == ({"supervisor", "main"} if layout == "initless" else {"init", "wait", "main"})
+    assert names == ({"supervisor", "main"} if layout == "initless" else {"wait", "main"})
     kube.until("the removal of the task results", lambda: not argo.namespace.items("WorkflowTaskResult"))
 
 

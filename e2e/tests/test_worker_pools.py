@@ -66,23 +66,10 @@ def test_idle_workers_give_up_their_share_of_a_quota(argo):
 
 
 def test_without_the_right_to_connect_steps_run_as_pods(argo):
-    name = argo.namespace.name
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CONNECT"], "resources": ["pods/exec"]}
-    scope = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
-    denial = {"expression": "false", "reason": "Forbidden", "message": "no exec here"}
-    policy = {"matchConstraints": {"resourceRules": [rule], **scope}, "validations": [denial]}
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    kinds = {"ValidatingAdmissionPolicy": policy, "ValidatingAdmissionPolicyBinding": binding}
-    for kind, spec in kinds.items():
-        argo.namespace.create(head | {"kind": kind, "spec": spec})
-    try:
+    with webhooks.policy(argo.namespace, webhooks.rule("pods/exec", "CONNECT"), "false", "no exec here"):
         argo.run(pooled("denied", loop(2, "work"), shell("work", "true", inputs=inputs("item"))))
         assert len(argo.pods("denied")) == 2
         assert "may not connect to workers" in warning(argo) and "no exec here" in warning(argo)
-    finally:
-        for kind in kinds:
-            argo.namespace.delete(kind, name)
 
 
 def test_a_failing_exec_only_delays_steps(argo):

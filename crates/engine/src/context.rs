@@ -18,6 +18,8 @@ pub struct Settings {
     pub config: Config,
     /// From `argosy-config`.
     pub availability: Availability,
+    /// From there too.
+    pub keeps_init_container: bool,
     /// The controller's own namespace.
     pub namespace: String,
     pub executor_image: String,

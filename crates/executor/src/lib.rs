@@ -5,6 +5,7 @@
 
 mod agent;
 mod emissary;
+mod hook;
 mod resource;
 mod storage_plugin;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::fmt::Display;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use argosy_core::layout::env;
+use argosy_core::layout::{command, env};
 use argosy_inpod::{ContainerFolder, FAILURE, Files, Flags, environment};
 use clap::Parser;
 use rustix::process::{Pid, Signal};
@@ -37,6 +38,9 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Return once `wait` has staged the pod, or after a few seconds
+    #[command(name = command::AWAIT_STAGING)]
+    AwaitStaging,
     /// Run a worker's steps, one after another
     Steps(emissary::steps::Options),
     /// Do a resource template's work
@@ -66,6 +70,7 @@ pub fn main() -> ExitCode {
     let files = Files::from_environment();
     match command {
         Command::Emissary { command } => emissary::run(&files, command).into(),
+        Command::AwaitStaging => hook::await_staging(&files),
         Command::Steps(options) => emissary::steps::run(&files, &options).into(),
         Command::Resource { action } => match resource::run(&flags, &files, &action) {
             Ok(code) => code.into(),

@@ -1,6 +1,7 @@
 //! Adds a container's work to its workflow's trace. Unless the container has both a `TRACEPARENT` and a collector's
 //! address, nothing is set up, and each call here does nothing.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -13,8 +14,19 @@ use crate::environment;
 /// Argo's, so that saved searches go on working.
 const SERVICE: &str = "argoexec";
 
-/// The tracer, and the context of the container's own span.
-static TRACE: OnceLock<(Tracer, Context)> = OnceLock::new();
+static TRACE: OnceLock<Trace> = OnceLock::new();
+
+thread_local! {
+    /// The span that stands in for the container's own during [`ContainerSpan::in_place_of`].
+    static STAND_IN: Cell<Option<Context>> = const { Cell::new(None) };
+}
+
+struct Trace {
+    tracer: Tracer,
+    /// The span that this process runs under.
+    parent: Context,
+    container: Context,
+}
 
 /// A part of the container's work that has begun.
 #[must_use]
@@ -28,36 +40,41 @@ impl ContainerSpan {
     /// For a container's first process.
     pub fn begin(name: &str) -> Self {
         let begin = |(tracer, parent)| {
-            let variable = |name| environment::text(name).unwrap_or_default();
-            let span = Span::child(name, parent)
-                .with("name", &variable(env::WORKFLOW_NAME))
-                .with("namespace", &variable(env::WORKFLOW_NAMESPACE))
-                .with("container_name", &variable(env::CONTAINER_NAME));
-            TRACE.set((tracer, span.context())).ok().map(|()| span)
+            let span = container_span(name, parent);
+            TRACE.set(Trace { tracer, parent, container: span.context() }).ok().map(|()| span)
         };
         Self(Operation(start().and_then(begin)))
     }
 
     /// For a process that the executor runs. Its operations go under the span that the executor has for the container.
     pub fn join() -> Self {
-        if let Some(trace) = start() {
-            let _ = TRACE.set(trace);
+        if let Some((tracer, parent)) = start() {
+            let _ = TRACE.set(Trace { tracer, parent, container: parent });
         }
         Self(Operation(None))
+    }
+
+    /// Does the work of a container that the pod lacks, under the span that it would have had.
+    pub fn in_place_of<T, E: Display>(name: &str, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let span = TRACE.get().map(|trace| container_span(name, trace.parent));
+        STAND_IN.set(span.as_ref().map(Span::context));
+        let outcome = Operation(span).around(work);
+        STAND_IN.set(None);
+        outcome
     }
 
     /// Sends all the spans, and waits a moment for that.
     pub fn end<T>(self, outcome: &Result<T, impl Display>) {
         self.0.end(outcome);
-        if let Some((tracer, _)) = TRACE.get() {
-            tracer.close();
+        if let Some(trace) = TRACE.get() {
+            trace.tracer.close();
         }
     }
 }
 
 impl Operation {
     pub fn begin(name: &str) -> Self {
-        Self(TRACE.get().map(|(_, span)| Span::child(name, *span)))
+        Self(TRACE.get().map(|trace| Span::child(name, STAND_IN.get().unwrap_or(trace.container))))
     }
 
     /// Begins a part of this operation.
@@ -82,10 +99,18 @@ impl Operation {
     }
 
     pub fn end<T>(self, outcome: &Result<T, impl Display>) {
-        if let Some((span, (tracer, _))) = self.0.zip(TRACE.get()) {
+        if let Some((span, Trace { tracer, .. })) = self.0.zip(TRACE.get()) {
             tracer.record(span.end(SystemTime::now(), outcome.as_ref().err().map(ToString::to_string).as_deref()));
         }
     }
+}
+
+fn container_span(name: &str, parent: Context) -> Span {
+    let variable = |name| environment::text(name).unwrap_or_default();
+    Span::child(name, parent)
+        .with("name", &variable(env::WORKFLOW_NAME))
+        .with("namespace", &variable(env::WORKFLOW_NAMESPACE))
+        .with("container_name", &variable(env::CONTAINER_NAME))
 }
 
 /// Starts the tracer, and returns it with the context of the span that this process runs under.
@@ -98,5 +123,5 @@ fn start() -> Option<(Tracer, Context)> {
 
 /// The variable that puts a command's own spans under this container's.
 pub fn variable() -> Option<(&'static str, String)> {
-    TRACE.get().map(|(_, span)| (TRACEPARENT, span.to_string()))
+    TRACE.get().map(|trace| (TRACEPARENT, trace.container.to_string()))
 }

@@ -162,7 +162,9 @@ impl Pods {
             let (name, uid) = (pod.metadata.name.as_str(), pod.metadata.uid.as_str());
             if pod.has_ended() {
                 self.effects.extend(self.tracker.retire(name));
-            } else if let Some(tracked) = self.tracker.pods.get_mut(name).filter(|tracked| !tracked.is_abandoned) {
+            } else if let Some(tracked) =
+                self.tracker.pods.get_mut(name).filter(|tracked| !tracked.is_abandoned && !tracked.is_winding_up())
+            {
                 tracked.is_abandoned = true;
                 if pod.metadata.deletion_timestamp.get().is_none() {
                     self.effects.push(PodEffect::Stop(Stop::whole(name, uid)));
@@ -237,7 +239,8 @@ impl Pods {
     }
 
     fn stop_unfollowed(&mut self, name: &str) -> Option<()> {
-        let tracked = self.tracker.pods.get_mut(name).filter(|tracked| !tracked.pod.has_ended())?;
+        let tracked =
+            self.tracker.pods.get_mut(name).filter(|tracked| !tracked.pod.has_ended() && !tracked.is_winding_up())?;
         self.effects.extend(tracked.stop(Stop::whole(name, &tracked.pod.metadata.uid)));
         Some(())
     }
@@ -251,17 +254,18 @@ impl Pods {
 
     /// A pod that is stopped here is announced again when it ends, and is retired by the release that follows.
     fn release(&mut self, node: &NodeId) -> Option<()> {
-        self.results.remove(node);
+        let has_succeeded = self.results.remove(node).is_some_and(|result| result.is_success());
         if self.results.capacity() > 8 * self.results.len().max(256) {
             self.results.shrink_to_fit();
         }
         let run = self.run.as_mut()?;
         let execution = run.executions.remove(node);
         let name = run.announced.remove(node).or(execution.as_ref().map(|execution| execution.name.clone()))?;
-        let tracked = self.tracker.pods.get(&name).filter(|tracked| run.is_current(tracked))?;
+        let tracked = self.tracker.pods.get_mut(&name).filter(|tracked| run.is_current(tracked))?;
         if execution.is_some_and(|execution| !execution.owns(&tracked.pod)) {
             return None;
         }
+        tracked.has_succeeded |= has_succeeded;
         if tracked.pod.has_ended() || tracked.presence == Presence::Left {
             self.effects.extend(self.tracker.retire(&name));
         }

@@ -95,12 +95,18 @@ impl Conclusion {
         };
         turn.report.state = ExecutionState::Concluding;
         if self.has_evidence(subject, &findings, turn) && self.is_surely_dead(subject, &findings, pod, turn) {
+            if findings.disruption.is_none() && findings.failure_to_stage().is_some() {
+                turn.effects.push(PodEffect::NeedsInit(subject.template.clone()));
+            }
             judge(subject, name, &findings, pod, &mut turn.report);
         }
     }
 
     /// Whether there is a complete task result, or it is no use waiting longer for one.
     fn has_evidence(&mut self, subject: &Subject, findings: &Findings, turn: &mut Turn<'_>) -> bool {
+        if findings.failure_to_stage().is_some() {
+            return true;
+        }
         if findings.lacks_result() {
             let since = *self.since.get_or_insert(turn.now);
             if turn.has_passed(since, RESULT_NOTICE) {
@@ -129,7 +135,8 @@ impl Conclusion {
         turn: &mut Turn<'_>,
     ) -> bool {
         let may_run = findings.members.map_or(findings.has_started, Members::may_run);
-        if !subject.is_under_lock || !may_run || findings.reported_exit_code().is_some() {
+        let is_idle = findings.reported_exit_code().is_some() || findings.failure_to_stage().is_some();
+        if !subject.is_under_lock || !may_run || is_idle {
             return true;
         }
         let since = *self.since.get_or_insert(turn.now);
@@ -184,9 +191,40 @@ fn judge(subject: &Subject, name: &str, findings: &Findings, pod: Option<&Pod>, 
     };
 }
 
+/// The outcome that [`judge`] will come to, if the task result leaves no doubt before the kubelet has reported.
+///
+/// A failure waits, since only the kubelet knows its reason.
+pub(crate) fn foresee(subject: &Subject, tracked: &Tracked, members: &Members) -> Option<Box<Outcome>> {
+    let result =
+        subject.result.as_ref().filter(|result| !result.attempt.is_empty() && members.have_succeeded_by(result))?;
+    if tracked.disruption.is_some() || !frees_nothing_scarce(&tracked.pod) {
+        return None;
+    }
+    let mut outputs = result.outputs.clone();
+    if members.has_one_named_main() {
+        outputs.get_or_insert_default().exit_code = Some(result.exit_code.to_string());
+    }
+    Some(Box::new(Outcome {
+        outputs,
+        finished_at: result.finished_at,
+        resources: resources::used_by(&tracked.pod, result.started_at.zip(result.finished_at)).into(),
+        is_reproducible: true,
+        ..Outcome::new(Phase::Succeeded, "")
+    }))
+}
+
+/// The next pod might share a volume that this one's leftover processes write to, or have a machine added for a device
+/// that is about to be free.
+fn frees_nothing_scarce(pod: &Pod) -> bool {
+    let mut limits = pod.spec.containers.iter().flat_map(|container| container.resources.limits.keys());
+    pod.spec.volumes.iter().all(|volume| volume.private.is_some())
+        && pod.spec.resource_claims.is_empty()
+        && !limits.any(|name| name.contains('/'))
+}
+
 fn add_what_the_pod_shows(outcome: &mut Outcome, pod: &Pod, members: &Members) {
-    outcome.resources = resources::used_by(pod).into();
-    outcome.is_past_deadline = members.is_past_deadline();
+    outcome.resources = resources::used_by(pod, None).into();
+    outcome.is_past_deadline = members.is_past_deadline() && outcome.phase != Phase::Succeeded;
     if let Some(code) = members.exit_code() {
         outcome.outputs.get_or_insert_default().exit_code = Some(code.to_string());
     }

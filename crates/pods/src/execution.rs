@@ -8,7 +8,7 @@ use argosy_engine::execution::{ExecutionReport, ExecutionSpec, ExecutionState, O
 use argosy_engine::{NodeId, time};
 use jiff::Timestamp;
 
-use crate::conclusion::{Conclusion, Subject};
+use crate::conclusion::{self, Conclusion, Subject};
 use crate::members::{Members, pending_reason};
 use crate::observed::{Pod, PodPhase};
 use crate::tracker::{Presence, Tracked};
@@ -250,9 +250,11 @@ impl Execution {
         turn.report.progress =
             reported.or(pod.metadata.annotations.text(annotation::PROGRESS)).unwrap_or_default().into();
         turn.report.host = Some(pod.spec.node_name.clone());
+        let command = self.subject.result.as_ref().and_then(|result| result.command);
+        let is_undisturbed = tracked.disruption.is_none();
         match self.state {
             State::Concluding(_) => return,
-            _ if pod.has_ended() => {
+            _ if pod.has_ended() || is_undisturbed && members.failure_to_stage(command).is_some() => {
                 self.state = State::Concluding(Conclusion::default());
                 return;
             }
@@ -261,9 +263,13 @@ impl Execution {
             _ => self.state = State::Following,
         }
         // Once the supervisor has gone too, a member's end may be part of a disruption that is yet to show.
-        let is_undisturbed = tracked.disruption.is_none() && members.supervisor().is_some();
-        turn.report.members =
-            members.reports(|container| is_undisturbed && !self.subject.may_have_cut_short(container));
+        let shows_ends = is_undisturbed && members.supervisor().is_some();
+        turn.report.members = members.reports(|container| {
+            shows_ends && !self.subject.may_have_cut_short(container) && !members.may_lack_executor(container)
+        });
+        if matches!(self.state, State::Following) && !self.is_stopped {
+            turn.report.foreseen = conclusion::foresee(&self.subject, tracked, &members);
+        }
         self.show_phase(&template, &pod, &mut turn.report);
         if let Some(due) = pod.metadata.deletion_timestamp.get() {
             self.follow_deletion(&pod, &members, due, turn);

@@ -1,8 +1,10 @@
 //! Reads a pod's status as Argo does: why it waits, and how its containers have ended.
 
-use argosy_core::{Phase, Template};
+use argosy_core::layout::{NOT_STAGED, container};
+use argosy_core::{CommandEnd, Phase, Template};
 use argosy_engine::execution::{MemberReport, Outcome};
 
+use crate::TaskResult;
 use crate::disruption::{Disruption, with_message};
 use crate::observed::{ContainerStatus, Pod, PodPhase, StateDetail};
 
@@ -10,6 +12,9 @@ use crate::observed::{ContainerStatus, Pod, PodPhase, StateDetail};
 pub const EXECUTOR_FAILED: i32 = 64;
 /// What main exits with when the supervisor failed before it.
 const SUPERVISOR_FAILED: i32 = 65;
+/// The reason of a container that the runtime could not start.
+const START_ERROR: &str = "StartError";
+const STAGING_FAILED: &str = "StagingFailed";
 
 /// A reason of Kubernetes's, perhaps with a colon and a message. It is empty if the pod gives none.
 pub fn pending_reason(pod: &Pod) -> String {
@@ -24,6 +29,10 @@ pub fn pending_reason(pod: &Pod) -> String {
             unschedulable.map(|condition| with_message(&condition.reason, &condition.message)).unwrap_or_default()
         }
     }
+}
+
+fn failed_to_start(container: &ContainerStatus) -> bool {
+    container.state.terminated.as_ref().is_some_and(|exit| exit.reason == START_ERROR)
 }
 
 /// A pod's containers, by the part that each plays.
@@ -45,7 +54,10 @@ impl<'a> Members<'a> {
     }
 
     fn role(&self, container: &ContainerStatus) -> Role {
-        let name = container.name.as_str();
+        self.role_of(&container.name)
+    }
+
+    fn role_of(&self, name: &str) -> Role {
         let is_main = match &self.template.container_set {
             Some(set) => set.containers.iter().any(|member| member.get("name").is_some_and(|member| member == name)),
             None => name == "main",
@@ -123,6 +135,58 @@ impl<'a> Members<'a> {
         self.pod.status.reason == "DeadlineExceeded"
     }
 
+    /// Whether this result means success, whatever the kubelet goes on to report: the pod has no other work.
+    pub(crate) fn have_succeeded_by(&self, result: &TaskResult) -> bool {
+        let spec = &self.pod.spec;
+        result.is_success()
+            && self.template.daemon != Some(true)
+            && !self.has_pre_stop()
+            // The reply to a pod's creation has no spec.
+            && !spec.node_name.is_empty()
+            && spec.containers.iter().all(|container| self.role_of(&container.name) != Role::Other)
+            && spec.init_containers.iter().all(|container| container.restart_policy.is_none())
+    }
+
+    pub(crate) fn has_one_named_main(&self) -> bool {
+        self.pod.spec.containers.iter().any(|container| container.name == container::MAIN)
+    }
+
+    /// Whether `wait` stages the pod, in place of `init`. It does not rest on the hook, which admission may remove.
+    fn is_staged_by_wait(&self) -> bool {
+        let spec = &self.pod.spec;
+        spec.containers.iter().any(|each| each.name == container::WAIT)
+            && spec.init_containers.iter().all(|each| each.name != container::INIT)
+    }
+
+    /// Why no command has begun or ever will, in a pod that `wait` was to stage. One with `init` may do better.
+    /// `command` is what the task result says.
+    pub(crate) fn failure_to_stage(&self, command: Option<CommandEnd>) -> Option<String> {
+        if !self.is_staged_by_wait() || self.is_past_deadline() {
+            return None;
+        }
+        let wait = &self.with_role(Role::Supervisor).next()?.state;
+        if let Some(exit) = wait.terminated.as_ref().filter(|exit| exit.exit_code == i32::from(NOT_STAGED)) {
+            return Some(with_message(STAGING_FAILED, &exit.message));
+        }
+        // CRI-O looks for the command as it creates a container, and tries that again for as long as the pod lasts.
+        let cannot_be_made =
+            |main: &ContainerStatus| main.state.waiting.as_ref().is_some_and(|it| it.reason == "CreateContainerError");
+        let mut mains = self.with_role(Role::Main).peekable();
+        let has_failed = if mains.peek().is_some() && mains.all(|main| failed_to_start(main) || cannot_be_made(main)) {
+            // A `wait` that lives says for itself whether it has staged.
+            wait.running.is_none() && wait.terminated.as_ref().is_none_or(|exit| exit.exit_code != 0)
+        } else {
+            // A kubelet stops `wait` if it cannot run the hook, and `wait` then keeps the commands from beginning.
+            command == Some(CommandEnd::NotBegun) && self.have_ended()
+        };
+        has_failed.then(|| STAGING_FAILED.to_owned())
+    }
+
+    /// Whether the container's end may be no more than a sign of a failure to stage.
+    pub(crate) fn may_lack_executor(&self, container: &ContainerStatus) -> bool {
+        failed_to_start(container) && self.is_staged_by_wait()
+    }
+
     pub(crate) fn has_pre_stop(&self) -> bool {
         self.pod.spec.containers.iter().any(|container| container.lifecycle.pre_stop.is_some())
     }
@@ -134,7 +198,7 @@ impl<'a> Members<'a> {
 
     /// Compares no timestamps. A container that the runtime could not start has failed by itself, whenever that was.
     pub(crate) fn was_seen_to_fail_before(&self, disruption: &Disruption) -> bool {
-        let has_failed_alone = |exit: &StateDetail| exit.reason == "StartError" && !exit.message.contains("canceled");
+        let has_failed_alone = |exit: &StateDetail| exit.reason == START_ERROR && !exit.message.contains("canceled");
         self.failed_mains().any(|(main, exit)| disruption.was_seen_after(main) || has_failed_alone(exit))
     }
 

@@ -36,16 +36,29 @@ pub struct Spec {
     pub node_name: Text,
     pub init_containers: List<Container>,
     pub containers: List<Container>,
+    pub volumes: List<Volume>,
+    pub resource_claims: List<IgnoredAny>,
     pub resources: Resources,
     pub termination_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: Text,
     pub resources: Resources,
     pub lifecycle: Lifecycle,
+    /// An init container that has one is a sidecar.
+    pub restart_policy: Option<IgnoredAny>,
+}
+
+/// Has the kinds of volume that no other pod can see changes to.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    #[serde(rename = "emptyDir", alias = "secret", alias = "configMap", alias = "projected")]
+    #[serde(alias = "downwardAPI", alias = "image")]
+    pub private: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use argosy_core::WorkflowTaskResult;
+use argosy_core::{Template, WorkflowTaskResult};
 use argosy_engine::execution::ExecutionSpec;
 use argosy_engine::{Event, NodeId};
 
@@ -72,6 +72,8 @@ pub enum PodEffect {
     },
     /// The stored status has all that the pod can tell. Label it completed, which takes it out of the watch.
     Retire(Arc<Pod>),
+    /// A pod of this template could not start without `init`, so the next ones should have that at once.
+    NeedsInit(Arc<Template>),
     /// For metrics: a pod has appeared, changed or left.
     Changed {
         before: Option<Arc<Pod>>,

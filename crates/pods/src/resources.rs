@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use crate::observed::{Pod, Resources};
 
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 /// Seconds of one CPU, of 100Mi of memory, of 10Gi of storage, or of one of anything else, as Argo counts them.
-pub(crate) fn used_by(pod: &Pod) -> BTreeMap<String, i64> {
+/// A container that has not been seen to end counts for `presumed`, which is a start and an end.
+pub(crate) fn used_by(pod: &Pod, presumed: Option<(Timestamp, Timestamp)>) -> BTreeMap<String, i64> {
     let mut cpu = 0_i64;
     let mut memory = 0_i64;
     let mut used = BTreeMap::new();
@@ -19,7 +22,7 @@ pub(crate) fn used_by(pod: &Pod) -> BTreeMap<String, i64> {
         let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         let exit =
             statuses.find(|status| status.name == container.name).and_then(|status| status.state.terminated.as_ref());
-        let span = exit.and_then(|exit| exit.started_at.get().zip(exit.finished_at.get()));
+        let span = exit.map_or(presumed, |exit| exit.started_at.get().zip(exit.finished_at.get()));
         // A container that never started has the year 1970 for its start.
         let seconds = span
             .filter(|(start, _)| start.as_second() > 0)

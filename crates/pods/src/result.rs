@@ -14,6 +14,7 @@ pub struct TaskResult {
     pub(crate) attempt: Text,
     pub(crate) exit_code: Text,
     pub(crate) command: Option<CommandEnd>,
+    pub(crate) started_at: Option<Timestamp>,
     pub(crate) finished_at: Option<Timestamp>,
     /// How many pods of its node had been replaced before its own was made.
     replacements: Option<i32>,
@@ -27,13 +28,15 @@ pub struct TaskResult {
 impl TaskResult {
     pub(crate) fn of(result: &WorkflowTaskResult) -> Self {
         let (labels, annotations) = (&result.metadata.labels, &result.metadata.annotations);
+        let moment = |key| annotations.text(key).and_then(|moment| moment.parse().ok());
         Self {
             uid: result.metadata.uid.clone(),
             version: result.metadata.resource_version.clone(),
             attempt: labels.text(label::ATTEMPT).unwrap_or_default().into(),
             exit_code: annotations.text(annotation::EXIT_CODE).unwrap_or_default().into(),
             command: annotations.text(annotation::COMMAND).and_then(CommandEnd::parse),
-            finished_at: annotations.text(annotation::FINISHED_AT).and_then(|moment| moment.parse().ok()),
+            started_at: moment(annotation::STARTED_AT),
+            finished_at: moment(annotation::FINISHED_AT),
             replacements: annotations.text(annotation::REPLACED_PODS).and_then(|count| count.parse().ok()),
             is_complete: labels.text(label::REPORT_OUTPUTS_COMPLETED) == Some("true"),
             phase: result.phase,
@@ -52,6 +55,14 @@ impl TaskResult {
         // Neither Argo's executor nor the pods of its controller count replacements.
         let is_counted = self.command.is_some() && !self.attempt.is_empty();
         self.replacements.or(is_counted.then_some(0)).is_none_or(|count| count == replacements)
+    }
+
+    /// Whether the command has succeeded before any signal, and all its outputs are saved.
+    pub(crate) fn is_success(&self) -> bool {
+        self.is_complete
+            && self.command == Some(CommandEnd::Ended)
+            && self.exit_code == "0"
+            && !self.phase.is_unsuccessful()
     }
 
     /// Argo's executor writes a result before the work begins. Ours writes none until it has.

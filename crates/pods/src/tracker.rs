@@ -39,6 +39,8 @@ pub(crate) struct Tracked {
     pub is_deleted: bool,
     /// Whether it was stopped because its workflow is over.
     pub is_abandoned: bool,
+    /// Whether its node was released with a task result that says the work has succeeded.
+    pub has_succeeded: bool,
     /// Its phase when it was last told to stop.
     stopped_in: Option<PodPhase>,
 }
@@ -52,6 +54,13 @@ pub(crate) struct Tracker {
 }
 
 impl Tracked {
+    /// Whether it is Pending only because its kubelet has yet to report. Stopping it would delete it, with its logs.
+    pub(crate) fn is_winding_up(&self) -> bool {
+        let status = &self.pod.status;
+        let mut waits = status.container_statuses.iter().filter_map(|container| container.state.waiting.as_ref());
+        self.has_succeeded && status.phase == PodPhase::Pending && waits.all(|wait| wait.message.is_empty())
+    }
+
     /// Signals a pod, or deletes one that has not begun to run.
     pub(crate) fn stop(&mut self, order: Stop) -> Option<PodEffect> {
         // A deletion that was refused leaves a pod that starts after all, and must then be signalled.
@@ -113,6 +122,7 @@ impl Tracker {
                     is_discarded: false,
                     is_deleted: false,
                     is_abandoned: false,
+                    has_succeeded: false,
                     stopped_in: None,
                 };
                 self.pods.insert(metadata.name.to_string(), tracked);

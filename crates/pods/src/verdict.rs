@@ -51,7 +51,14 @@ impl Findings<'_> {
         self.is_calm() && self.complete_result().is_none() && self.members.is_some_and(Members::has_reported)
     }
 
+    pub(crate) fn failure_to_stage(&self) -> Option<String> {
+        self.members?.failure_to_stage(self.complete_result().and_then(|result| result.command))
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
+        if let Some(failure) = self.failure_to_stage() {
+            return Verdict::NotBegun(self.disruption.map_or(failure, |disruption| disruption.cause.clone()));
+        }
         let result = self.complete_result();
         let command = result.and_then(|result| result.command);
         let timed_out = || Verdict::Ended(Outcome::new(Phase::Failed, DEADLINE_EXCEEDED));
@@ -60,6 +67,10 @@ impl Findings<'_> {
             // A failure stays one, since a liveness probe stops a command in the same way.
             let outcome = members.outcome(self.is_daemon);
             return match command {
+                // The pod's deadline has passed between the result and the kubelet's next look.
+                _ if outcome.phase != Phase::Succeeded && result.is_some_and(|it| members.have_succeeded_by(it)) => {
+                    Verdict::Ended(Outcome { finished_at: outcome.finished_at, ..Outcome::new(Phase::Succeeded, "") })
+                }
                 Some(CommandEnd::TimedOut) if outcome.phase == Phase::Succeeded => timed_out(),
                 Some(CommandEnd::Interrupted | CommandEnd::NotBegun) if outcome.phase == Phase::Succeeded => {
                     Verdict::CutShort(STOPPED_FROM_OUTSIDE.into())

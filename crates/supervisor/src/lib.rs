@@ -15,7 +15,7 @@ mod worker;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use argosy_core::layout::{env, path};
+use argosy_core::layout::{NOT_STAGED, env, path};
 use argosy_core::{CommandEnd, Template};
 use argosy_inpod::environment::{self, VariableError};
 use argosy_inpod::trace::{ContainerSpan, Operation};
@@ -26,6 +26,8 @@ use jiff::Timestamp;
 use crate::artifacts::Inputs;
 use crate::monitor::Monitor;
 use crate::report::Connection;
+
+const INIT_SPAN: &str = "runInitContainer";
 
 /// Prepares a workflow pod, and reports its outputs
 #[derive(Parser)]
@@ -42,7 +44,11 @@ enum Command {
     /// Put the executor, the template and the inputs in place
     Init,
     /// Wait for the main containers, and report their outputs
-    Wait,
+    Wait {
+        /// First do what `init` does, while a hook holds back the other containers
+        #[arg(long)]
+        stage: bool,
+    },
     /// Do both, in a pod that has no init container
     Supervisor,
     /// Take steps from controllers, and do both for each
@@ -64,8 +70,8 @@ enum Command {
 impl Command {
     fn begin_trace(&self) -> ContainerSpan {
         match self {
-            Self::Init | Self::ArtifactPluginInit { .. } => ContainerSpan::begin("runInitContainer"),
-            Self::Wait => ContainerSpan::begin("runWaitContainer"),
+            Self::Init | Self::ArtifactPluginInit { .. } => ContainerSpan::begin(INIT_SPAN),
+            Self::Wait { .. } => ContainerSpan::begin("runWaitContainer"),
             Self::Supervisor => ContainerSpan::begin("runSupervisorContainer"),
             Self::Data | Self::Worker(_) => ContainerSpan::join(),
             Self::Artifact(_) => ContainerSpan::begin("deleteArtifacts"),
@@ -84,6 +90,10 @@ enum Error {
     Data(#[from] argosy_work::data::DataError),
     #[error("artifact plugin {name} {what}")]
     Plugin { name: String, what: String },
+    #[error(transparent)]
+    NotStaged(Box<Error>),
+    #[error("the pod's other containers were made before its inputs were in place")]
+    Overtaken,
     #[error("cannot start the runtime: {0}")]
     Runtime(std::io::Error),
     #[error(transparent)]
@@ -113,7 +123,7 @@ pub fn main() -> ExitCode {
     let span = command.begin_trace();
     let outcome = match command {
         Command::Init => stage::unless_stopped(|| init(&files), || ()),
-        Command::Wait => plugins::using(&files, || wait(&flags, &files)),
+        Command::Wait { stage } => plugins::using(&files, || wait(&flags, &files, stage)),
         Command::Supervisor => plugins::using(&files, || supervisor(&flags, &files)),
         Command::Worker(options) => worker::run(&flags, &files, &options),
         Command::Data => plugins::using(&files, || data::run(&flags, &files)),
@@ -121,10 +131,14 @@ pub fn main() -> ExitCode {
         Command::ArtifactPluginInit { plugin_name, command } => plugins::load_inputs(&files, &plugin_name, &command),
     };
     span.end(&outcome);
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    outcome.map_or_else(|error| fail(&files, &error).into(), |()| ExitCode::SUCCESS)
+}
+
+/// Says why the container fails, and returns its exit code.
+fn fail(files: &Files, error: &Error) -> u8 {
     tracing::error!("Error: {error}");
     files.write_termination_message(&error.to_string());
-    FAILURE.into()
+    if matches!(error, Error::NotStaged(_) | Error::Overtaken) { NOT_STAGED } else { FAILURE }
 }
 
 fn init(files: &Files) -> Result<(), Error> {
@@ -133,9 +147,11 @@ fn init(files: &Files) -> Result<(), Error> {
     plugins::prepare(files, &template)
 }
 
-fn wait(flags: &Flags, files: &Files) -> Result<(), Error> {
+fn wait(flags: &Flags, files: &Files, stages: bool) -> Result<(), Error> {
     let monitor = Monitor::new()?;
-    monitor_and_report(files, &files.template()?, monitor, &Connection::new(flags, files)?)
+    let template =
+        if stages { ContainerSpan::in_place_of(INIT_SPAN, || stage::under_hook(files))? } else { files.template()? };
+    monitor_and_report(files, &template, monitor, &Connection::new(flags, files)?)
 }
 
 fn supervisor(flags: &Flags, files: &Files) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Duration;
 
 use argosy_core::Template;
 use argosy_core::layout::path;
@@ -18,6 +19,7 @@ use crate::artifacts::{self, Inputs};
 
 /// The exit code of a process that SIGTERM ended.
 const TERMINATED: i32 = 143;
+const OVERTAKING_CHECK: Duration = Duration::from_millis(100);
 
 /// Does the work, unless SIGTERM comes first: then the process says its `before_exit` and exits. A container's first
 /// process would ignore the signal, and go on loading inputs for the whole grace period.
@@ -62,19 +64,49 @@ fn template_and_script(files: &Files, template: &Template) -> Result<(), Error> 
     Ok(argosy_inpod::write_script(files, template)?)
 }
 
-/// Prepares an init-less pod, whose other containers have started and wait to hear how it went.
-pub(crate) fn while_others_wait<T>(files: &Files, prepare: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    let prepared = thread::scope(|scope| {
-        let (_preparing, ended) = mpsc::channel::<()>();
+/// Does `init`'s work in `wait`, and returns the template. The executor comes last, so that no command can begin
+/// before all else is there. A container that the kubelet makes too early leaves a folder in the executor's place.
+pub(crate) fn under_hook(files: &Files) -> Result<Template, Error> {
+    let target = files.at(path::COPIED_EXECUTOR);
+    if target.is_file() {
+        // This container has been restarted.
+        return Ok(files.template()?);
+    }
+    let leave_if_overtaken = || {
+        if target.is_dir() {
+            std::process::exit(crate::fail(files, &Error::Overtaken).into());
+        }
+    };
+    let stage = || {
+        let template = inputs(files, Inputs::All)?;
+        // A file cannot be renamed onto a folder.
+        program(files, "executor", path::COPIED_EXECUTOR).map(|()| template)
+    };
+    unless_stopped(|| meanwhile(OVERTAKING_CHECK, leave_if_overtaken, stage), || ())
+        .map_err(|cause| if target.is_dir() { Error::Overtaken } else { Error::NotStaged(cause.into()) })
+}
+
+/// Does the work, and the chore at each interval until that is done.
+fn meanwhile<T>(interval: Duration, chore: impl Fn() + Send, work: impl FnOnce() -> T) -> T {
+    thread::scope(|scope| {
+        let (_working, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                if let Err(error) = SupervisorStatus::Preparing.write(files) {
-                    tracing::warn!(%error, "cannot tell the other containers to go on waiting");
-                }
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                chore();
             }
         });
-        prepare()
-    });
+        work()
+    })
+}
+
+/// Prepares an init-less pod, whose other containers have started and wait to hear how it went.
+pub(crate) fn while_others_wait<T>(files: &Files, prepare: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    let heartbeat = || {
+        if let Err(error) = SupervisorStatus::Preparing.write(files) {
+            tracing::warn!(%error, "cannot tell the other containers to go on waiting");
+        }
+    };
+    let prepared = meanwhile(HEARTBEAT, heartbeat, prepare);
     let status =
         prepared.as_ref().map_or_else(|error| SupervisorStatus::Failed(error.to_string()), |_| SupervisorStatus::Ready);
     let told = status.write(files);

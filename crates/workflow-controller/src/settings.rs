@@ -35,6 +35,10 @@ impl LiveSettings {
 }
 
 fn merge(environment: &Environment, options: &Options) -> Arc<Settings> {
-    let availability = environment.own_config.borrow().availability.clone();
-    Arc::new(Settings { availability, ..options.settings(&environment.config.borrow(), &environment.namespace) })
+    let own = environment.own_config.borrow();
+    Arc::new(Settings {
+        availability: own.availability.clone(),
+        keeps_init_container: own.keep_init_container,
+        ..options.settings(&environment.config.borrow(), &environment.namespace)
+    })
 }

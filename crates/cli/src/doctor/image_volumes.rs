@@ -25,7 +25,7 @@ pub(super) async fn check(cluster: &Cluster, install: &Install) -> Vec<Check> {
         (true, false) => Status::Ok.says("The API server has them. initlessPod, which would use them, is off"),
         (false, false) => Status::Note.says("The API server has none. Only initlessPod needs them, and that is off"),
         (false, true) => Status::Warning
-            .says("initlessPod is on, but the API server has none, so pods get init and wait containers")
+            .says("initlessPod is on, but the API server has none, so pods get a wait container")
             .advice("Turn on the feature gate ImageVolume"),
     }];
     if has_gate {

@@ -15,7 +15,7 @@ pub(crate) struct Builder {
 impl Builder {
     /// Gives the pod's `activeDeadlineSeconds`.
     pub(crate) fn build(&mut self, plan: &Plan) -> Result<Option<i64>, String> {
-        let Built { pod, config_map } = self.build_with_stand_ins(plan)?;
+        let Built { pod, config_map, .. } = self.build_with_stand_ins(plan)?;
         let deadline = pod["spec"]["activeDeadlineSeconds"].as_i64();
         if let Some(manifests) = &mut self.manifests {
             manifests.extend(config_map.into_iter().chain([pod]));

@@ -12,6 +12,8 @@ use super::Availability;
 pub struct OwnConfig {
     pub autoscaler: AutoscalerConfig,
     pub availability: Availability,
+    /// Gives pods an `init` container where they could do without.
+    pub keep_init_container: bool,
 }
 
 /// One layer of the autoscaler's settings. A pool's override its component's, which override the general ones.

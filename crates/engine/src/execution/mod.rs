@@ -74,6 +74,8 @@ pub struct ExecutionReport {
     pub progress: Text,
     /// The members of a container set whose state is known.
     pub members: Vec<MemberReport>,
+    /// The outcome that the last report will have, once the work is done and the execution is only winding up.
+    pub foreseen: Option<Box<Outcome>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -90,8 +90,8 @@ impl Activity {
         }
     }
 
-    fn close(&self, cx: &mut Context, ending: &Ending) {
-        let job = &self.job;
+    fn close(&mut self, cx: &mut Context, ending: &Ending) {
+        let job = &mut self.job;
         cx.status.nodes.finish(job.node, ending);
         match &self.work {
             Some(Work::Steps(Steps { body, .. }) | Work::Dag(Dag { body, .. })) => body.close(cx),

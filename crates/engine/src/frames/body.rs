@@ -28,6 +28,8 @@ pub(super) struct Body {
     pub depth: usize,
     pub volumes: Option<Arc<Vec<Value>>>,
     pub avoided_hosts: Vec<String>,
+    /// As [`Job::is_under_template_limit`].
+    pub is_under_limit: bool,
 }
 
 /// The part of a [`Body`] that changes.
@@ -66,6 +68,7 @@ impl Body {
             depth: job.place.depth(),
             volumes: job.place.volumes.clone(),
             avoided_hosts: job.avoided_hosts().to_vec(),
+            is_under_limit: job.is_under_template_limit(),
         })
     }
 

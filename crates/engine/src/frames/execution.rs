@@ -6,6 +6,7 @@ use argosy_core::Phase;
 use jiff::Timestamp;
 
 use super::job::Job;
+use super::winding_up::WindingUp;
 use super::{Context, budgets, members};
 use crate::execution::{
     Action, DEADLINE_EXCEEDED, Disruption, ExecutionKind, ExecutionReport, ExecutionState, Outcome,
@@ -40,6 +41,8 @@ enum Stage {
     Stopping,
     /// The backend is finding out what has become of it.
     Unknown,
+    /// Its outcome is certain, so the node need not wait for its end.
+    Foreseen,
     Ended,
 }
 
@@ -83,14 +86,17 @@ impl Execution {
                 }
                 None => {}
             },
-            Stage::Stopping | Stage::Unknown | Stage::Ended => {}
+            Stage::Stopping | Stage::Unknown | Stage::Foreseen | Stage::Ended => {}
         }
         Poll::Pending
     }
 
-    pub(super) fn close(&self, cx: &mut Context, job: &Job) {
+    pub(super) fn close(&self, cx: &mut Context, job: &mut Job) {
         cx.status.nodes.close_execution(job.node);
         members::end_with_node(cx, job);
+        if matches!(self.stage, Stage::Foreseen) {
+            return WindingUp::start(cx, self.node.clone(), std::mem::take(&mut job.slots.in_workflow));
+        }
         cx.scheduler.executions.close(&self.node);
         if matches!(self.stage, Stage::Starting) {
             self.command(cx, Action::Cancel);
@@ -170,6 +176,12 @@ impl Execution {
         }
         if !matches!(report.state, ExecutionState::Absent) {
             job.slots.take_in_workflow(cx);
+        }
+        // A template's lock or slot is freed with its node, so under those the node lasts as long as the execution.
+        if let Some(outcome) = report.foreseen.filter(|_| is_open && !job.is_under_template_limit()) {
+            self.stage = Stage::Foreseen;
+            members::show(cx, job, &report.members);
+            return Some(conclude(cx, job, *outcome));
         }
         let live = if matches!(self.stage, Stage::Stopping) { Stage::Stopping } else { Stage::Live };
         self.stage = match report.state {

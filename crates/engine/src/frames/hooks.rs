@@ -148,6 +148,7 @@ impl Hooks {
         let is_dag_task = self.step.as_ref().is_none_or(|(body, _)| body.compiled().is_dag());
         // A short step may have come and gone between two looks, and its hook for `Running` is due all the same.
         let has_run = match node.kind {
+            NodeKind::Pod if node.phase == Phase::Succeeded && node.memoization_status.is_none() => true,
             NodeKind::Pod => node.outputs.as_ref().is_some_and(|outputs| outputs.exit_code.is_some()),
             NodeKind::Skipped => false,
             _ => true,

@@ -57,6 +57,14 @@ impl Job {
         self.template().daemon == Some(true)
     }
 
+    /// Whether this template or one around it has a lock or a `parallelism`.
+    pub(super) fn is_under_template_limit(&self) -> bool {
+        let template = self.template();
+        template.synchronization.is_some()
+            || template.parallelism.is_some_and(|limit| limit > 0)
+            || self.place.body.as_ref().is_some_and(|body| body.is_under_limit)
+    }
+
     pub(super) fn evaluator<'a>(&'a self, cx: &'a Context, field: &str) -> Evaluator<'a> {
         cx.evaluator(Some(&self.locals), field)
     }

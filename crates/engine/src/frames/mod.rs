@@ -33,6 +33,7 @@ mod steps;
 mod suspend;
 mod task;
 mod templates;
+mod winding_up;
 mod workflow;
 
 use self::activity::Activity;
@@ -41,6 +42,7 @@ pub(crate) use self::context::Context;
 use self::hooks::Hooks;
 pub(crate) use self::load::Source;
 use self::step::StepFrame;
+use self::winding_up::WindingUp;
 use self::workflow::WorkflowFrame;
 use crate::scheduler::Report;
 
@@ -54,6 +56,8 @@ pub(crate) enum Frame {
     Call(Box<Call>),
     /// A call that has its node.
     Activity(Box<Activity>),
+    /// An execution that outlasts its node.
+    WindingUp(Box<WindingUp>),
 }
 
 impl Frame {
@@ -65,6 +69,7 @@ impl Frame {
             Self::Hooks(ref mut hooks) => hooks.poll(cx, reports),
             Self::Call(call) => return call.poll(cx),
             Self::Activity(ref mut activity) => activity.poll(cx, reports),
+            Self::WindingUp(ref execution) => execution.poll(cx),
         };
         poll.is_pending().then_some(self)
     }

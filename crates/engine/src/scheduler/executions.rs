@@ -21,6 +21,13 @@ impl Executions {
         self.frames.insert(node, (frame, None));
     }
 
+    /// Has another frame take the reports, also one that has come since the last was taken.
+    pub(crate) fn redirect(&mut self, node: &str, frame: FrameId) {
+        if let Some((taker, _)) = self.frames.get_mut(node) {
+            *taker = frame;
+        }
+    }
+
     pub(crate) fn close(&mut self, node: &str) {
         self.frames.remove(node);
         self.found.remove(node);

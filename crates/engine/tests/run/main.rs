@@ -12,6 +12,7 @@ mod expressions;
 mod hooks;
 mod limits;
 mod loops;
+mod pod_ends;
 mod pods;
 mod restore;
 mod retries;

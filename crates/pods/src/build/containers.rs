@@ -1,12 +1,12 @@
 //! The pod's containers, the user's and ours, as a `podSpecPatch` finds them.
 
-use argosy_core::layout::{container, env, path};
+use argosy_core::layout::{command, container, env, path};
 use argosy_core::{List, Object, ResourceTemplate, Template, yaml};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::spec::{Container, Mount, Reader, Spec, from_json, list_at, to_json};
-use super::{BuildError, Layout, Plan, artifacts, invalid, plugins, users, variables, volumes};
+use super::{BuildError, Layout, Plan, Staging, artifacts, invalid, plugins, users, variables, volumes};
 use argosy_engine::merge::{self, Shape};
 
 /// The containers that do the template's work, laid over the `mainContainer` setting.
@@ -61,8 +61,9 @@ pub(super) fn arrange(
     mut mains: Vec<Container>,
     spec: &mut Spec,
 ) -> Result<(), BuildError> {
-    let mut init = (!layout.initless).then(|| own_container(plan, container::INIT, &[container::INIT])).transpose()?;
-    let name = if layout.initless { container::SUPERVISOR } else { container::WAIT };
+    let has_init = layout.staging == Staging::Init;
+    let mut init = has_init.then(|| own_container(plan, container::INIT, &[container::INIT])).transpose()?;
+    let name = if layout.staging == Staging::ImageVolume { container::SUPERVISOR } else { container::WAIT };
     let mut supervisor = layout.supervised.then(|| own_container(plan, name, &[name])).transpose()?;
 
     artifacts::mount_inputs(&plan.template, init.as_mut().or(supervisor.as_mut()), &mut mains, spec);
@@ -77,8 +78,10 @@ pub(super) fn arrange(
     let main = mains.iter().find(|main| main.name == container::MAIN);
     let main_mounts = main.map_or(&[][..], |main| &main.volume_mounts);
     if let Some(supervisor) = &mut supervisor {
-        supervisor.mount_all(main_mounts.iter().map(volumes::for_supervisor));
-        if layout.initless {
+        // The mirror of an input that is yet to be loaded would make a folder in its place.
+        let mirrored = main_mounts.iter().filter(|mount| has_init || mount.name != artifacts::INPUTS);
+        supervisor.mount_all(mirrored.map(volumes::for_supervisor));
+        if layout.staging == Staging::ImageVolume {
             supervisor.add_variable(env::INITLESS_POD, "true");
         }
     }
@@ -94,7 +97,7 @@ pub(super) fn arrange(
         add_variables(plan, init, Some(&template));
     }
     for each in spec.containers.iter_mut() {
-        let needs_template = layout.lacks_template_file() || each.name == container::SUPERVISOR;
+        let needs_template = layout.lacks_template_file() || each.name == layout.loader();
         add_variables(plan, each, needs_template.then_some(&template));
     }
     Ok(())
@@ -189,7 +192,7 @@ pub(super) fn service_container(plan: &Plan, name: &str, command: [&str; 2], res
 }
 
 fn executor_container(plan: &Plan, name: &str, words: &[&str]) -> Container {
-    let command = ["argoexec"].iter().chain(words).map(|&word| word.to_owned()).collect();
+    let command = [command::PROGRAM].iter().chain(words).map(|&word| word.to_owned()).collect();
     let policy = executor_pull_policy(plan).map(|policy| ("imagePullPolicy".to_owned(), policy.into()));
     let rest = Object::from_iter(policy);
     Container { name: name.into(), image: executor_image(plan).into(), command, rest, ..Container::default() }

@@ -5,7 +5,7 @@ use argosy_core::layout::container;
 use serde_json::Value;
 
 use super::spec::{Container, Spec};
-use super::{BuildError, Layout, LookedUp, Plan, artifacts, draft, placement, variables, volumes};
+use super::{BuildError, Draft, Layout, LookedUp, Plan, artifacts, draft, placement, variables, volumes};
 
 /// A mount of this volume stands for the input artifact that its `subPath` names.
 pub const INPUTS_VOLUME: &str = artifacts::INPUTS;
@@ -23,11 +23,10 @@ pub struct Declared {
 pub fn as_declared(plan: &Plan) -> Result<Declared, BuildError> {
     let plan = artifacts::complete(plan)?;
     let token = volumes::executor_service_account(&plan).map(|account| (account.to_owned(), account.to_owned()));
-    let looked_up =
-        LookedUp { lacks_image_volumes: true, token_secrets: token.into_iter().collect(), ..LookedUp::default() };
-    let layout = Layout::of(&plan, &looked_up)?;
+    let looked_up = LookedUp { token_secrets: token.into_iter().collect(), ..LookedUp::default() };
+    let layout = Layout::with_init(&plan.template)?;
     variables::refuse_unresolved(&plan)?;
-    let (metadata, mut spec) = draft(&plan, &looked_up, layout)?;
+    let Draft { metadata, mut spec, .. } = draft(&plan, &looked_up, layout)?;
     placement::apply_timeout(&plan, &mut spec)?;
     let is_users = |each: &Container| {
         let prefixes = [container::PLUGIN_INIT_PREFIX, container::PLUGIN_SIDECAR_PREFIX];

@@ -13,6 +13,7 @@ mod patch;
 mod placement;
 mod plugins;
 mod spec;
+mod staging;
 mod users;
 mod variables;
 mod volumes;
@@ -28,7 +29,7 @@ use argosy_core::config::ImageCommand;
 use serde_json::{Value, json};
 
 pub use self::declared::{Declared, INPUTS_VOLUME, SCRIPT_VOLUME, as_declared};
-use self::layout::Layout;
+use self::layout::{Layout, Staging};
 use self::spec::Spec;
 pub use self::worker::{PoolSpec, Pooled, for_worker};
 use argosy_engine::availability::Coverage;
@@ -48,6 +49,8 @@ pub struct LookedUp {
     pub token_secrets: BTreeMap<String, String>,
     /// The cluster cannot run an init-less pod. Building never asks for this.
     pub lacks_image_volumes: bool,
+    /// A pod of this template has failed to start without `init`. Building never asks for this either.
+    pub needs_init: bool,
 }
 
 /// Something that building must have looked up.
@@ -78,23 +81,24 @@ pub struct Built {
     pub pod: Value,
     /// A ConfigMap to create first, with what is too large for an environment variable or argument.
     pub config_map: Option<Value>,
+    /// Whether `wait` stages under a hook, in place of `init`.
+    pub has_hook: bool,
 }
 
 /// Builds the pod, in the layout that the settings choose.
 pub fn build(plan: &Plan, looked_up: &LookedUp) -> Result<Built, BuildError> {
     let plan = &*artifacts::complete(plan)?;
-    let mut layout = Layout::of(plan, looked_up)?;
+    let with_init = Layout::with_init(&plan.template)?;
     variables::refuse_unresolved(plan)?;
-    let mut drafted = draft(plan, looked_up, layout)?;
-    if layout.initless && layout::needs_init(&plan.template, &drafted.1) {
-        layout.initless = false;
-        drafted = draft(plan, looked_up, layout)?;
-    }
-    let (mut metadata, mut spec) = drafted;
+    // A patch that fails may be for a container that only `init`'s layout has, which then has the last word.
+    let try_out = |layout| draft(plan, looked_up, layout).ok().filter(|draft| draft.suits_layout);
+    let faster = with_init.faster_ones(plan, looked_up).find_map(try_out);
+    let Draft { layout, mut metadata, mut spec, .. } = faster.map_or_else(|| draft(plan, looked_up, with_init), Ok)?;
 
     // A patch may change any image, command or argument, so what depends on those comes after it.
     wrap::apply(plan, looked_up, layout, &mut spec)?;
-    users::suggest_for_step(plan, &mut metadata, &mut spec);
+    staging::apply(layout, &mut metadata, &mut spec);
+    users::suggest_for_step(plan, layout.loader(), &mut metadata, &mut spec);
     let config_map = offload::apply(plan, &mut spec)?;
     exec::prepare(&mut spec)?;
     if let Some(coverage) = Coverage::of(&plan.workflow, &plan.template) {
@@ -106,7 +110,7 @@ pub fn build(plan: &Plan, looked_up: &LookedUp) -> Result<Built, BuildError> {
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
     pod["metadata"] = metadata;
     pod["spec"] = spec::to_json(&spec)?;
-    Ok(Built { pod, config_map })
+    Ok(Built { pod, config_map, has_hook: layout.staging == Staging::Hook })
 }
 
 /// [`build`] or [`for_worker`].
@@ -127,8 +131,15 @@ pub fn lightly<T>(spec: &ExecutionSpec, looked_up: &LookedUp, build: Builder<T>)
     }
 }
 
-/// The pod's metadata, and its spec as the patches leave it.
-fn draft(plan: &Plan, looked_up: &LookedUp, layout: Layout) -> Result<(Value, Spec), BuildError> {
+/// A pod as the patches leave it.
+struct Draft {
+    layout: Layout,
+    metadata: Value,
+    spec: Spec,
+    suits_layout: bool,
+}
+
+fn draft(plan: &Plan, looked_up: &LookedUp, layout: Layout) -> Result<Draft, BuildError> {
     let mut spec = Spec::default();
     volumes::add_own(plan, looked_up, layout, &mut spec)?;
     let main_containers = containers::main_containers(plan)?;
@@ -136,7 +147,9 @@ fn draft(plan: &Plan, looked_up: &LookedUp, layout: Layout) -> Result<(Value, Sp
     volumes::add_referenced(plan, &main_containers, &mut spec)?;
     let metadata = metadata::of_pod(plan, &main_containers)?;
     containers::arrange(plan, layout, main_containers, &mut spec)?;
-    Ok((metadata, patch::apply(plan, spec, |patch| layout::retarget(plan, layout, patch))?))
+    let unpatched = spec.containers.first().cloned().unwrap_or_default();
+    let spec = patch::apply(plan, spec, |patch| layout::retarget(plan, layout, patch))?;
+    Ok(Draft { layout, suits_layout: layout.suits(plan, &spec, &unpatched), metadata, spec })
 }
 
 fn invalid(message: impl Into<String>) -> BuildError {

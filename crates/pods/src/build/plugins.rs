@@ -8,7 +8,7 @@ use argosy_core::location::{Driver, Location};
 use serde_json::Value;
 
 use super::spec::{Container, Mount, Spec};
-use super::{BuildError, Layout, Plan, containers, invalid, volumes};
+use super::{BuildError, Layout, Plan, Staging, containers, invalid, volumes};
 
 /// The plugin's entry in the `artifactDrivers` setting.
 pub(super) fn driver<'a>(plan: &'a Plan, name: &str) -> Option<&'a Value> {
@@ -41,10 +41,10 @@ pub(super) fn add(plan: &Plan, layout: Layout, spec: &mut Spec) -> Result<(), Bu
     for name in loading.union(&serving) {
         spec.volumes.push(volumes::empty(&socket_mount(name).name));
     }
-    if layout.initless {
+    if layout.staging == Staging::ImageVolume {
         serving.extend(loading);
     } else {
-        for (name, position) in loading.iter().zip(1..) {
+        for (name, position) in loading.iter().zip(spec.init_containers.len().min(1)..) {
             let mut plugin = beside(plan, container::PLUGIN_INIT_PREFIX, name, spec.init_containers.first())?;
             // The sidecar must not find this one's socket.
             plugin.mount(socket_mount(name).sub_path(container::INIT));

@@ -34,17 +34,8 @@ pub(super) fn least_privilege(read_only_root: bool) -> Value {
     context
 }
 
-/// For the pod of a template.
-pub(super) fn suggest_for_step(plan: &Plan, metadata: &mut Value, spec: &mut Spec) {
-    suggest_with_loader(plan, container::INIT, metadata, spec);
-}
-
-/// For a worker's pod, where `wait` loads the inputs.
-pub(super) fn suggest_for_worker(plan: &Plan, metadata: &mut Value, spec: &mut Spec) {
-    suggest_with_loader(plan, container::WAIT, metadata, spec);
-}
-
-fn suggest_with_loader(plan: &Plan, loader: &str, metadata: &mut Value, spec: &mut Spec) {
+/// For the pod of a template or a worker. `loader` is the container that loads the inputs.
+pub(super) fn suggest_for_step(plan: &Plan, loader: &str, metadata: &mut Value, spec: &mut Spec) {
     let template = &plan.template;
     let has_own_default =
         template.metadata.as_ref().is_some_and(|own| own.annotations.contains_key(annotation::DEFAULT_USER));
@@ -103,8 +94,7 @@ fn suggest_root(template: &Template, loader: &str, metadata: &mut Value, spec: &
     let reads_volume = template.output_artifacts().iter().any(|output| template.is_on_volume(&output.path));
     let moves_files = |name: &str| match name {
         _ if name == loader && loads => true,
-        container::WAIT => reads_volume,
-        container::SUPERVISOR => loads || reads_volume,
+        container::WAIT | container::SUPERVISOR => reads_volume,
         _ => false,
     };
     let all = spec.init_containers.iter().chain(&spec.containers);

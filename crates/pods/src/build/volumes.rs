@@ -6,7 +6,7 @@ use argosy_core::{Object, location};
 use serde_json::{Value, json};
 
 use super::spec::{Container, Mount, Spec};
-use super::{BuildError, Layout, LookedUp, Need, Plan, containers, invalid};
+use super::{BuildError, Layout, LookedUp, Need, Plan, Staging, containers, invalid};
 
 pub(super) const SHARED: &str = "var-run-argo";
 pub(super) const TMP: &str = "tmp-dir-argo";
@@ -41,7 +41,7 @@ pub(super) fn add_own(plan: &Plan, looked_up: &LookedUp, layout: Layout, spec: &
     }
     volumes.extend([empty(SHARED), empty(TMP)]);
     volumes.extend_from_slice(&plan.template.volumes);
-    if layout.initless {
+    if layout.staging == Staging::ImageVolume {
         let mut image = json!({"reference": containers::executor_image(plan)});
         if let Some(policy) = containers::executor_pull_policy(plan) {
             image["pullPolicy"] = policy.into();

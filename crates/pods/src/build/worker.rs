@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::spec::{Container, Mount, Spec, to_json};
 use super::{BuildError, Layout, LookedUp, Plan, artifacts, containers, draft, invalid, placement, users, variables};
-use super::{volumes, wrap};
+use super::{Draft, Staging, volumes, wrap};
 
 const DEFAULT_NAME: &str = "worker";
 const DEFAULT_MAX_REPLICAS: i64 = 10;
@@ -65,7 +65,8 @@ pub fn for_worker(plan: &Plan, looked_up: &LookedUp) -> Result<Pooled, BuildErro
     let settings = worker_pool::settings(&plan.template).map_err(invalid)?;
     let plan = &*artifacts::complete(plan)?;
     variables::refuse_unresolved(plan)?;
-    let (mut metadata, mut spec) = draft(plan, looked_up, Layout { initless: false, supervised: true })?;
+    let layout = Layout { staging: Staging::Init, supervised: true };
+    let Draft { mut metadata, mut spec, .. } = draft(plan, looked_up, layout)?;
     placement::avoid_failed_hosts(plan, &mut spec)?;
     placement::apply_timeout(plan, &mut spec)?;
     let retention = retention(plan, &settings, &spec);
@@ -84,7 +85,7 @@ pub fn for_worker(plan: &Plan, looked_up: &LookedUp) -> Result<Pooled, BuildErro
     for (index, each) in spec.containers.iter_mut().enumerate() {
         wrap::connect(plan, index, spec.termination_grace_period_seconds, each);
     }
-    users::suggest_for_worker(plan, &mut metadata, &mut spec);
+    users::suggest_for_step(plan, container::WAIT, &mut metadata, &mut spec);
     let bytes = serde_json::to_vec(&step).map_err(|error| invalid(error.to_string()))?.len();
     if bytes > MAX_STEP_BYTES {
         return Err(invalid(format!("it takes more than {MAX_STEP_BYTES} bytes")));

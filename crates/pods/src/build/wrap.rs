@@ -1,12 +1,12 @@
 //! Runs each of the user's containers under the executor's `emissary`.
 
 use argosy_core::config::ImageCommand;
-use argosy_core::layout::{container, env, path};
+use argosy_core::layout::{command, container, env, path};
 use argosy_core::{List, Object};
 use serde_json::Value;
 
 use super::spec::{Container, Mount, Spec};
-use super::{BuildError, Layout, LookedUp, Need, Plan, containers, invalid, plugins, volumes};
+use super::{BuildError, Layout, LookedUp, Need, Plan, Staging, containers, invalid, plugins, volumes};
 
 pub(super) fn apply(plan: &Plan, looked_up: &LookedUp, layout: Layout, spec: &mut Spec) -> Result<(), BuildError> {
     for each in spec.init_containers.iter_mut() {
@@ -19,10 +19,10 @@ pub(super) fn apply(plan: &Plan, looked_up: &LookedUp, layout: Layout, spec: &mu
                 complete_command(plan, looked_up, &spec.rest, each)?;
                 prepend_executor(plan, layout, &["emissary"], each);
             }
-            if layout.initless && layout.supervised {
+            if layout.staging == Staging::ImageVolume && layout.supervised {
                 each.add_variable(env::WAIT_FOR_READY, "true");
             }
-            if layout.initless {
+            if layout.staging == Staging::ImageVolume {
                 each.mount(Mount::new(volumes::EXECUTOR, path::IMAGE_VOLUME).read_only());
             }
         }
@@ -69,7 +69,11 @@ fn wrap_plugin(
 }
 
 fn prepend_executor(plan: &Plan, layout: Layout, words: &[&str], target: &mut Container) {
-    let executor = if layout.initless { path::MOUNTED_EXECUTOR } else { path::COPIED_EXECUTOR };
+    let executor = match layout.staging {
+        Staging::ImageVolume => path::MOUNTED_EXECUTOR,
+        Staging::Hook | Staging::Init => path::COPIED_EXECUTOR,
+        Staging::Needless => command::PROGRAM,
+    };
     let prefix = [executor].into_iter().chain(words.iter().copied()).chain(containers::log_flags(plan)).chain(["--"]);
     target.command.edit().splice(..0, prefix.map(str::to_owned));
 }

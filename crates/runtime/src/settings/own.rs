@@ -6,6 +6,9 @@ use argosy_core::config::OwnConfig;
 use super::{Format, Reader, SettingsError, invalid, typed};
 use crate::Component;
 
+/// The keys that shape the pods of workflows.
+const KEYS_FOR_PODS: [&str; 2] = ["availability", "keepInitContainer"];
+
 impl Format for OwnConfig {
     const IS_OPTIONAL: bool = true;
     const FOREIGN_KEYS: &'static [&'static str] = &[];
@@ -20,7 +23,7 @@ impl Format for OwnConfig {
 
     /// No component needs `autoscaler`: without it the replicas stay as they are.
     fn is_needed(key: Option<&str>, reader: Reader) -> bool {
-        reader == Reader::Component(Component::Workflow) && key.is_none_or(|key| key == "availability")
+        reader == Reader::Component(Component::Workflow) && key.is_none_or(|key| KEYS_FOR_PODS.contains(&key))
     }
 }
 

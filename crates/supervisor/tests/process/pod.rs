@@ -100,7 +100,15 @@ impl Pod {
 
     pub(crate) fn start_program(&self, program: &Path, mode: &str, env: &[(&str, &str)]) -> Container {
         let mut command = Command::new(program);
-        command.args([mode, "--loglevel", "info", "--log-format", "json", "--gloglevel", "0", "--kubeconfig"]);
+        command.args(mode.split(' ')).args([
+            "--loglevel",
+            "info",
+            "--log-format",
+            "json",
+            "--gloglevel",
+            "0",
+            "--kubeconfig",
+        ]);
         command.arg(self.path("kubeconfig")).env_clear().env("ARGOSY_ROOT", self.root.path());
         command.envs([("ARGO_NODE_ID", "wf-1"), ("ARGO_WORKFLOW_NAME", "wf"), ("ARGO_WORKFLOW_UID", "uid")]);
         let log = File::create(self.path(&format!("{mode}.log"))).unwrap();

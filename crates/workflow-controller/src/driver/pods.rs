@@ -102,6 +102,9 @@ impl Driver {
             (PodEffect::Stop(order), _) => client.stop(&self.id, order),
             (PodEffect::Delete { name, uid, is_forced }, _) => client.delete(&self.id, name, uid, is_forced),
             (PodEffect::Retire(pod), _) => retirements.push(Retirement::of(&pod)),
+            (PodEffect::NeedsInit(template), _) => {
+                self.services.pod_creator.init_needs.add(&self.id.namespace, template)
+            }
             (PodEffect::Replaced(pod), _) => metrics::pod_restarted(&pod),
             (PodEffect::Changed { before, after }, _) => {
                 // The pods that were there before the first run have been counted by another process.

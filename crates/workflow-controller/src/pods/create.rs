@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::image_volumes::ImageVolumes;
+use super::init_needs::InitNeeds;
 use super::quota::{Demand, Order, Quotas};
 use crate::handle::RunHandle;
 use crate::images::Images;
@@ -86,6 +87,7 @@ pub(crate) struct PodCreator {
     side_threads: SideThreads,
     images: Images,
     image_volumes: ImageVolumes,
+    pub(crate) init_needs: InitNeeds,
     /// For `resourceRateLimit`.
     limiter: RateLimiter,
     quotas: Quotas,
@@ -108,6 +110,7 @@ impl PodCreator {
             side_threads: side_threads.clone(),
             images: Images::new(Network::of_process(), Duration::from_secs(1)),
             image_volumes: ImageVolumes::new(client.clone(), notices.clone()),
+            init_needs: InitNeeds::default(),
             limiter: RateLimiter::default(),
             quotas: Quotas::default(),
             workers: workers.clone(),
@@ -164,7 +167,7 @@ impl PodCreator {
         let _slot = creations.builds.acquire().await;
         // A wide loop's steps are all built at once, and the first should not wait for the last.
         tokio::task::yield_now().await;
-        let mut looked_up = LookedUp { lacks_image_volumes: true, ..LookedUp::default() };
+        let mut looked_up = LookedUp::default();
         let built = Box::pin(self.build_with(run, request, &mut looked_up, build::for_worker)).await;
         let pooled = built.map_err(|outcome| match outcome {
             Creation::Delayed(reason) | Creation::Failed(reason) | Creation::Refused(reason) => reason,
@@ -175,9 +178,9 @@ impl PodCreator {
         Ok((pooled, Box::new(share)))
     }
 
-    async fn build(&self, run: &RunHandle, request: &ExecutionSpec) -> Result<Built, Creation> {
-        let mut looked_up =
-            LookedUp { lacks_image_volumes: self.image_volumes.are_known_missing(), ..LookedUp::default() };
+    async fn build(&self, run: &RunHandle, request: &ExecutionSpec, needs_init: bool) -> Result<Built, Creation> {
+        let lacks_image_volumes = self.image_volumes.are_known_missing();
+        let mut looked_up = LookedUp { lacks_image_volumes, needs_init, ..LookedUp::default() };
         let built = self.build_with(run, request, &mut looked_up, build::build).await?;
         if looked_up.lacks_image_volumes
             || !self.image_volumes.are_missing_for(run, &built.pod).await.map_err(failure)?
@@ -231,7 +234,7 @@ impl PodCreator {
     }
 
     async fn submit(&self, namespace: &str, name: &str, built: Built) -> Result<Creation, ApiError> {
-        let Built { pod, config_map } = built;
+        let Built { pod, config_map, .. } = built;
         if let Some(config_map) = config_map
             && !self.put_config_map(namespace, &config_map).await?
         {
@@ -348,21 +351,34 @@ impl Attempt<'_> {
     ) -> Option<Try> {
         let namespace = &self.run.workflow().namespace;
         let name = request.pod_name();
-        let mut built = match self.unless_over(self.creator.build(self.run, request)).await? {
-            Ok(built) => built,
-            Err(outcome) => return Some(Try::Done(outcome)),
-        };
-        let demand = Demand::of(&built.pod);
-        if !is_its_turn && let Some(reason) = self.creator.quotas.refusal(namespace, demand, name) {
-            return Some(Try::Wait(demand, reason));
+        let (needs_init, mut was_refused) = (self.creator.init_needs.has(namespace, request.template()), false);
+        loop {
+            let mut built =
+                match self.unless_over(self.creator.build(self.run, request, needs_init || was_refused)).await? {
+                    Ok(built) => built,
+                    Err(outcome) => return Some(Try::Done(outcome)),
+                };
+            let (demand, has_hook) = (Demand::of(&built.pod), built.has_hook);
+            if !is_its_turn && let Some(reason) = self.creator.quotas.refusal(namespace, demand, name) {
+                return Some(Try::Wait(demand, reason));
+            }
+            if let Some(span) = span {
+                span.mark(&mut built.pod);
+            }
+            let outcome = match self.creator.submit(namespace, name, built).await {
+                Err(error) if error.is_over_quota() => Try::Wait(demand, error.to_string()),
+                outcome => Try::Done(outcome.unwrap_or_else(failure)),
+            };
+            match outcome {
+                // A policy may forbid hooks.
+                Try::Done(Creation::Refused(_)) if has_hook => was_refused = true,
+                Try::Done(Creation::Exists(_)) if was_refused => {
+                    self.creator.init_needs.add(namespace, request.template().clone());
+                    return Some(outcome);
+                }
+                outcome => return Some(outcome),
+            }
         }
-        if let Some(span) = span {
-            span.mark(&mut built.pod);
-        }
-        Some(match self.creator.submit(namespace, name, built).await {
-            Err(error) if error.is_over_quota() => Try::Wait(demand, error.to_string()),
-            outcome => Try::Done(outcome.unwrap_or_else(failure)),
-        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::handle::RunHandle;
 use crate::notices::Notices;
 
 const FALLBACK: &str = "initlessPod is enabled, but the cluster has no image volumes (feature gate ImageVolume), so \
-                        pods get init and wait containers";
+                        pods get a wait container";
 
 pub(super) struct ImageVolumes {
     client: Client,

@@ -3,6 +3,7 @@
 mod collection;
 mod create;
 mod image_volumes;
+mod init_needs;
 mod quota;
 mod retire;
 mod stop;

@@ -65,7 +65,10 @@ async fn lost_replies_and_a_quota_start_nothing_twice() {
 #[tokio::test]
 async fn an_invalid_pod_ends_its_workflow() {
     let api = Api::start().await;
-    api.spoil("POST pods", Fault::Refuse(422, "spec.containers[1].name: Invalid value"));
+    // It is sent again with `init`.
+    for _ in 0..2 {
+        api.spoil("POST pods", Fault::Refuse(422, "spec.containers[1].name: Invalid value"));
+    }
     api.create("workflows", workflow("wf", &[work()]));
     let _controller = Controller::start(&api);
     assert!(api.outcome("wf").await["message"].as_str().unwrap().contains("Invalid value"));

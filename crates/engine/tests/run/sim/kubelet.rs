@@ -46,7 +46,7 @@ impl SimPod {
     }
 
     /// Keeps it from changing by itself.
-    pub(super) fn freeze(&mut self) {
+    pub(crate) fn freeze(&mut self) {
         self.due = None;
     }
 
@@ -113,8 +113,14 @@ impl Sim {
             .collect();
         for name in due {
             let (now, pod) = (self.now, self.pods.get_mut(&name).unwrap());
-            if pod.json["status"]["phase"] == "Running" {
+            if pod.json["status"]["phase"] == "Running" || pod.is("unseen") {
                 let code = pod.setting("exit").map_or(0, |code| code.parse().unwrap());
+                if (pod.is("late") || pod.is("unseen")) && !pod.is("silent") {
+                    pod.due = Some(now + SignedDuration::from_secs(1));
+                    self.report(&name, code, CommandEnd::Ended);
+                    self.pods.get_mut(&name).unwrap().script.push("silent".to_owned());
+                    continue;
+                }
                 self.end_pod(&name, code, CommandEnd::Ended);
                 continue;
             }

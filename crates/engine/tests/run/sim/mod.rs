@@ -2,7 +2,8 @@
 //!
 //! A pod does what its container's `args` say: `exit=N`, `secs=N`, `result=TEXT`, `out.NAME=TEXT`, `onterm=N` (its exit
 //! code after SIGTERM), `deaf` (no signal stops it), `lingers` (its supervisor runs on), `silent` (it writes no result),
-//! `argoexec` (its result is in Argo's shape), `pending` (never starts) and `rejected` (every node turns it away). These
+//! `argoexec` (its result is in Argo's shape), `late` (its kubelet reports a second after its result), `unseen` (the same,
+//! and it never shows as Running), `pending` (never starts) and `rejected` (every node turns it away). These
 //! hold for the first pod of a name: `slow` (never starts) and `staging` (runs, but its command has not begun). With
 //! [`Sim::faults`], a seed decides when events are late or repeated, when writes have unknown outcomes, and when the
 //! controller dies.
@@ -46,6 +47,8 @@ pub(crate) struct Sim {
     /// Every pod that was ever created, in order.
     pub plans: Vec<Plan>,
     pub most_pods_at_once: usize,
+    /// The templates that the backend has said need `init`.
+    pub needing_init: Vec<String>,
     pub writes: usize,
     pub notices: Vec<Notice>,
     pub samples: Vec<Sample>,
@@ -91,6 +94,7 @@ impl Sim {
             random: None,
             plans: Vec::new(),
             most_pods_at_once: 0,
+            needing_init: Vec::new(),
             writes: 0,
             notices: Vec::new(),
             samples: Vec::new(),

@@ -96,6 +96,7 @@ impl Sim {
         for effect in effects {
             match effect {
                 PodEffect::Changed { .. } | PodEffect::Lost(_) | PodEffect::Replaced(_) | PodEffect::Cancel { .. } => {}
+                PodEffect::NeedsInit(template) => self.needing_init.push(template.name.to_string()),
                 PodEffect::Tell(event) => {
                     if let Some(run) = &mut self.host.run {
                         run.observe(event);

@@ -32,14 +32,14 @@ fn input(path: &str) -> String {
 #[test]
 fn the_repository_becomes_the_archive_location_and_only_our_containers_get_its_keys() {
     let spec = spec(&stored_in(S3, &format!("{CONTAINER}\n{OUTPUT}"), ""));
-    let template = template_of(&spec["initContainers"][0]);
+    let template = template_of(&spec["containers"][0]);
     assert_eq!(template["archiveLocation"]["s3"]["key"], "wf/wf-a-1");
     assert_eq!(template["outputs"]["artifacts"][0]["path"], "/tmp/out");
     let volume =
         yaml("{name: keys, secret: {secretName: keys, items: [{key: id, path: id}, {key: secret, path: secret}]}}");
     assert!(spec["volumes"].as_array().unwrap().contains(&volume));
     assert!(mounts(&spec["containers"][0]).contains(&"/argo/secret/keys"));
-    assert_eq!(mounts(&spec["containers"][1]), ["/var/run/argo"]);
+    assert_eq!(mounts(&spec["containers"][1]), ["/var/run/argo/argoexec", "/var/run/argo"]);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn logs_are_archived_if_the_repository_or_else_the_template_or_workflow_says_so(
         let template = format!("{CONTAINER}\narchiveLocation: {{archiveLogs: {template}}}");
         let mut plan = stored_in(&format!("{S3}\narchiveLogs: {repository}"), &template, "");
         Arc::make_mut(&mut plan.workflow).spec.archive_logs = workflow;
-        assert_eq!(template_of(&spec(&plan)["initContainers"][0])["archiveLocation"]["archiveLogs"], expected);
+        assert_eq!(template_of(&spec(&plan)["containers"][0])["archiveLocation"]["archiveLogs"], expected);
     }
 }
 
@@ -66,8 +66,11 @@ fn logs_are_archived_if_the_repository_or_else_the_template_or_workflow_says_so(
 fn an_input_is_mounted_even_in_an_initless_install() {
     let spec = spec(&stored_in(S3, &format!("{CONTAINER}\n{}", input("/in")), INITLESS));
     assert_eq!(column(&spec["containers"], "name"), ["wait", "main"]);
-    assert!(mounts(&spec["initContainers"][0]).contains(&"/argo/inputs/artifacts"));
-    assert_eq!(spec["containers"][1]["volumeMounts"][0], yaml("{name: input-artifacts, mountPath: /in, subPath: in}"));
+    assert_eq!(
+        mounts(&spec["containers"][0]),
+        ["/argo/inputs/artifacts", "/argo/secret/keys", "/tmp", "/var/run/argo"]
+    );
+    assert_eq!(spec["containers"][1]["volumeMounts"][1], yaml("{name: input-artifacts, mountPath: /in, subPath: in}"));
     assert!(!mounts(&spec["containers"][1]).contains(&"/none"));
 }
 
@@ -82,7 +85,7 @@ fn inputs_on_volumes_need_no_init_unless_an_init_container_could_read_them() {
 }
 
 #[test]
-fn a_pod_that_acts_on_its_inputs_before_its_command_starts_keeps_init() {
+fn a_pod_that_acts_on_its_inputs_before_its_command_starts_is_not_initless() {
     let has_wait = |more: &str| {
         let template = format!("{ON_VOLUME}\n{}\n{more}", input("/work/in"));
         spec(&stored_in(S3, &template, INITLESS))["containers"]
@@ -93,7 +96,7 @@ fn a_pod_that_acts_on_its_inputs_before_its_command_starts_keeps_init() {
     };
     let of_main = |fields: &str| format!("podSpecPatch: 'containers: [{{name: main, {fields}}}]'");
     let sidecar = "sidecars: [{name: side, image: app, command: [run], volumeMounts: [{name: work, mountPath: /a, subPath: in}]}]";
-    for (more, keeps_init) in [
+    for (more, expected) in [
         (of_main("workingDir: /work/in"), true),
         (of_main("workingDir: /work/"), false),
         (of_main("workingDir: /workshop/a"), false),
@@ -104,7 +107,7 @@ fn a_pod_that_acts_on_its_inputs_before_its_command_starts_keeps_init() {
         ("daemon: true".to_owned(), true),
         ("podSpecPatch: 'initContainers: [{name: own, image: app}]'".to_owned(), true),
     ] {
-        assert_eq!(has_wait(&more), keeps_init, "{more}");
+        assert_eq!(has_wait(&more), expected, "{more}");
     }
 }
 
@@ -119,7 +122,7 @@ fn a_patch_finds_our_containers_under_the_names_of_either_layout() {
         };
         all.map(describe).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(patched("containers", "wait", ""), "init wait* main");
+    assert_eq!(patched("containers", "wait", ""), "wait* main");
     assert_eq!(patched("initContainers", "init", ""), "init* wait main");
     assert_eq!(patched("containers", "supervisor", ""), "supervisor* main");
     let with_init = format!("{}\ninitContainers: [{{name: own, image: app}}]", input("/in"));
@@ -136,7 +139,7 @@ fn only_containers_that_move_the_users_files_default_to_root_and_only_if_no_user
     let (input, output) = (input("/work/in"), "outputs: {artifacts: [{name: out, path: /work/out}]}");
     assert_eq!(roots(OUTPUT, ""), "");
     assert_eq!(roots(OUTPUT, INITLESS), "");
-    assert_eq!(roots(&input, ""), "init=0");
+    assert_eq!(roots(&input, ""), "wait=0");
     assert_eq!(roots(output, "executor: {securityContext: {readOnlyRootFilesystem: true}}"), "wait=0");
     assert_eq!(roots(&input, INITLESS), "supervisor=0");
     assert_eq!(roots(&input, "executor: {securityContext: {runAsNonRoot: true}}"), "");
@@ -160,7 +163,7 @@ fn a_resource_template_runs_as_the_pods_user_if_it_has_one() {
             own["runAsNonRoot"]
         ])
     };
-    assert_eq!(users(""), json!(["init=8737,main=8737", null, true]));
+    assert_eq!(users(""), json!(["main=8737", null, true]));
     assert_eq!(users("securityContext: {runAsUser: 5}"), json!([null, null, true]));
     assert_eq!(users("securityContext: {runAsUser: 0}"), json!([null, null, false]));
 }
@@ -214,7 +217,7 @@ fn a_path_that_climbs_and_a_key_with_an_unknown_variable_are_refused() {
 }
 
 #[test]
-fn a_cluster_without_image_volumes_gets_init_and_wait() {
+fn a_cluster_without_image_volumes_gets_the_usual_pod() {
     let built = build(&plan(CONTAINER, "", INITLESS), &LookedUp { lacks_image_volumes: true, ..LookedUp::default() });
     assert_eq!(built.unwrap().pod, pod(&plan(CONTAINER, "", "")));
 }
