@@ -1,4 +1,4 @@
-"""The time from a pod's creation to the first instruction of the user's command, in both pod layouts.
+"""The time from a pod's creation to the first instruction of the user's command, in each pod layout.
 
 One pod runs at a time, with its images on the node. The clock starts when a watch first shows the pod, and stops at the
 time that the container runtime gives the command's first line of output. A plain pod of the same image, made without a
@@ -15,7 +15,7 @@ from harness import controller, kube
 from harness.kube import Object
 
 from .controllers import configure, ours, running
-from .lab import WORK, allow_workflows, load_supervisor
+from .lab import HOME, WORK, allow_workflows, load_supervisor
 from .options import positive
 from .report import Report, table
 from .workflows import expect
@@ -23,8 +23,8 @@ from .workflows import expect
 CLUSTER = "full"
 BUILD = "supervisor"
 
-# Each with a container that only it has.
-LAYOUTS = {"`init` and `wait`": "wait", "init-less": "supervisor"}
+# Each with our containers in it.
+LAYOUTS = {"`wait` alone": {"wait"}, "`init` and `wait`": {"init", "wait"}, "init-less": {"supervisor"}}
 MAIN = {"name": "main", "image": "busybox:1.37", "command": ["echo", "started"]}
 PLAIN_POD = {"apiVersion": "v1", "kind": "Pod", "spec": {"restartPolicy": "Never", "containers": [MAIN]}}
 WORKFLOW = {
@@ -48,13 +48,14 @@ def start_one(pods: list[Object], manifest: Object) -> tuple[float, set[str]]:
     kube.until(f"the end of pod {name}", lambda: versions()[-1]["status"]["phase"] == "Succeeded")
     log = kube.request_text("GET", f"{WORK.path('Pod', name)}/log?container=main&timestamps=true")
     [stamp] = [line.split()[0] for line in log.splitlines() if line.endswith(" started")]
-    return datetime.fromisoformat(stamp).timestamp() - created, {each["name"] for each in pod["spec"]["containers"]}
+    containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+    return datetime.fromisoformat(stamp).timestamp() - created, {each["name"] for each in containers}
 
 
-def figures(pods: list[Object], manifest: Object, container: str, runs: int) -> list[str]:
-    """`container` is one that the layout has. The first pod, which may pull an image, is not counted."""
+def figures(pods: list[Object], manifest: Object, own: set[str], runs: int) -> list[str]:
+    """`own` are the containers that the layout adds. The first pod, which may pull an image, is not counted."""
     _, containers = start_one(pods, manifest)
-    expect(container in containers, True, f"a {container} container among {containers}")
+    expect(containers, {"main", *own}, "the containers")
     times = [start_one(pods, manifest)[0] * 1000 for _ in range(runs)]
     return [f"{figure:,.0f} ms" for figure in (statistics.median(times), min(times), max(times))]
 
@@ -68,9 +69,10 @@ def measure(options: argparse.Namespace) -> Report:
     allow_workflows()
     arguments = ["controllers", "--roles=workflow", "--namespace=argo", "--executor-image", controller.SUPERVISOR_IMAGE]
     with WORK.history("Pod") as pods:
-        lines = [["plain, without a workflow", *figures(pods, PLAIN_POD, "main", options.runs)]]
-        for label, container in LAYOUTS.items():
-            configure({"initlessPod": {"enabled": container == "supervisor"}})
+        lines = [["plain, without a workflow", *figures(pods, PLAIN_POD, set(), options.runs)]]
+        for label, own in LAYOUTS.items():
+            configure({"initlessPod": {"enabled": "supervisor" in own}})
+            HOME.apply(controller.init_setting(is_kept="init" in own))
             with running(ours("argosy"), arguments):
-                lines.append([label, *figures(pods, WORKFLOW, container, options.runs)])
+                lines.append([label, *figures(pods, WORKFLOW, own, options.runs)])
     return Report([table(["Pod", "Median", "Least", "Most"], lines)])

@@ -84,6 +84,9 @@ class Dag:
         ]
         return manifest(self.name, {"dag": {"tasks": tasks}})
 
+    def node_count(self) -> int:
+        return 1 + len(self.graph)
+
     def inputs(self) -> dict[str, str]:
         """By the name of each pod's node."""
         return {
@@ -109,6 +112,9 @@ class Fanout:
     def manifest(self) -> Object:
         each = call("each", "{{item}}") | {"withSequence": {"count": str(self.items)}}
         return manifest(self.name, {"parallelism": AT_A_TIME, "dag": {"tasks": [each]}})
+
+    def node_count(self) -> int:
+        return 2 + self.items
 
     def inputs(self) -> dict[str, str]:
         return {f"{self.name}.each({item}:{item})": str(item) for item in range(self.items)}

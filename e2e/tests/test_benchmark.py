@@ -24,11 +24,11 @@ def test_a_share_is_of_medians_and_is_not_judged_without_argo():
 
 
 def test_hand_off_and_memory_are_judged_against_the_baseline():
-    ours = Run("dags-events", OURS, 1, {"handoff": 110, "memory": 24, "cpu": 9}, {})
-    baseline = Run("dags-events", BASELINE, 1, {"handoff": 100, "memory": 20, "cpu": 1}, {})
+    ours = Run("dags-takeover", OURS, 1, {"handoff": 110, "memory": 24, "cpu": 9}, {})
+    baseline = Run("dags-takeover", BASELINE, 1, {"handoff": 100, "memory": 20, "cpu": 1}, {})
     assert judged(ours, baseline) == {
-        "`dags-events`: hand-off, median, against the baseline": (1.1, False),
-        "`dags-events`: anonymous memory, against the baseline": (1.2, True),
+        "`dags-takeover`: hand-off, median, against the baseline": (1.1, False),
+        "`dags-takeover`: anonymous memory, against the baseline": (1.2, True),
     }
 
 

@@ -255,7 +255,7 @@ impl<'a> Suite<'a> {
             return Ok(());
         }
         let mut small = bench::command(self.project, Profile::Dev)?;
-        small.args(["dags", "fanout", "chain", "backlog", "steps", "dags-events", "dags-takeover"]);
+        small.args(["dags", "fanout", "chain", "backlog", "steps", "wide", "dags-takeover"]);
         self.step("benchmark", || small.args(["--runs=1", "--scale=0.02"]).run())
     }
 

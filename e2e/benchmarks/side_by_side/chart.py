@@ -23,10 +23,7 @@ def svg(rows: list[Row]) -> str:
     pairs = [
         (row, {OURS: row.ours.median, ARGO: row.argo.median})
         for row in rows
-        if row.ours
-        and row.argo
-        and row.scale == 1
-        and (row.target or row.measure in ("memory", "step", "initless_step"))
+        if row.ours and row.argo and row.scale == 1 and (row.target or row.measure in ("memory", "step"))
     ]
     if not pairs:
         raise SystemExit("a chart needs runs of both sides, at the full size")

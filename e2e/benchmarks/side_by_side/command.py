@@ -24,7 +24,7 @@ from ..controllers import ours
 from ..options import positive
 from ..report import Report, markdown, number, require_met
 from . import chart, saved, summary, tables
-from .model import ARGO, BASELINE, MAIN, MEASURES, OURS, SCENARIOS, Plan, Run
+from .model import ARGO, BASELINE, MAIN, MEASURES, OURS, SCENARIOS, UNTUNED, Plan, Run
 
 RUNS = 3
 
@@ -69,7 +69,7 @@ def parse(arguments: list[str], others: list[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("scenarios", nargs="*", type=scenario, default=MAIN, metavar="SCENARIO", help="default: the first five")
+    add("scenarios", nargs="*", type=scenario, default=MAIN, metavar="SCENARIO", help="default: the first six")
     add("--argo", type=argo_controller, metavar="PATH", help="a folder with Argo's workflow-controller and argoexec")
     add("--baseline", type=baseline_program, metavar="FOLDER", help="a folder with another build of `argosy`")
     add("--runs", type=positive, default=RUNS, metavar="N", help=f"of each scenario, on each side (default: {RUNS})")
@@ -80,8 +80,8 @@ def parse(arguments: list[str], others: list[str]) -> argparse.Namespace:
     # For xtask, which asks before it builds.
     add("--plan", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args(arguments)
-    if options.argo and "steps" in options.scenarios and not options.argo.with_name("argoexec").is_file():
-        parser.error(f"steps needs a static argoexec beside {options.argo}")
+    if options.argo and has_real_pods(options) and not options.argo.with_name("argoexec").is_file():
+        parser.error(f"real pods need a static argoexec beside {options.argo}")
     chosen = options.scenarios is not MAIN or options.argo or options.scale != [1] or options.runs != RUNS
     if options.saved and (chosen or options.baseline):
         parser.error("--from reports all that its files hold, and takes only --json and --chart")
@@ -92,12 +92,17 @@ def parse(arguments: list[str], others: list[str]) -> argparse.Namespace:
     return options
 
 
+def has_real_pods(options: argparse.Namespace) -> bool:
+    return any(SCENARIOS[name].has_real_pods for name in options.scenarios)
+
+
 def plans(options: argparse.Namespace) -> list[Plan]:
-    programs = {OURS: ours("argosy"), ARGO: options.argo, BASELINE: options.baseline}
+    programs = {OURS: ours("argosy"), ARGO: options.argo, UNTUNED: options.argo, BASELINE: options.baseline}
     found = []
     for name in options.scenarios:
-        # `steps` times the programs in the pods, and the baseline has no image of those.
-        sides = [side for side, program in programs.items() if program and (name, side) != ("steps", BASELINE)]
+        # The baseline has no image for real pods. Under the other loads, Argo at its defaults waits for its rate limit.
+        absent = BASELINE if SCENARIOS[name].has_real_pods else UNTUNED
+        sides = [side for side, program in programs.items() if program and side != absent]
         for scale in options.scale:
             for turn in range(options.runs):
                 # Each side goes first in turn.
@@ -115,7 +120,9 @@ def origin(program: Path) -> str:
 
 def measured(plan: Plan) -> Run:
     started, arguments = time.monotonic(), [json.dumps(asdict(plan))]
-    done = lab.run(f"{__package__}.run", arguments, has_node=plan.scenario == "steps", stdout=subprocess.PIPE)
+    done = lab.run(
+        f"{__package__}.run", arguments, has_node=SCENARIOS[plan.scenario].has_real_pods, stdout=subprocess.PIPE
+    )
     if done.returncode:
         raise SystemExit(f"{plan.scenario} failed for {plan.side}")
     run = replace(Run(**json.loads(done.stdout)), origin=origin(Path(plan.program)))
@@ -144,7 +151,7 @@ def main(arguments: list[str], others: list[str]) -> None:
     """`others` are the names of the other benchmarks, for the help."""
     options = parse(arguments, others)
     if options.plan:
-        print("nothing" if options.saved else "supervisor" if "steps" in options.scenarios else "argosy")
+        print("nothing" if options.saved else "supervisor" if has_real_pods(options) else "argosy")
         return
     runs, failure = (saved.runs(options.saved), None) if options.saved else measured_until_a_failure(plans(options))
     if not runs:

@@ -20,8 +20,8 @@ from ..meters import Figures, Meter, Traffic, known_as_succeeded, median_ms, p99
 from ..workflows import AT_A_TIME, LABEL, TEN_TASKS, Dag, Fanout, Load
 from . import backlog as stored
 from . import bare, sides
-from .model import ARGO, Plan
-from .waiting import Waiter, has_any
+from .model import ARGO, OURS, Plan
+from .waiting import Waiter, count_of, has_any
 
 SUBMITTERS, KUBELETS = 8, 16
 LEAST_FOR_P99 = 100
@@ -116,9 +116,12 @@ def measure(plan: Plan, loads: Sequence[Load]) -> tuple[Figures, Traffic]:
         stage.warm_up()
         meter, cpu_to_start = Meter(), stage.process.cpu_seconds()
         ended = stage.tidied(stage.run(loads))
-        if plan.scenario == "dags-events":
-            stage.waiter.at_rest("Event")
+        if plan.side == OURS:
+            # Each workflow and each node has one for its start and one for its end. The first workflow had two nodes.
+            events = 2 * (3 + sum(1 + load.node_count() for load in loads))
+            stage.waiter.until(f"all {events} events", lambda: count_of("Event") >= events, interval=0.5)
         figures, traffic = stage.read(meter, ended)
+        figures["events"] = count_of("Event")
         # Or Argo would go on labelling pods while the results are checked.
         stage.process.kill()
         figures["cpu_per_pod"] = 1000 * (figures["cpu"] - cpu_to_start) / sum(sizes)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-# The baseline is another build of Argosy, such as the one before a change.
-OURS, ARGO, BASELINE = "Argosy", "Argo", "Baseline"
-SIDES = (OURS, ARGO, BASELINE)
+# ARGO is tuned. The baseline is another build of Argosy, such as the one before a change.
+OURS, ARGO, UNTUNED, BASELINE = "Argosy", "Argo", "Argo at its defaults", "Baseline"
+SIDES = (OURS, ARGO, UNTUNED, BASELINE)
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ MEASURES = {
     "loaded_bare": Measure("bare hand-off under load", "ms"),
     "step": Measure("a step", "s"),
     "bare_step": Measure("a bare pod", "s"),
-    "initless_step": Measure("an init-less step", "s"),
-    "bare_initless_step": Measure("a bare init-less pod", "s"),
+    "artifact_step": Measure("a step with an artifact", "s"),
+    "events": Measure("events stored", ""),
 }
 
 
@@ -41,25 +41,26 @@ class Scenario:
     shares: dict[str, float] = field(default_factory=dict)
     # Whether a larger size has more work in flight. If not, it only finishes more.
     widens: bool = True
+    has_real_pods: bool = False
 
 
 SCENARIOS = {
-    "dags": Scenario("200 ten-task DAGs at once", {"cpu": 1 / 8, "wall": 0.7}),
+    "steps": Scenario("ten real pods in a row, plain and with an artifact", {"artifact_step": 0.5}, has_real_pods=True),
+    "wide": Scenario("100 real pods, 20 at a time", {"wall": 0.6}, has_real_pods=True),
+    "dags": Scenario("200 ten-task DAGs at once", {"cpu": 1 / 8, "wall": 0.6}),
     "fanout": Scenario("3,000 items, 200 at a time", {"cpu": 1 / 8, "wall": 0.7}, widens=False),
     "chain": Scenario("20 tasks in a row", {"handoff": 1 / 30}, widens=False),
     "backlog": Scenario("a start with 10,000 finished workflows and 2,000 queued", {"cpu": 1 / 8}),
-    "steps": Scenario("ten real pods in a row, in each layout"),
-    "dags-events": Scenario("`dags`, with node events on"),
     "dags-takeover": Scenario("`dags`, with task results as Argo's executor writes them"),
     "history": Scenario("`backlog`, where a larger scale adds only finished workflows", widens=False),
     "pressure": Scenario("a small workflow's hand-off while `fanout` runs"),
 }
-MAIN = ["dags", "fanout", "chain", "backlog", "steps"]
+MAIN = ["steps", "wide", "dags", "fanout", "chain", "backlog"]
 
 # The most that Argosy may take in any scenario, as a multiple of what the baseline takes.
 BASELINE_LIMITS = {"handoff": 1.15, "memory": 1.15}
 # A step against a bare pod; the loaded hand-off against the idle one; CPU per pod at a larger scale against the least.
-STEP_LIMIT, PRESSURE_LIMIT, GROWTH_LIMIT = 1.1, 3, 1.5
+STEP_LIMIT, PRESSURE_LIMIT, GROWTH_LIMIT = 0.4, 3, 1.5
 # Memory for each unit of work in flight, at a larger scale against the least.
 MEMORY_GROWTH_LIMIT = 2
 

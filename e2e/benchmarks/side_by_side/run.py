@@ -11,7 +11,6 @@ from .model import Plan, Run
 
 RUNNERS = {
     "dags": loads.dags,
-    "dags-events": loads.dags,
     "dags-takeover": loads.dags,
     "fanout": loads.fanout,
     "chain": loads.chain,
@@ -19,6 +18,7 @@ RUNNERS = {
     "backlog": loads.backlog,
     "history": loads.backlog,
     "steps": steps.steps,
+    "wide": steps.wide,
 }
 
 

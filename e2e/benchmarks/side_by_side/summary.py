@@ -31,6 +31,7 @@ class Row:
     measure: str
     ours: Spread | None
     argo: Spread | None
+    untuned: Spread | None
     baseline: Spread | None
     # Our median as a share of Argo's, and the most that it may be.
     share: float | None
@@ -71,14 +72,16 @@ def rows(runs: list[Run]) -> list[Row]:
     found = []
     for (scenario, scale), group in grouped(runs).items():
         for measure in MEASURES:
-            ours, argo, baseline = (
+            ours, argo, untuned, baseline = (
                 spread([run.figures[measure] for run in group if run.side == side and measure in run.figures])
                 for side in SIDES
             )
-            if ours or argo or baseline:
+            if ours or argo or untuned or baseline:
                 target = SCENARIOS[scenario].shares.get(measure) if scale == 1 else None
                 share, against_baseline = ratio(ours, argo), ratio(ours, baseline)
-                found.append(Row(scenario, scale, measure, ours, argo, baseline, share, target, against_baseline))
+                found.append(
+                    Row(scenario, scale, measure, ours, argo, untuned, baseline, share, target, against_baseline)
+                )
     return found
 
 
@@ -96,8 +99,8 @@ def verdicts(table: list[Row]) -> list[Verdict]:
     ours = {(row.scenario, row.scale, row.measure): row.ours.median for row in table if row.ours and row.scale >= 1}
     for (scenario, scale, measure), value in ours.items():
         subject = f"{title(scenario, scale)}: {MEASURES[measure].label}"
-        if measure in ("step", "initless_step"):
-            bare = ours[scenario, scale, f"bare_{measure}"]
+        if measure == "step":
+            bare = ours[scenario, scale, "bare_step"]
             found.append(Verdict(f"{subject}, against a bare pod", value / bare, STEP_LIMIT))
         elif measure == "loaded_handoff":
             idle, idle_bare, loaded_bare = (
@@ -112,7 +115,7 @@ def verdicts(table: list[Row]) -> list[Verdict]:
 
 def growth_rule(scenario: str, scale: float, measure: str) -> tuple[str, float, float] | None:
     """What the measure is divided by, in words and as a number, and how much it may then have grown."""
-    if measure == "cpu_per_pod":
+    if measure in ("cpu_per_pod", "artifact_step"):
         return "", 1, GROWTH_LIMIT
     # It runs as many pods at any size.
     if scenario in ("backlog", "history") and measure == "cpu":

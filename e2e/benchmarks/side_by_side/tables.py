@@ -6,7 +6,7 @@ from harness.controller import ARGO_TUNING
 
 from ..meters import RESOURCES
 from ..report import number, share, table
-from .model import ARGO, BASELINE, MEASURES, OURS, SIDES, Run
+from .model import ARGO, BASELINE, MEASURES, OURS, SIDES, UNTUNED, Run
 from .sides import ARGO_FLAGS
 from .summary import Row, Spread, grouped, origins, title
 
@@ -15,17 +15,18 @@ def amount(spread: Spread | None, unit: str) -> str:
     if spread is None:
         return ""
     ends = f" ({number(spread.least)} to {number(spread.most)})" if spread.least != spread.most else ""
-    return f"{number(spread.median)} {unit}{ends}"
+    return f"{number(spread.median)} {unit}".strip() + ends
 
 
 def figures(rows: list[Row]) -> str:
     lines = []
     for row in rows:
         measure = MEASURES[row.measure]
-        ours, argo, baseline = (amount(side, measure.unit) for side in (row.ours, row.argo, row.baseline))
-        others = [argo, share(row.share), baseline, share(row.against_baseline)]
+        spreads = (row.ours, row.argo, row.untuned, row.baseline)
+        ours, argo, untuned, baseline = (amount(side, measure.unit) for side in spreads)
+        others = [argo, share(row.share), untuned, baseline, share(row.against_baseline)]
         lines.append([title(row.scenario, row.scale), measure.label, ours, *others])
-    return table(["Scenario", "Measure", OURS, ARGO, "Share", BASELINE, "Against it"], lines)
+    return table(["Scenario", "Measure", OURS, ARGO, "Share", UNTUNED, BASELINE, "Against it"], lines)
 
 
 def traffic(runs: list[Run]) -> str:

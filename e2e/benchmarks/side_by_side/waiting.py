@@ -36,6 +36,11 @@ def has_any(kind: str, labels: str) -> bool:
         return bool(json.load(response)["items"])
 
 
+def count_of(kind: str) -> int:
+    page = kube.request("GET", f"{WORK.path(kind)}?limit=1")
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+
 class Waiter:
     """Follows the workflows that a run submits. Every wait ends if one of `checks` fails."""
 
@@ -69,14 +74,3 @@ class Waiter:
     def none_left(self, kind: str, labels: str) -> float:
         self.until(f"no {kind} with {labels}", lambda: not has_any(kind, labels), interval=0.25)
         return time.monotonic()
-
-    def at_rest(self, kind: str) -> None:
-        """Waits for two seconds in which no object of the kind is added."""
-        counts = [-1]
-
-        def is_unchanged() -> bool:
-            page = kube.request("GET", f"{WORK.path(kind)}?limit=1")
-            counts.append(len(page["items"]) + page["metadata"].get("remainingItemCount", 0))
-            return counts[-1] == counts[-2]
-
-        self.until(f"the last {kind}", is_unchanged, interval=2)
