@@ -57,7 +57,7 @@ impl Runner {
         limits::allow_more_files();
         let (sender, news) = mpsc::channel(BACKLOG);
         let engine = if setup.is_on_host { None } else { Some(docker::Engine::find(&setup.id, sender.clone()).await?) };
-        for abandoned in Scratch::abandoned()? {
+        for abandoned in Scratch::abandoned(&setup.id)? {
             clear(&abandoned, engine.as_ref()).await;
         }
         let journal = setup.folder.join("steps.jsonl");

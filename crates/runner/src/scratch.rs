@@ -47,14 +47,21 @@ impl Scratch {
         Ok(Self { id: id.to_owned(), path, _lock: lock })
     }
 
-    /// Those of this user's runs whose processes have died.
-    pub(crate) fn abandoned() -> Result<Vec<Self>> {
-        let take = |entry: fs::DirEntry| {
-            let id = entry.file_name().into_string().ok().filter(|id| !id.starts_with('.'))?;
-            let lock = File::open(entry.path().join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok())?;
-            Some(Self { id, path: entry.path(), _lock: lock })
+    /// Those of this user's runs whose processes have died. If another run is clearing what the run `own` left before it
+    /// was resumed, this waits, or that one would clear the new work too.
+    pub(crate) fn abandoned(own: &str) -> Result<Vec<Self>> {
+        let parent = parent()?;
+        let take = |id: String| {
+            let path = parent.join(&id);
+            let lock = File::open(path.join(LOCK)).ok()?;
+            let is_taken = if id == own { lock.lock().is_ok() } else { lock.try_lock().is_ok() };
+            // Whoever had the lock may have removed the folder.
+            (is_taken && lock.metadata().ok()?.nlink() > 0).then_some(Self { id, path, _lock: lock })
         };
-        Ok(fs::read_dir(parent()?)?.flatten().filter_map(take).collect())
+        let ids = fs::read_dir(&parent)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        // It waits while it holds no other lock, so two runs cannot wait for each other.
+        let others = ids.filter(|id| id != own && !id.starts_with('.'));
+        Ok(std::iter::once(own.to_owned()).chain(others).filter_map(take).collect())
     }
 
     pub(crate) fn may_have_containers(&self) -> bool {
@@ -116,5 +123,25 @@ pub(crate) fn remove_all(path: &Path) {
             remove_all(&entry.path());
         }
         let _ = fs::remove_dir(path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_resumed_run_waits_until_another_has_cleared_what_it_left() {
+        let (id, work) = (format!("test-{}", std::process::id()), tempfile::tempdir().unwrap());
+        let being_cleared = Scratch::create(&id, work.path(), false).unwrap();
+        let (sender, has_own) = mpsc::channel();
+        std::thread::spawn(move || sender.send(Scratch::abandoned(&id).unwrap().iter().any(|each| each.id == id)));
+        assert!(has_own.recv_timeout(Duration::from_millis(200)).is_err());
+        being_cleared.remove();
+        drop(being_cleared);
+        assert_eq!(has_own.recv(), Ok(false));
     }
 }
