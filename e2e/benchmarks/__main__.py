@@ -11,7 +11,22 @@ from typing import Protocol
 from harness import files
 from harness.lab import install
 
-from . import artifacts, crons, finished, installs, lab, large, lint, local, shards, simulate, startup, webhook, workers
+from . import (
+    answers,
+    artifacts,
+    crons,
+    finished,
+    installs,
+    lab,
+    large,
+    lint,
+    local,
+    shards,
+    simulate,
+    startup,
+    webhook,
+    workers,
+)
 from .paths import command as paths
 from .report import Report, markdown, require_met
 from .side_by_side import command as side_by_side
@@ -29,6 +44,7 @@ class Benchmark(Protocol):
 
 
 NAMED: dict[str, Benchmark] = {
+    "answers": answers,
     "artifacts": artifacts,
     "crons": crons,
     "finished": finished,

@@ -158,3 +158,16 @@ def test_an_approval_is_kept_only_for_the_parameters_that_it_was_given_for(lapto
     laptop.run(manifest, "--approve")
     laptop.run(manifest, "--resume")
     assert laptop.run(manifest, "--resume", "-p", "target=production", exit_code=1).log() == []
+
+
+@pytest.mark.parametrize("shape", [steps, dag])
+def test_a_skipped_step_gives_its_outputs_to_the_next_and_the_others_are_kept(laptop, shape):
+    root, after = ("steps", {}) if shape is steps else ("tasks", {"depends": "middle.Succeeded"})
+    middle = shell("middle", "echo tried; false", outputs={"parameters": [from_file("x", "/tmp/x")]})
+    last = say("last", f"{{{{{root}.middle.outputs.parameters.x}}}}", **after)
+    inner = shape(say("first", "first"), "middle", last) | {"name": "inner", "retryStrategy": {"limit": 1}}
+    manifest = workflow("skipping", steps(say("before", "before"), "inner"), inner, middle, SAY)
+    laptop.run(manifest, exit_code=1)
+    assert "--output x=VALUE" in laptop.run(manifest, "--resume", "--skip=middle", exit_code=2).stderr
+    ending = laptop.run(manifest, "--resume", "--skip=middle", "--output=x=given")
+    assert ending.log() == ["given"] and ending.nodes["inner(1)"]["phase"] == "Succeeded"

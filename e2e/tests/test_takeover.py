@@ -11,6 +11,7 @@ from pools import ELECTION, HOLD, stop
 from support import HELD, PREFIX, Client, Run, call, cron_workflow, dag, from_file, inputs, shell, starts, workflow
 from test_cron import INSTANT, children, tick_of
 from test_limits import MUTEX, holds, reasons
+from test_retry import MIDDLE, library, repaired, shapes
 from test_shared_limits import most_at_once
 
 from harness import controller
@@ -169,3 +170,17 @@ def test_a_canary_runs_beside_argo_and_counts_its_locks_apart(argo, own_controll
     for client, name in (stable, "stable"), (argo, "canary"):
         client.release(name)
         client.finished(name)
+
+
+@pytest.mark.parametrize("shape", shapes(MIDDLE))
+def test_argos_controller_carries_out_a_repair(argo, start_argo, shape):
+    templates, _, succeeding = shapes(MIDDLE)[shape]
+    argo.instance = argo.namespace.name
+    start_argo(argo.instance, {"LEADER_ELECTION_DISABLE": "true"})
+    argo.namespace.apply(library(templates))
+    argo.run(workflow("run", INSTANT) | {"spec": {"workflowTemplateRef": {"name": "etl"}}}, "Failed")
+    assert repaired(argo, "run", "--skip=middle", "--output=x=given") == {"last": 1}
+    assert "given" in argo.get("run").parameters("last", "inputs")["x"]
+    flags = ["--from=middle", "--image=middle=python:3.13", "--refresh-templates"]
+    assert repaired(argo, "run", *flags) == {"middle": succeeding, "last": 1}
+    assert "real" in argo.get("run").parameters("last", "inputs")["x"]

@@ -3,12 +3,15 @@
 mod cluster;
 mod completion;
 mod controllers;
+mod cost;
+mod dates;
 mod doctor;
 mod lint;
 mod logs;
 mod manifests;
 mod offline;
 mod output;
+mod retry;
 mod run;
 mod shards;
 mod simulate;
@@ -38,6 +41,10 @@ enum Command {
     Why(why::Arguments),
     /// Show what steps have printed, live or from the archive
     Logs(logs::Arguments),
+    /// Run a finished workflow's failed steps again, skip them, or go back to an earlier step
+    Retry(Box<retry::Arguments>),
+    /// Add up the CPU, memory and GPU time that workflows have requested
+    Cost(Box<cost::Arguments>),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
     /// Show pools, replicas, buckets and load, and the autoscaler's plan
@@ -69,6 +76,8 @@ impl Command {
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Why(arguments) => why::run(arguments),
             Self::Logs(arguments) => logs::run(arguments),
+            Self::Retry(arguments) => retry::run(*arguments),
+            Self::Cost(arguments) => cost::run(*arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller's error exits with 1, as it does when the controller runs as its own program.
             Self::Controllers(arguments) => {

@@ -104,6 +104,11 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect()
 }
 
+/// A word that a shell takes as it is.
+pub(crate) fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Cow::into_owned)
+}
+
 /// Rows with their columns aligned.
 pub(crate) fn table(rows: &[Vec<String>]) -> String {
     let width = |cell: &str| anstream::adapter::strip_str(cell).map(|piece| piece.chars().count()).sum::<usize>();

@@ -80,6 +80,12 @@ impl Algorithm {
         }
     }
 
+    /// The one that made this `compressedNodes`.
+    pub fn of(text: &str) -> Self {
+        let head = text.get(..8).and_then(|head| BASE64_STANDARD.decode(head).ok());
+        head.map_or_else(Self::default, |head| Self::detect(&head))
+    }
+
     /// Brotli has no signature, so Argo takes anything else for it.
     fn detect(compressed: &[u8]) -> Self {
         match compressed {

@@ -15,6 +15,8 @@ pub mod label {
     pub const COMPONENT: &str = "workflows.argoproj.io/component";
     pub const REPORT_OUTPUTS_COMPLETED: &str = "workflows.argoproj.io/report-outputs-completed";
     pub const CONFIG_MAP_TYPE: &str = "workflows.argoproj.io/configmap-type";
+    /// What a client last did to the workflow, such as `Retry`.
+    pub const ACTION: &str = "workflows.argoproj.io/action";
     pub const PARALLELISM_LIMIT: &str = "workflows.argoproj.io/parallelism-limit";
 
     /// Selects the objects of one `instanceID`, or those that have none.
@@ -60,6 +62,12 @@ pub mod annotation {
 
     /// On a CronWorkflow: the last tick that was settled without showing in `status.lastScheduledTime`, in RFC 3339.
     pub const SKIPPED_UNTIL: &str = "argosy.io/skipped-until";
+    /// On a workflow, under `templateReferencing: Secure`: a hash of the template that it began with.
+    pub const TEMPLATE_HASH: &str = "argosy.io/template-hash";
+    /// On a workflow: its latest repairs, as a JSON list.
+    pub const REPAIRS: &str = "argosy.io/repairs";
+    /// On a workflow: it takes no memoized result from before this time, in RFC 3339.
+    pub const CACHE_CUTOFF: &str = "argosy.io/cache-cutoff";
     /// In a template's `metadata`: `true`, `false`, the name of a worker pool, or the fields of `pool`.
     pub const WORKER_POOL: &str = "argosy.io/worker-pool";
     /// On a pod: its workflow's `podGC.labelSelector`, as JSON.

@@ -36,6 +36,7 @@ pub mod standing;
 mod status;
 pub mod sync;
 mod template;
+pub mod usage;
 mod wire;
 pub mod worker;
 #[cfg(feature = "yaml")]

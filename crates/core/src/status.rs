@@ -59,6 +59,8 @@ wire! {
         task_result_synced: Option<bool>,
         failed_pod_restarts: Option<i32>,
         restarting_pod_uid as "restartingPodUID": Text,
+        /// A [`Usage`](crate::usage::Usage). It is Argosy's own, so Argo's programs drop it when they write the nodes.
+        usage as "argosyUsage": Text,
     }
 
     pub struct NodeFlag {

@@ -114,6 +114,8 @@ pub struct WorkflowContext {
     /// Whether, moreover, the workflow has never started before.
     pub is_first_start: bool,
     pub pod_names: PodNames,
+    /// A repair that has memoized work run again makes the results from before it stale.
+    pub cache_cutoff: Option<Timestamp>,
     /// The spec that runs, with global variables put in and without its templates.
     pub spec: WorkflowSpec,
     /// The workflow's artifact repository. It is empty if there is none.

@@ -34,4 +34,5 @@ pub use protocol::*;
 pub use request::*;
 pub use run::{Run, Stored};
 pub use scope::item_label;
+pub use spec::{join as join_specs, with_template_defaults};
 pub use status::{Change, Footprint, NodeId, Section, Write};

@@ -70,6 +70,14 @@ impl QueueSummary {
 }
 
 impl Others {
+    /// At least this many of their waiters rank before this one.
+    pub(super) fn surely_ahead_of(&self, rank: &Rank) -> usize {
+        let marks_before =
+            |queue: &QueueSummary| iter::once(&queue.best).chain(&queue.marks).filter(|mark| *mark < rank).count();
+        // The marks are at the places 1, 2, 4 and so on.
+        self.queues.iter().map(|queue| (1_usize << marks_before(queue).min(32)) / 2).sum()
+    }
+
     pub(super) fn new(ledger: Option<&Ledger>, own_pool: &str, owned: &BTreeMap<u32, u64>) -> Self {
         let entries = ledger.into_iter().flat_map(Ledger::entries);
         let entries = entries.filter(|(pool, bucket, _)| *pool != own_pool || !owned.contains_key(bucket));

@@ -75,7 +75,7 @@ struct LockStatus {
     held: usize,
     named: Vec<String>,
     uncounted: Option<String>,
-    /// Whether other replicas have waiters too. Places are counted among ours.
+    /// Whether other replicas have waiters too. The ledger shows only some of those, so a place is a lower bound.
     is_shared: bool,
 }
 
@@ -126,8 +126,8 @@ impl LockStatus {
             (named, more) if named.is_empty() => format!("Held by {more} on other replicas"),
             (named, more) => format!("Held by {named} and {more} more"),
         };
-        let among = if self.is_shared { " on this replica" } else { "" };
-        format!("{opening}. {holders}. Place in queue: {place}{among}")
+        let bound = if self.is_shared { "at least " } else { "" };
+        format!("{opening}. {holders}. Place in queue: {bound}{place}")
     }
 }
 
@@ -158,7 +158,7 @@ impl Replica {
 
     fn welcome(&mut self, lock: &LockName) {
         let Some((status, waiters)) = self.walk(lock) else { return };
-        for (id, place) in waiters.into_iter().zip(1..) {
+        for (id, place) in waiters {
             if self.claims.get(&id).is_some_and(|claim| matches!(claim.last_message, LastMessage::Never)) {
                 self.tell(id, &status, place);
             }
@@ -176,10 +176,10 @@ impl Replica {
         let walks: Vec<_> = mem::take(&mut self.notices.changed).iter().filter_map(|lock| self.walk(lock)).collect();
         let mut outdated = Vec::new();
         for (status, waiters) in &walks {
-            let is_outdated = |(id, place): &(&u64, usize)| {
+            let is_outdated = |(id, place): &&(u64, usize)| {
                 self.claims.get(id).is_some_and(|claim| claim.last_message.is_outdated(status, *place))
             };
-            outdated.extend(waiters.iter().zip(1..).filter(is_outdated).map(|(id, place)| (place, *id, status)));
+            outdated.extend(waiters.iter().filter(is_outdated).map(|&(id, place)| (place, id, status)));
         }
         outdated.sort_unstable_by_key(|(place, id, _)| (*place, *id));
         for (index, (place, id, status)) in outdated.into_iter().enumerate() {
@@ -191,8 +191,8 @@ impl Replica {
         }
     }
 
-    /// The claims that wait at a lock, in order. There is nothing to say while its limit is being read.
-    fn walk(&self, lock: &LockName) -> Option<(LockStatus, Vec<u64>)> {
+    /// The claims that wait at a lock, in order and with their places. There is nothing to say while its limit is being read.
+    fn walk(&self, lock: &LockName) -> Option<(LockStatus, Vec<(u64, usize)>)> {
         let state = self.limits.get(lock).filter(|state| state.limit != Limit::Unknown)?;
         if state.uncounted.is_some() && self.notices.report_wait != ReportWait::Overdue {
             return None;
@@ -201,7 +201,9 @@ impl Replica {
         let mut waiters: Vec<_> =
             routes.filter_map(|lock_set| self.queues.get(lock_set)).flat_map(|queue| &queue.waiters).collect();
         waiters.sort();
-        Some((self.describe(lock, state), waiters.into_iter().map(|rank| rank.claim_id).collect()))
+        let places = waiters.into_iter().zip(1..);
+        let places = places.map(|(rank, place)| (rank.claim_id, place + state.others.surely_ahead_of(rank)));
+        Some((self.describe(lock, state), places.collect()))
     }
 
     fn describe(&self, lock: &LockName, state: &LimitState) -> LockStatus {

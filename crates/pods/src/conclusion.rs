@@ -99,6 +99,10 @@ impl Conclusion {
                 turn.effects.push(PodEffect::NeedsInit(subject.template.clone()));
             }
             judge(subject, name, &findings, pod, &mut turn.report);
+            if let ExecutionState::Ended(outcome) | ExecutionState::Disrupted(outcome, _) = &mut turn.report.state {
+                outcome.usage =
+                    pod.map(|pod| resources::usage_of(pod, findings.result.and_then(TaskResult::work), turn.now));
+            }
         }
     }
 
@@ -207,7 +211,8 @@ pub(crate) fn foresee(subject: &Subject, tracked: &Tracked, members: &Members) -
     Some(Box::new(Outcome {
         outputs,
         finished_at: result.finished_at,
-        resources: resources::used_by(&tracked.pod, result.started_at.zip(result.finished_at)).into(),
+        resources: resources::used_by(&tracked.pod, result.work()).into(),
+        usage: result.work().map(|work| resources::usage_of(&tracked.pod, Some(work), work.1)),
         is_reproducible: true,
         ..Outcome::new(Phase::Succeeded, "")
     }))

@@ -22,6 +22,6 @@ pub use disruption::{disruption_of, is_disruption};
 pub use imagined::{ImaginedContainer, ImaginedPod};
 pub use members::{EXECUTOR_FAILED, pending_reason};
 pub use protocol::*;
-pub use resources::quantity;
+pub use resources::{quantity, requests_of, usage_of};
 pub use result::TaskResult;
 pub use verdict::STOPPED_FROM_OUTSIDE;

@@ -1,10 +1,11 @@
-//! Resource durations: how much a pod asked for, times how long it ran.
+//! How much a pod asked for, and how long it ran.
 
 use std::collections::BTreeMap;
 
+use argosy_core::usage::Usage;
 use jiff::Timestamp;
 
-use crate::observed::{Pod, Resources};
+use crate::observed::{Pod, Resources, Spec};
 
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
@@ -41,6 +42,50 @@ pub(crate) fn used_by(pod: &Pod, presumed: Option<(Timestamp, Timestamp)>) -> BT
     }
     used.extend([("cpu".to_owned(), cpu), ("memory".to_owned(), memory)]);
     used
+}
+
+/// What the pod has held of its node, up to `now` if it runs still. `work` is by its supervisor, whose times are finer
+/// than the kubelet's.
+pub fn usage_of(pod: &Pod, work: Option<(Timestamp, Timestamp)>, now: Timestamp) -> Usage {
+    let conditions = pod.status.conditions.iter();
+    let scheduled = conditions.filter(|it| it.kind == "PodScheduled" && it.status == "True");
+    let scheduled = scheduled.filter_map(|it| it.last_transition_time.get()).next();
+    let own = pod.status.container_statuses.iter().filter(|it| !matches!(&*it.name, "wait" | "supervisor"));
+    let states = own.filter_map(|it| it.state.running.as_ref().or(it.state.terminated.as_ref()));
+    let began = states.clone().filter_map(|it| it.started_at.get()).filter(|start| start.as_second() > 0).min();
+    let ended = states.map(|it| it.finished_at.get().unwrap_or(now)).max().unwrap_or(now);
+    let (began, ended) = work.unwrap_or((began.unwrap_or(ended), ended));
+    Usage {
+        // The scheduler's time is in whole seconds.
+        start: scheduled.map_or(0, |scheduled| (began.as_second() - scheduled.as_second()).max(0)) as f64,
+        work: ended.duration_since(began).as_secs_f64().max(0.0),
+        requests: requests_of(&pod.spec),
+    }
+}
+
+/// What the scheduler sets aside for a pod: the most that its containers ask for at one time, unless the pod asks for
+/// itself. A limit stands in for a missing request.
+pub fn requests_of(spec: &Spec) -> BTreeMap<String, f64> {
+    let asked = |resources: &Resources| -> BTreeMap<String, f64> {
+        let all = resources.limits.iter().chain(&resources.requests);
+        all.filter_map(|(name, text)| Some((name.clone(), quantity(text)?))).collect()
+    };
+    let (mut lasting, mut most) = (BTreeMap::<String, f64>::new(), BTreeMap::<String, f64>::new());
+    let first = spec.init_containers.iter().map(|container| (container, container.restart_policy.is_some()));
+    for (container, lasts) in first.chain(spec.containers.iter().map(|container| (container, true))) {
+        for (name, amount) in asked(&container.resources) {
+            let together = lasting.get(&name).unwrap_or(&0.0) + amount;
+            if lasts {
+                lasting.insert(name.clone(), together);
+            }
+            most.entry(name).and_modify(|most| *most = most.max(together)).or_insert(together);
+        }
+    }
+    let for_itself = |name: &String| spec.resources.requests.contains_key(name) || !most.contains_key(name);
+    let own = Vec::from_iter(asked(&spec.resources).into_iter().filter(|(name, _)| for_itself(name)));
+    most.extend(own);
+    most.retain(|_, amount| *amount > 0.0);
+    most
 }
 
 /// A Kubernetes quantity, such as `500m`, `1Gi` or `1e3`.

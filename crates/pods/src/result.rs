@@ -46,6 +46,11 @@ impl TaskResult {
         }
     }
 
+    /// When the work began and ended.
+    pub(crate) fn work(&self) -> Option<(Timestamp, Timestamp)> {
+        self.started_at.zip(self.finished_at)
+    }
+
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
         is_newer(&self.version, &other.version)
     }

@@ -1,6 +1,7 @@
 //! Decides how a step went, in the words that its own pod would have given.
 
 use argosy_core::layout::container;
+use argosy_core::usage::Usage;
 use argosy_core::worker::StepEnd;
 use argosy_core::{CommandEnd, Outputs, Phase, Template};
 use argosy_engine::execution::{DEADLINE_EXCEEDED, DELETED, Disruption, ExecutionReport, ExecutionState, Outcome};
@@ -27,6 +28,8 @@ pub(crate) fn of_end(end: &StepEnd, worker: &Worker) -> ExecutionReport {
     let mut report = imagine(end, worker).report(&Template::default(), outputs);
     report.progress = end.progress.as_deref().unwrap_or_default().into();
     let ExecutionState::Ended(outcome) = &mut report.state else { return report };
+    let work = end.finished_at.duration_since(end.started_at).as_secs_f64().max(0.0);
+    outcome.usage = Some(Usage { start: 0.0, work, requests: argosy_pods::requests_of(&worker.pod.spec) });
     let cause = match (end.command, &worker.disruption) {
         (CommandEnd::TimedOut, _) if outcome.phase == Phase::Succeeded => {
             outcome.phase = Phase::Failed;
@@ -42,7 +45,11 @@ pub(crate) fn of_end(end: &StepEnd, worker: &Worker) -> ExecutionReport {
             return report;
         }
     };
-    report.state = disrupted(Outcome { outputs: outcome.outputs.take(), ..Outcome::new(Phase::Error, cause) });
+    report.state = disrupted(Outcome {
+        outputs: outcome.outputs.take(),
+        usage: outcome.usage.take(),
+        ..Outcome::new(Phase::Error, cause)
+    });
     report
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Cluster, is_local_to_cluster};
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[group(id = "database-flags")]
 pub(crate) struct Flags {
     /// Where this machine reaches the controller's database, as through `kubectl port-forward`

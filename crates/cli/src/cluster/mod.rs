@@ -4,6 +4,8 @@ pub(crate) mod database;
 pub(crate) mod install;
 mod kubeconfig;
 pub(crate) mod pod;
+pub(crate) mod store;
+mod templates;
 
 use std::net::IpAddr;
 use std::path::PathBuf;

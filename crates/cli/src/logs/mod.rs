@@ -2,6 +2,7 @@
 
 mod archive;
 mod log;
+pub(crate) mod tail;
 mod workers;
 
 use std::collections::{HashMap, VecDeque};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use argosy_core::names::{self, PodNames};
 use argosy_core::{NodeKind, NodeStatus, Parameter, Phase, Time, Workflow, WorkflowStatus};
+pub(crate) use argosy_repair::label;
 use jiff::SignedDuration;
 
 use crate::output::{self, Tone, plain};
@@ -53,21 +54,6 @@ pub(crate) fn steps(name: &str, status: &WorkflowStatus) -> String {
         tree.add(root, " ", " ");
     }
     if tree.rows.len() > 1 { output::table(&tree.rows) } else { String::new() }
-}
-
-/// A node's name without the workflow's, and without the numbers of groups of steps: `build.test(0)`. The entrypoint is
-/// called `root`.
-pub(crate) fn label(workflow: &str, node_name: &str, root: &str) -> String {
-    let Some(rest) = node_name.strip_prefix(workflow) else { return node_name.to_owned() };
-    let mut label = String::new();
-    for piece in rest.split_inclusive("].") {
-        let group = piece.strip_suffix("].").and_then(|piece| piece.rsplit_once('['));
-        match group.filter(|(_, number)| number.parse::<u32>().is_ok()) {
-            Some((before, _)) => label.extend([before, "."]),
-            None => label.push_str(piece),
-        }
-    }
-    label.strip_prefix('.').map_or_else(|| root.to_owned() + &label, String::from)
 }
 
 /// Whether a [`label`] is that of the step, of one of its items or attempts, or of a step inside it.

@@ -15,7 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::display::Display;
-use super::folder::Folder;
+use super::folder::{Folder, STATUS_FILE};
 use super::suspend::{self, Answers};
 use super::{Ended, artifacts, cache};
 use crate::offline::{Address, FileHost};
@@ -25,7 +25,6 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the daemons of a workflow that has ended get to stop.
 const LAST_GRACE: Duration = Duration::from_secs(3);
-const STATUS_FILE: &str = "workflow.json";
 
 pub(super) struct Driver<'a> {
     files: FileHost<'a>,

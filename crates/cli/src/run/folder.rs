@@ -21,6 +21,7 @@ use crate::manifests::{HOME_MARK, Object};
 use crate::offline::{Identity, Submission};
 
 const REQUEST: &str = "request.json";
+pub(super) const STATUS_FILE: &str = "workflow.json";
 
 /// What a run was asked, which holds when it is resumed.
 #[derive(Serialize, Deserialize)]
@@ -162,6 +163,12 @@ impl Folder {
     /// No reader sees a part of the file.
     pub(super) fn save(&self, name: &str, content: &impl Serialize) -> Result<()> {
         write_whole(&self.path.join(name), &serde_json::to_vec(content)?)
+    }
+
+    /// The workflow as the last run left it.
+    pub(super) fn last_status(&self) -> Result<Workflow> {
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(self.path.join(STATUS_FILE))?)?);
+        read().with_context(|| format!("cannot read {STATUS_FILE} in {}", self.path.display()))
     }
 
     /// Whether an earlier run has made any.

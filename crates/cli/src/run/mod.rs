@@ -7,6 +7,7 @@ mod driver;
 mod folder;
 mod from_cluster;
 mod refusals;
+mod skips;
 mod suspend;
 
 use std::num::NonZero;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use argosy_core::{Phase, Workflow};
 use argosy_engine::Zone;
+use argosy_repair::Wishes;
 use argosy_runner::{Objects, Runner, Setup};
 use argosy_runtime::local_zone;
 
@@ -25,6 +27,7 @@ use self::suspend::Answers;
 use crate::manifests::{Finding, Kind, Manifests, Object, render_all};
 use crate::offline::{self, Case, FileHost, Identity, parse_pair, tree};
 use crate::output::{self, Format, Tone, count};
+use crate::retry::OutputFlags;
 use crate::{Outcome, cluster};
 
 const EXAMPLES: &str = "\
@@ -48,7 +51,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     inputs: offline::Flags,
     #[command(flatten)]
-    output: output::Flags,
+    output: OutputFlags,
     /// Run each command as a process of this machine, and ignore its image. The commands can touch your real files
     #[arg(long)]
     host: bool,
@@ -56,8 +59,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "RUN", require_equals = true)]
     resume: Option<Option<String>>,
     /// With --resume, run this step again too, and those after it
-    #[arg(long, value_name = "STEP", requires = "resume")]
+    #[arg(long, visible_alias = "from", value_name = "STEP", requires = "resume")]
     rerun: Vec<String>,
+    /// With --resume, go on as if this failed step had succeeded. --output gives its outputs
+    #[arg(long, value_name = "STEP", requires = "resume")]
+    skip: Vec<String>,
     /// Give a file or folder as the input artifact of this name
     #[arg(long = "artifact", value_name = "NAME=PATH", value_parser = parse_pair)]
     artifacts: Vec<(String, String)>,
@@ -89,6 +95,10 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    ensure!(
+        arguments.output.values().is_empty() || !arguments.skip.is_empty(),
+        "--output NAME=VALUE is for a step that --skip names"
+    );
     let mut manifests = Manifests::read(&arguments.inputs.manifests)?;
     let stored = from_cluster::fetch(&arguments, &mut manifests)?;
     let subject = match stored {
@@ -113,6 +123,15 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     )?;
 
     let folder = home.open(&workflow, &request)?;
+    let wishes = Wishes {
+        skip: arguments.skip.clone(),
+        outputs: arguments.output.values(),
+        is_forced: true,
+        ..Wishes::default()
+    };
+    if !wishes.skip.is_empty() {
+        skips::carry_over(folder.last_status()?, &wishes, &mut workflow)?;
+    }
     let setup = Setup {
         id: request.token.clone(),
         folder: folder.path.clone(),
@@ -124,7 +143,8 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         jobs: arguments.jobs(),
         opens_shell: arguments.shell,
     };
-    let mut display = Display::new(&workflow.metadata.name, arguments.output.format == Format::Text, arguments.shell);
+    let mut display =
+        Display::new(&workflow.metadata.name, arguments.output.flags().format == Format::Text, arguments.shell);
     let files = FileHost::new(&manifests, subject, workflow, &case.mocks, Zone(local_zone()?));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
@@ -148,8 +168,8 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         arguments.say(&(render_all(&faults) + &request.submission().changes()))?;
     }
     let status = ended.workflow.status.as_ref().context("the workflow has no status")?;
-    if faults.is_empty() || arguments.output.format != Format::Text {
-        arguments.output.print(&ended.workflow, || format!("\n{}", tree::render(&ended.workflow, status)))?;
+    if faults.is_empty() || arguments.output.flags().format != Format::Text {
+        arguments.output.flags().print(&ended.workflow, || format!("\n{}", tree::render(&ended.workflow, status)))?;
     }
     let name = &ended.workflow.metadata.name;
     let unmet = case.expect.iter().flat_map(|expect| expect.check(name, status, ended.executions));
@@ -165,7 +185,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 impl Arguments {
     /// Prints what is for people, where it does not get in the way of data.
     fn say(&self, text: &str) -> anyhow::Result<()> {
-        if self.output.format == Format::Text {
+        if self.output.flags().format == Format::Text {
             return output::print(text);
         }
         for line in text.trim().lines() {

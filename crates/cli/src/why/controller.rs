@@ -1,11 +1,8 @@
 //! Whether any controller serves a workflow, by the Leases and Deployments that can be seen.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
-use anyhow::{Context, bail};
 use argosy_core::Phase;
-use argosy_core::config::Persistence;
 use argosy_core::keys::label;
 use argosy_core::names::{DEFAULT_POOL, parse_bucket};
 use argosy_runtime::{ApiError, ApiRequest, Component, Resource};
@@ -14,7 +11,7 @@ use serde_json::Value;
 use super::Inquiry;
 use super::report::{Cause, Reason};
 use super::subject::Subject;
-use crate::cluster::install::{Deployment, Leases, USUAL_CONFIG_MAP};
+use crate::cluster::install::{Deployment, Leases};
 
 const VACANCY: &str = "Waiting for a replica of the pool ";
 
@@ -73,33 +70,6 @@ impl Inquiry<'_> {
         Some(search.findings.into_iter().fold(cause, Cause::detail))
     }
 
-    /// The namespace and the `persistence` of the controller that serves the workflow.
-    pub(super) async fn persistence(&mut self, subject: &Subject) -> anyhow::Result<(String, Persistence)> {
-        for namespace in &self.installs().await.0 {
-            let deployments = self.cluster.deployments(namespace).await.unwrap_or_default();
-            let deployed = deployments.iter().map(Deployment::config_map).chain([USUAL_CONFIG_MAP]);
-            let names = self.arguments.configmap.as_deref().map_or(deployed.collect(), |name| BTreeSet::from([name]));
-            for name in names {
-                let config =
-                    self.cluster.config(namespace, name).await.context("cannot read the controller's settings")?;
-                let config = config.filter(|config| config.instance_id.get() == subject.instance());
-                if let Some(settings) = config.and_then(|config| config.persistence) {
-                    return Ok((namespace.clone(), settings));
-                }
-            }
-        }
-        bail!("found no controller's settings that name it. See --controller-namespace and --configmap")
-    }
-
-    async fn installs(&mut self) -> Rc<(BTreeSet<String>, Option<ApiError>)> {
-        let found = match (&self.installs, &self.arguments.controller_namespace) {
-            (Some(known), _) => return known.clone(),
-            (None, Some(given)) => (BTreeSet::from([given.clone()]), None),
-            (None, None) => self.cluster.install_namespaces().await,
-        };
-        self.installs.insert(Rc::new(found)).clone()
-    }
-
     async fn pool_of(&self, namespace: &str) -> String {
         let found = self.cluster.get::<Value>(&ApiRequest::get(Resource::NAMESPACES, "", namespace)).await;
         let found = found.ok().flatten().unwrap_or_default();
@@ -107,7 +77,7 @@ impl Inquiry<'_> {
     }
 
     async fn search(&mut self, subject: &Subject, pool: &str) -> Result<Search, ApiError> {
-        let (installs, mut search) = (self.installs().await, Search::default());
+        let (installs, mut search) = (self.arguments.store.installs(self.cluster).await, Search::default());
         let mut refusal = installs.1.clone();
         for namespace in &installs.0 {
             refusal = self.search_in(namespace, subject, pool, &mut search).await.err().or(refusal);

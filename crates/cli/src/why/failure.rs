@@ -1,17 +1,20 @@
 //! The steps that made a workflow fail, with the container that is to blame and the end of its log.
 
+use std::time::Duration;
+
+use argosy_core::layout::container::MAIN;
 use argosy_core::{NodeKind, NodeStatus, Phase};
 use argosy_pods::is_disruption;
 use argosy_pods::observed::StateDetail;
-use argosy_runtime::{ApiRequest, Resource};
+use argosy_repair::{Calls, Tree};
 
 use super::Inquiry;
 use super::report::{Cause, Reason};
 use super::subject::Subject;
-use super::tree::Tree;
 use crate::cluster::pod::Pod;
+use crate::logs::tail::{Source, Tail};
 
-const MAX_LOG_BYTES: &str = "4194304";
+const LOG_WAIT: Duration = Duration::from_secs(10);
 const MAX_LINE_LETTERS: usize = 400;
 
 impl Inquiry<'_> {
@@ -78,48 +81,50 @@ impl Inquiry<'_> {
 
     /// Adds the log, or for a pod that never ran, its events.
     async fn add_evidence(&mut self, subject: &Subject, node: &NodeStatus, cause: &mut Cause) {
-        let namespace = &subject.metadata.namespace;
-        let name = subject.pod_name(node);
-        if subject.is_on_worker(node) {
-            let command = format!("argosy logs {} '{}'", subject.as_argument(), node.name);
-            cause
-                .details
-                .extend(node.host_node_name.get().map(|_| format!("It ran on a worker. For its log: {command}")));
-            return;
-        }
-        let pod = subject.pod(node);
-        let container = pod.and_then(|pod| {
-            let main = || pod.work_began().map(|_| "main").filter(|main| pod.containers().any(|one| one.name == *main));
-            blamed(pod, &node.message).map(|(name, _)| name).or_else(main)
-        });
-        let Some(container) = container else {
-            let uid = pod.map_or("", |pod| &pod.metadata.uid);
-            let warnings = self.cluster.warnings(namespace, "Pod", &name, uid).await;
-            cause.details.extend(self.or_note("the events", warnings).iter().map(ToString::to_string));
-            if pod.is_none() && subject.sees_pods && !node.host_node_name.is_empty() {
-                let mut artifacts = node.outputs.iter().flat_map(|outputs| outputs.artifacts.iter());
-                cause.details.push(match artifacts.find(|artifact| artifact.name.ends_with("-logs")) {
-                    Some(log) => {
-                        format!("The pod {name} is gone. `argosy logs` shows its log, from the artifact {}", log.name)
-                    }
-                    None => format!("The pod {name} is gone, and its log with it. archiveLogs would keep that"),
-                });
+        let (name, pod) = (subject.pod_name(node), subject.pod(node));
+        let container = match pod {
+            Some(pod) => {
+                let main =
+                    || pod.work_began().map(|_| MAIN).filter(|main| pod.containers().any(|one| one.name == *main));
+                blamed(pod, &node.message).map(|(name, _)| name).or_else(main)
             }
-            return;
+            None => node.host_node_name.get().map(|_| archived_container(node)),
         };
-        if self.arguments.tail == 0 {
-            return;
+        if container.is_none() || pod.is_none() && !subject.is_on_worker(node) {
+            let uid = pod.map_or("", |pod| &pod.metadata.uid);
+            let warnings = self.cluster.warnings(&subject.metadata.namespace, "Pod", &name, uid).await;
+            cause.details.extend(self.or_note("the events", warnings).iter().map(ToString::to_string));
         }
-        let request =
-            ApiRequest::get(Resource::PODS, namespace, &name).subresource("log").query("container", container);
-        let request = request.query("tailLines", &self.arguments.tail.to_string()).query("limitBytes", MAX_LOG_BYTES);
-        let log = self.cluster.bytes(&request).await;
-        if let Some(log) = self.or_note("the log", log) {
-            cause.log = String::from_utf8_lossy(&log).lines().map(shortened).collect();
-            let state = if cause.log.is_empty() { "is empty" } else { "ends:" };
-            cause.details.push(format!("The log of {container} in the pod {name} {state}"));
-        }
+        let Some(container) = container.filter(|_| self.arguments.tail > 0) else { return };
+        let mut tail = Tail::new(self.arguments.tail as usize, "");
+        let read = tail.read(self.cluster, subject, node, container, self.arguments.log_store.as_deref());
+        let place = match tokio::time::timeout(LOG_WAIT, read).await {
+            Ok(Ok(Some(Source::Pod))) => format!("The log of {container} in the pod {name}"),
+            Ok(Ok(Some(Source::Worker))) => "It ran on a worker. Its log".to_owned(),
+            Ok(Ok(Some(Source::Archive))) => format!("The archived log of {container}"),
+            Ok(Ok(None)) => {
+                let holder =
+                    if subject.is_on_worker(node) { "Its worker".to_owned() } else { format!("The pod {name}") };
+                return cause
+                    .details
+                    .push(format!("{holder} is gone, and its log with it. archiveLogs would keep that"));
+            }
+            Ok(Err(error)) => return self.note(format!("Cannot read the log: {error:#}")),
+            Err(_) => {
+                return self.note(format!("The log takes long to read. Try argosy logs {}", subject.as_argument()));
+            }
+        };
+        cause.log =
+            tail.lines.iter().map(|line| console::truncate_str(line, MAX_LINE_LETTERS, "…").into_owned()).collect();
+        cause.details.push(format!("{place} {}", if cause.log.is_empty() { "is empty" } else { "ends:" }));
     }
+}
+
+/// Of the containers whose logs the node lists, the one that its message begins with, or else the first.
+fn archived_container(node: &NodeStatus) -> &str {
+    let artifacts = node.outputs.iter().flat_map(|outputs| outputs.artifacts.iter());
+    let containers = artifacts.filter_map(|artifact| artifact.name.as_str().strip_suffix("-logs"));
+    containers.min_by_key(|name| (!node.message.starts_with(&format!("{name}:")), *name != MAIN)).unwrap_or(MAIN)
 }
 
 /// The roots, and what is directly inside a node that runs on, unless a retry or `continueOn` may get past it.
@@ -128,37 +133,28 @@ fn outermost(subject: &Subject, tree: &Tree<'_>) -> Vec<usize> {
         let outer = tree.nodes[outer];
         !outer.phase.is_final() && !matches!(outer.kind, NodeKind::Retry | NodeKind::Pod)
     };
-    let failed = (0..tree.nodes.len()).filter(|&at| tree.nodes[at].phase.is_unsuccessful());
-    failed.filter(|&at| tree.parents[at].is_none_or(runs_on) && !is_excused(subject, tree, at)).collect()
+    let calls = Calls::new(tree, subject.templates());
+    let failed = tree.all().filter(|&at| tree.nodes[at].phase.is_unsuccessful());
+    failed.filter(|&at| tree.parents[at].is_none_or(runs_on) && !calls.continues_on(tree, at)).collect()
 }
 
 /// The innermost nodes whose failures reached the top. That leaves out those that a retry or `continueOn` got past.
 fn culprits(subject: &Subject, tree: &Tree<'_>, tops: impl IntoIterator<Item = usize>) -> Vec<usize> {
     let has_failed = |at: &usize| tree.nodes[*at].phase.is_unsuccessful();
+    let calls = Calls::new(tree, subject.templates());
     let (mut open, mut found): (Vec<_>, _) = (tops.into_iter().filter(has_failed).collect(), Vec::new());
     while let Some(at) = open.pop() {
         let mut inside: Vec<_> = match tree.nodes[at].kind {
             NodeKind::Pod => Vec::new(),
-            NodeKind::Retry => tree.attempts(at).last().into_iter().collect(),
+            NodeKind::Retry => tree.attempts(at).next_back().into_iter().collect(),
             _ => tree.contents[at].clone(),
         };
-        inside.retain(|inner| has_failed(inner) && !is_excused(subject, tree, *inner));
+        inside.retain(|inner| has_failed(inner) && !calls.continues_on(tree, *inner));
         found.extend(inside.is_empty().then_some(at));
         open.extend(inside);
     }
     found.sort_by_key(|&at| (tree.nodes[at].finished_at, at));
     found
-}
-
-fn is_excused(subject: &Subject, tree: &Tree<'_>, at: usize) -> bool {
-    let node = tree.nodes[at];
-    let is_body = |outer: &&NodeStatus| matches!(outer.kind, NodeKind::Steps | NodeKind::Dag);
-    let Some(body) = tree.outwards(at).skip(1).map(|outer| tree.nodes[outer]).find(is_body) else { return false };
-    let path = node.name.as_str().get(body.name.len()..).and_then(|rest| rest.split_once('.'));
-    let name = path.and_then(|(_, step)| step.split('(').next());
-    let step = subject.template(body).and_then(|template| template.calls().find(|step| Some(&*step.name) == name));
-    let excuses = step.and_then(|step| step.continue_on.as_ref());
-    excuses.is_some_and(|on| Some(true) == if node.phase == Phase::Failed { on.failed } else { on.error })
 }
 
 fn verdict(subject: &Subject, node: &NodeStatus) -> Cause {
@@ -208,16 +204,6 @@ fn blamed<'a>(pod: &'a Pod, message: &str) -> Option<(&'a str, &'a StateDetail)>
     let exits = pod.statuses().filter_map(|one| Some((one.name.as_str(), one.state.terminated.as_ref()?)));
     let named = message.split_once(':').map(|(name, _)| name);
     exits.filter(|(_, exit)| exit.exit_code != 0).min_by_key(|(name, _)| (Some(*name) != named, *name != "main"))
-}
-
-/// What a terminal would show of a line that a progress bar has redrawn, up to a length.
-fn shortened(line: &str) -> String {
-    let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
-    let line = anstream::adapter::strip_str(last).to_string();
-    match line.char_indices().nth(MAX_LINE_LETTERS) {
-        Some((cut, _)) => format!("{}…", &line[..cut]),
-        None => line,
-    }
 }
 
 #[cfg(test)]
@@ -279,11 +265,5 @@ status:
             let node = NodeStatus { message: message.into(), ..subject.status.nodes["w"].clone() };
             assert_eq!(verdict(&subject, &node).reason, Reason::Evicted);
         }
-    }
-
-    #[test]
-    fn a_log_line_loses_its_colours_and_redrawn_parts() {
-        assert_eq!(shortened("10%\r\u{1b}[31m20%\u{1b}[0m\r"), "20%");
-        assert_eq!(shortened(&"é".repeat(900)).chars().count(), MAX_LINE_LETTERS + 1);
     }
 }

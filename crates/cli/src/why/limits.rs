@@ -9,14 +9,15 @@ use argosy_core::keys::label;
 use argosy_core::lock::holdings;
 use argosy_core::{ObjectMeta, Phase, Synchronization, SynchronizationStatus, Text, Time, Workflow, WorkflowStatus};
 use argosy_engine::{LockKind, LockName};
+use argosy_repair::Tree;
 use argosy_runtime::{ApiRequest, Object};
 use serde::Deserialize;
 
 use super::Inquiry;
 use super::report::{Cause, Limit, Reason};
-use super::subject::{Subject, WORKFLOWS};
-use super::tree::Tree;
+use super::subject::Subject;
 use crate::cluster::install::instance_selector;
+use crate::cluster::store::WORKFLOWS;
 use crate::output;
 
 const POSTPONED: &str = "Workflow processing has been postponed";

@@ -1,26 +1,28 @@
 //! `argosy why`: what a workflow waits for or why it failed, down to the root cause. It only reads.
 
+mod changes;
 mod controller;
 mod failure;
 mod limits;
+mod remedy;
 mod report;
 mod subject;
 mod timeline;
-mod tree;
 mod waits;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use argosy_core::Phase;
+use argosy_repair::Tree;
 use argosy_runtime::ApiError;
 use jiff::Timestamp;
 
+use self::remedy::Remedy;
 use self::report::{Cause, Report};
 pub(crate) use self::subject::Subject;
 use self::timeline::Timeline;
-use self::tree::Tree;
-use crate::cluster::{self, Cluster, database};
+use crate::cluster::store::Store;
+use crate::cluster::{self, Cluster};
 use crate::{Outcome, output};
 
 const EXAMPLES: &str = "\
@@ -47,14 +49,11 @@ pub(crate) struct Arguments {
     output: output::Flags,
     #[command(flatten)]
     cluster: cluster::Flags,
-    /// The controller's namespace [default: found by its Deployments and Leases]
-    #[arg(long, value_name = "NAME")]
-    controller_namespace: Option<String>,
-    /// The controller's ConfigMap, which names the database of offloaded nodes [default: as its Deployment says]
-    #[arg(long, value_name = "NAME")]
-    configmap: Option<String>,
+    /// Where this machine reaches an S3 store that is inside the cluster, for an archived log
+    #[arg(long = "store", value_name = "HOST:PORT")]
+    log_store: Option<String>,
     #[command(flatten)]
-    database: database::Flags,
+    store: Store,
 }
 
 /// One run of the command, with what it has read so far.
@@ -64,7 +63,6 @@ struct Inquiry<'a> {
     now: Timestamp,
     /// What could not be seen.
     notes: Vec<String>,
-    installs: Option<Rc<(BTreeSet<String>, Option<ApiError>)>>,
     lock_users: Option<Rc<limits::LockUsers>>,
     /// How many holders of limits have been looked into.
     holders_followed: usize,
@@ -82,10 +80,9 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 /// Reads a workflow with its nodes, for another command.
 pub(crate) async fn read(cluster: &Cluster, name: &str, database: Option<String>) -> anyhow::Result<Subject> {
     let arguments =
-        Arguments { workflow: name.to_owned(), database: database::Flags { database }, ..Default::default() };
+        Arguments { workflow: name.to_owned(), store: Store::with_database(database), ..Default::default() };
     let mut inquiry = Inquiry::new(cluster, &arguments);
-    let workflow = inquiry.find_workflow().await?;
-    let subject = inquiry.subject(workflow).await;
+    let subject = inquiry.find_subject().await?;
     anyhow::ensure!(!subject.lacks_nodes, "{}", inquiry.notes.join("\n"));
     Ok(subject)
 }
@@ -93,12 +90,11 @@ pub(crate) async fn read(cluster: &Cluster, name: &str, database: Option<String>
 impl<'a> Inquiry<'a> {
     fn new(cluster: &'a Cluster, arguments: &'a Arguments) -> Self {
         let (now, notes) = (Timestamp::now(), Vec::new());
-        Self { cluster, arguments, now, notes, installs: None, lock_users: None, holders_followed: 0 }
+        Self { cluster, arguments, now, notes, lock_users: None, holders_followed: 0 }
     }
 
     async fn report(mut self) -> anyhow::Result<Report> {
-        let workflow = self.find_workflow().await?;
-        let subject = self.subject(workflow).await;
+        let subject = self.find_subject().await?;
         let metadata = &subject.metadata;
         let status = &subject.status;
         let tree = Tree::new(&subject.status.nodes);
@@ -111,6 +107,10 @@ impl<'a> Inquiry<'a> {
             }
         }
         causes.extend(self.failures(&subject, &tree).await);
+        let culprit = causes
+            .iter()
+            .filter(|_| status.phase.is_unsuccessful())
+            .find_map(|it| tree.with_id(it.node_id.as_deref()?));
         // What is merely at work comes last.
         causes.sort_by_key(|cause| !cause.reason.is_finding());
         let (created, ended) = (metadata.creation_timestamp.unwrap_or_default().get(), status.finished_at.get());
@@ -120,8 +120,9 @@ impl<'a> Inquiry<'a> {
             phase: if status.phase == Phase::Unset { Phase::Pending } else { status.phase },
             message: status.message.to_string(),
             seconds: created.map_or(0, |created| (ended.unwrap_or(self.now).as_second() - created.as_second()).max(0)),
+            remedy: Remedy::find(self.cluster, &subject, &tree, &causes).await,
             causes,
-            timeline: Timeline::new(&subject, &tree),
+            timeline: Timeline::new(&subject, &tree, culprit),
             notes: self.notes,
         })
     }

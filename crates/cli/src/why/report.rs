@@ -4,6 +4,7 @@ use argosy_core::Phase;
 use jiff::SignedDuration;
 use serde::Serialize;
 
+use super::remedy::Remedy;
 use super::timeline::Timeline;
 use crate::output::{self, Tone, plain};
 
@@ -19,6 +20,8 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Timeline>,
     pub notes: Vec<String>,
+    #[serde(flatten)]
+    pub remedy: Remedy,
 }
 
 /// Scripts match on these names.
@@ -55,6 +58,8 @@ pub(super) struct Cause {
     /// Its name below the workflow. There is none if the cause is the whole workflow's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    #[serde(skip)]
+    pub node_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     /// How many more nodes have the same cause.
@@ -160,6 +165,18 @@ impl Report {
         }
         lines.extend((!self.notes.is_empty()).then(String::new));
         lines.extend(self.notes.iter().map(|note| format!("{} {}", Tone::Faint.paint("note:"), plain(note))));
+        let Remedy { changed_templates, before_repair, repair, skip } = &self.remedy;
+        if !changed_templates.is_empty() {
+            let changes =
+                Vec::from_iter(changed_templates.iter().map(|it| format!("{} (at {})", it.template, it.field)));
+            let changes = plain(&output::some_of(&changes)).into_owned();
+            lines
+                .push(format!("\n{} Templates have changed since it stored them: {changes}", Tone::Warning.paint("!")));
+        }
+        lines.extend(repair.iter().map(|_| String::new()));
+        lines.extend(before_repair.iter().map(|text| plain(text).into_owned()));
+        lines.extend(skip.iter().map(|command| format!("To go on without the step: {}", plain(command))));
+        lines.extend(repair.iter().map(|command| format!("To repair it: {}", Tone::Strong.paint(plain(command)))));
         lines.join("\n") + "\n"
     }
 }

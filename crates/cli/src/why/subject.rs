@@ -1,24 +1,25 @@
 //! Reads a workflow with its nodes, wherever they are kept, and its pods.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, anyhow, bail};
 use argosy_core::keys::{annotation, label};
 use argosy_core::location::Location;
 use argosy_core::names::PodNames;
-use argosy_core::sql::Offload;
-use argosy_core::{
-    Dict, NodeKind, NodeStatus, ObjectMeta, Phase, Template, Time, Workflow, WorkflowSpec, WorkflowStatus, compression,
-};
+use argosy_core::{NodeKind, NodeStatus, ObjectMeta, Phase, Template, Workflow, WorkflowSpec, WorkflowStatus};
 use argosy_engine::worker_pool;
 use argosy_pods::observed::PodPhase;
-use argosy_runtime::{ApiRequest, Object, Resource, decode, metadata};
+use argosy_repair::Templates;
+use argosy_runtime::{ApiRequest, Resource};
+use futures::future::join_all;
 
 use super::Inquiry;
 use super::report::Cause;
 use crate::cluster::pod::Pod;
 
-pub(super) const WORKFLOWS: Resource = Resource::of::<Workflow>();
+/// Of a workflow with more steps than this, the finished pods are not listed: 10,000 would be 100 MB.
+const MOST_PODS_LISTED: usize = 500;
+/// This many of its failed steps' pods are then read one by one.
+const MOST_PODS_READ: usize = 30;
 
 #[derive(Default)]
 pub(crate) struct Subject {
@@ -31,6 +32,10 @@ pub(crate) struct Subject {
     pub workers: Vec<Pod>,
     /// Whether the pods could be listed, so that one missing from `pods` does not exist.
     pub sees_pods: bool,
+    /// Whether that holds only for unfinished steps, because the workflow is large.
+    pub lacks_finished_pods: bool,
+    /// Whether it has been deleted, and comes from the archive.
+    pub is_archived: bool,
     /// Whether the nodes could not be read, so that those here are made up from the pods.
     pub lacks_nodes: bool,
 }
@@ -61,13 +66,11 @@ impl Subject {
     }
 
     pub(crate) fn template(&self, node: &NodeStatus) -> Option<&Template> {
-        let stored = match &node.template_ref {
-            Some(to) if to.cluster_scope == Some(true) => format!("cluster/{}/{}", to.name, to.template),
-            Some(to) => format!("namespaced/{}/{}", to.name, to.template),
-            None => format!("{}/{}", node.template_scope, node.template_name),
-        };
-        let own = || self.specs().find_map(|spec| spec.template(&node.template_name));
-        self.status.stored_templates.get(&stored).or_else(own)
+        self.templates().of_node(node)
+    }
+
+    pub(crate) fn templates(&self) -> Templates<'_> {
+        Templates::new(&self.spec, &self.status)
     }
 
     pub(super) fn pod(&self, node: &NodeStatus) -> Option<&Pod> {
@@ -75,7 +78,7 @@ impl Subject {
     }
 
     pub(crate) fn may_have_pod(&self, node: &NodeStatus) -> bool {
-        self.pod(node).is_some() || !self.sees_pods
+        self.pod(node).is_some() || !self.sees_pods || self.lacks_finished_pods && node.phase.is_final()
     }
 
     /// Whether the node has no pod, and its template asks for a worker pool or inherits one.
@@ -111,7 +114,12 @@ impl Subject {
 
     pub(super) fn at(&self, node: &NodeStatus, cause: Cause) -> Cause {
         let pod = self.pod(node).map(|pod| pod.metadata.name.to_string());
-        Cause { node: Some(self.label(node)).filter(|label| !label.is_empty()), pod, ..cause }
+        Cause {
+            node_id: Some(node.id.to_string()),
+            node: Some(self.label(node)).filter(|label| !label.is_empty()),
+            pod,
+            ..cause
+        }
     }
 
     fn make_up_nodes(&mut self) {
@@ -138,86 +146,63 @@ impl Subject {
 }
 
 impl Inquiry<'_> {
-    pub(super) async fn find_workflow(&self) -> anyhow::Result<Workflow> {
-        let (given, namespace) = (self.arguments.workflow.as_str(), self.cluster.namespace());
-        let name = match given.split_once('/') {
-            None if given == "@latest" => {
-                let all = self.all_workflows().await?.into_iter();
-                let latest = all.max_by_key(|(_, created)| *created);
-                latest.ok_or_else(|| anyhow!("the namespace {namespace} has no workflow"))?.0
-            }
-            None => given.to_owned(),
-            Some(("wf" | "workflow" | "workflows" | "workflow.argoproj.io", name)) => name.to_owned(),
-            Some((namespace, name)) => bail!("{given:?} is no workflow's name. Did you mean {name} -n {namespace}?"),
-        };
-        let found = self.cluster.get(&ApiRequest::get(WORKFLOWS, namespace, &name)).await;
-        if let Some(workflow) = found.with_context(|| format!("cannot read the workflow {namespace}/{name}"))? {
-            return Ok(workflow);
+    pub(super) async fn find_subject(&mut self) -> anyhow::Result<Subject> {
+        let (workflow, is_archived) =
+            self.arguments.store.live_or_archived(self.cluster, &self.arguments.workflow).await?;
+        if is_archived {
+            self.note("It has been deleted, and this is its copy in the archive".to_owned());
         }
-        let others = self.all_workflows().await.unwrap_or_default();
-        let scored = others.iter().map(|(other, _)| (strsim::jaro_winkler(&name, other), other));
-        match scored.filter(|(score, _)| *score > 0.85).max_by(|one, other| one.0.total_cmp(&other.0)) {
-            Some((_, near)) => bail!("the namespace {namespace} has no workflow {name:?}. Did you mean {near}?"),
-            None => bail!("the namespace {namespace} has no workflow {name:?}"),
-        }
-    }
-
-    /// The name and creation time of each.
-    async fn all_workflows(&self) -> anyhow::Result<Vec<(String, Option<Time>)>> {
-        let request = ApiRequest::list(WORKFLOWS, self.cluster.namespace()).metadata_only();
-        let mut all = Vec::new();
-        let take = |object: Object| all.push((object.header.name, metadata(&object.body).creation_timestamp));
-        self.cluster.each(&request, take).await.context("cannot list the workflows")?;
-        Ok(all)
+        Ok(Subject { is_archived, ..self.subject(workflow).await })
     }
 
     pub(super) async fn subject(&mut self, workflow: Workflow) -> Subject {
         let mut subject = Subject::new(workflow);
-        let selector = format!("{}={}", label::WORKFLOW, subject.metadata.name);
-        let request = ApiRequest::list(Resource::PODS, &subject.metadata.namespace).query("labelSelector", &selector);
-        let pods = self.cluster.items::<Pod>(&request).await;
-        subject.sees_pods = pods.is_ok();
-        for pod in self.or_note("the pods", pods) {
+        let loaded = self.arguments.store.load_nodes(self.cluster, &subject.metadata, &mut subject.status).await;
+        self.add_pods(&mut subject).await;
+        if let Err(error) = loaded {
+            self.note(format!("Only the pods of {} could be looked at: {error:#}", subject.key()));
+            subject.make_up_nodes();
+        }
+        subject
+    }
+
+    async fn add_pods(&mut self, subject: &mut Subject) {
+        let (cluster, namespace) = (self.cluster, subject.metadata.namespace.to_string());
+        let steps = subject.status.nodes.values().filter(|node| node.kind == NodeKind::Pod);
+        let is_large = steps.clone().count() > MOST_PODS_LISTED;
+        let unfinished = if is_large { format!(",{}!=true", label::COMPLETED) } else { String::new() };
+        let selector = format!("{}={}{unfinished}", label::WORKFLOW, subject.metadata.name);
+        let listed =
+            cluster.items::<Pod>(&ApiRequest::list(Resource::PODS, &namespace).query("labelSelector", &selector)).await;
+        let sees_pods = listed.is_ok();
+        let mut pods = self.or_note("the pods", listed);
+
+        // One of each kind of failure is looked into, the earliest.
+        let mut failed = Vec::from_iter(steps.filter(|node| is_large && sees_pods && node.phase.is_unsuccessful()));
+        failed.sort_by_key(|node| (node.is_attempt(), node.finished_at, node.name.as_str()));
+        let mut kinds = HashSet::new();
+        failed.retain(|node| kinds.insert((node.template(), node.message.as_str())));
+        let reads = failed
+            .iter()
+            .take(MOST_PODS_READ)
+            .map(|node| ApiRequest::get(Resource::PODS, &namespace, &subject.pod_name(node)));
+        let reads = Vec::from_iter(reads);
+        pods.extend(join_all(reads.iter().map(|read| cluster.get::<Pod>(read))).await.into_iter().flatten().flatten());
+
+        subject.sees_pods = sees_pods;
+        subject.lacks_finished_pods = is_large;
+        for pod in pods {
             if pod.metadata.owner_references.iter().any(|owner| owner.uid == subject.metadata.uid) {
                 let key = pod.metadata.annotations.text(annotation::NODE_ID).unwrap_or(&pod.metadata.name).to_owned();
                 subject.pods.insert(key, pod);
             }
         }
         if subject.asks_for_workers() {
-            let workers = ApiRequest::list(Resource::PODS, &subject.metadata.namespace);
-            let workers = self.cluster.items(&workers.query("labelSelector", label::WORKER_POOL)).await;
+            let workers = ApiRequest::list(Resource::PODS, &namespace).query("labelSelector", label::WORKER_POOL);
+            let workers = cluster.items(&workers).await;
             subject.workers = self.or_note("the workers", workers);
         }
-        let status = &subject.status;
-        let nodes = match (status.offload_node_status_version.get(), status.compressed_nodes.get()) {
-            (Some(version), _) => self.offloaded(&subject, version).await.context("its nodes are in a database"),
-            (None, Some(text)) if status.nodes.is_empty() => inflate(text).context("its compressed nodes are damaged"),
-            (None, _) => return subject,
-        };
-        match nodes {
-            Ok(nodes) => subject.status.nodes = nodes,
-            Err(error) => {
-                self.note(format!("Only the pods of {} could be looked at: {error:#}", subject.key()));
-                subject.make_up_nodes();
-            }
-        }
-        subject
     }
-
-    async fn offloaded(&mut self, subject: &Subject, version: &str) -> anyhow::Result<Dict<NodeStatus>> {
-        let (namespace, settings) = self.persistence(subject).await?;
-        let database = settings.database().context("the controller's persistence names no server")?;
-        let connection =
-            self.cluster.database(&namespace, &database, self.arguments.database.database.as_deref()).await?;
-        let row = Offload::new(connection.pool.clone(), settings.cluster()).get(&subject.metadata.uid, version).await;
-        let row = row.map_err(|error| anyhow!(connection.describe(&error)))?;
-        decode(row.with_context(|| format!("it has no row for the version {version}"))?.as_bytes())
-            .map_err(anyhow::Error::msg)
-    }
-}
-
-fn inflate(text: &str) -> anyhow::Result<Dict<NodeStatus>> {
-    decode(&compression::decompress(text)?).map_err(anyhow::Error::msg)
 }
 
 #[cfg(test)]

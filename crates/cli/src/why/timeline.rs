@@ -1,13 +1,15 @@
 //! Where a finished workflow's time went: the chain of steps in which each was the last that the next had to wait for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use argosy_core::keys::label;
+use argosy_core::usage::Usage;
 use argosy_core::{NodeKind, NodeStatus, Phase};
+use argosy_repair::{Tree, does_work};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::subject::Subject;
-use super::tree::Tree;
 use crate::output::{self, Tone, plain};
 
 const BAR_WIDTH: i64 = 40;
@@ -19,7 +21,7 @@ const POOLED_NOTE: &str = "The work of a pooled step includes its wait for a wor
 /// A step's end is by its kubelet's clock, and the next one's start by the controller's.
 const CLOCK_SKEW: i64 = 2;
 
-/// The three totals add up to the time from the workflow's creation to its end.
+/// The three totals add up to the time from the workflow's creation, or from its last retry, to its end.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Timeline {
@@ -29,6 +31,8 @@ pub(super) struct Timeline {
     work_seconds: i64,
     /// Of the whole workflow, on the path or not.
     steps: usize,
+    /// Whether it begins at a retry, and leaves out the steps that were kept from before.
+    since_retry: bool,
     /// Whether a step of the path ran on a worker.
     #[serde(skip)]
     is_pooled: bool,
@@ -39,10 +43,10 @@ pub(super) struct Timeline {
 struct Leg {
     node: String,
     phase: Phase,
-    /// When the leg before it ended, from the workflow's creation.
+    /// When the leg before it ended, from the timeline's beginning.
     offset_seconds: i64,
     queueing_seconds: i64,
-    /// `None` if there is no pod to tell. Its start then counts as work.
+    /// `None` if neither a pod nor the node tells. Its start then counts as work.
     pod_start_seconds: Option<i64>,
     work_seconds: i64,
 }
@@ -57,11 +61,15 @@ struct Order<'a> {
 }
 
 impl Timeline {
-    /// `None` until the workflow has ended, and if no step ran.
-    pub(super) fn new(subject: &Subject, tree: &Tree<'_>) -> Option<Self> {
+    /// `None` until the workflow has ended, and if no step ran. The path leads through `culprit`, which made it fail.
+    pub(super) fn new(subject: &Subject, tree: &Tree<'_>, culprit: Option<usize>) -> Option<Self> {
         let end = subject.status.finished_at.get().filter(|_| !subject.lacks_nodes)?.as_second();
-        let path = Order::new(subject, tree).critical_path();
-        let created = subject.metadata.creation_timestamp?.get()?.as_second();
+        let mut path = Order::new(subject, tree).critical_path(culprit);
+        let retried = retried_at(subject);
+        path.retain(|&at| {
+            span(tree.nodes[at]).is_some_and(|(began, _)| retried.is_none_or(|retried| began >= retried))
+        });
+        let created = retried.unwrap_or(subject.metadata.creation_timestamp?.get()?.as_second());
         // A workflow that was restored from a backup is younger than its steps.
         let origin = created.min(span(tree.nodes[*path.first()?])?.0);
         let is_pooled = path.iter().any(|&at| subject.is_on_worker(tree.nodes[at]));
@@ -71,12 +79,19 @@ impl Timeline {
             let ((started, ended), pod) = (span(node)?, subject.pod(node));
             let ended = ended.max(cursor);
             let fitted = |moment: Timestamp| moment.as_second().clamp(cursor, ended);
-            let queued = match pod.and_then(|pod| pod.metadata.creation_timestamp.get()) {
-                Some(created) => fitted(created),
-                None if node.kind == NodeKind::Suspend => ended,
-                None => started.clamp(cursor, ended),
+            let usage = Usage::parse(&node.usage).filter(|_| !subject.is_on_worker(node));
+            let (queued, began) = match (pod.and_then(|pod| Some((pod, pod.metadata.creation_timestamp.get()?))), usage)
+            {
+                (Some((pod, created)), _) => {
+                    (fitted(created), Some(pod.work_began().map_or(ended, fitted).max(fitted(created))))
+                }
+                (None, Some(Usage { start, work, .. })) => {
+                    let began = ended.saturating_sub(work.round() as i64).max(cursor);
+                    (began.saturating_sub(start as i64).max(cursor), Some(began))
+                }
+                (None, None) if node.kind == NodeKind::Suspend => (ended, None),
+                (None, None) => (started.clamp(cursor, ended), None),
             };
-            let began = pod.map(|pod| pod.work_began().map_or(ended, fitted).max(queued));
             legs.push(Leg {
                 node: subject.label(node),
                 phase: node.phase,
@@ -92,6 +107,7 @@ impl Timeline {
             pod_start_seconds: legs.iter().filter_map(|leg| leg.pod_start_seconds).sum(),
             work_seconds: legs.iter().map(|leg| leg.work_seconds).sum(),
             steps: tree.nodes.iter().filter(|node| is_step(node)).count(),
+            since_retry: retried.is_some(),
             is_pooled,
             critical_path: legs,
         })
@@ -115,7 +131,9 @@ impl Timeline {
         let share = |seconds| format!("{} {}%", time(seconds), (seconds * 100 + total / 2) / total);
         let totals = [self.queueing_seconds, self.pod_start_seconds, self.work_seconds].map(share);
         rows.push(["in all".to_owned()].into_iter().chain(totals).collect());
-        let mut title = format!("Critical path: {} of {}", self.critical_path.len(), output::count(self.steps, "step"));
+        let since = if self.since_retry { " since it was retried" } else { "" };
+        let mut title =
+            format!("Critical path{since}: {} of {}", self.critical_path.len(), output::count(self.steps, "step"));
         if self.critical_path.len() > MAX_ROWS {
             title += &format!("; the longest {MAX_ROWS} are shown");
         }
@@ -150,10 +168,9 @@ impl Leg {
 
 impl<'a> Order<'a> {
     fn new(subject: &Subject, tree: &'a Tree<'a>) -> Self {
-        let places: HashMap<&str, usize> = tree.nodes.iter().enumerate().map(|(at, node)| (&*node.id, at)).collect();
         let mut earlier: Vec<Vec<usize>> = tree.hooked.iter().map(|owner| Vec::from_iter(*owner)).collect();
         for (at, node) in tree.nodes.iter().enumerate() {
-            for &child in node.children.iter().filter_map(|id| places.get(id.as_str())) {
+            for child in node.children.iter().filter_map(|id| tree.with_id(id)) {
                 earlier[child].push(at);
             }
             match node.kind {
@@ -168,8 +185,8 @@ impl<'a> Order<'a> {
         }
         // What comes after a node comes after its hooks too.
         for (hook, owner) in tree.hooked.iter().enumerate().filter_map(|(hook, owner)| Some((hook, (*owner)?))) {
-            let after = tree.nodes[owner].children.iter().filter_map(|id| places.get(id.as_str()));
-            for &next in after.filter(|&&next| next != hook) {
+            let after = tree.nodes[owner].children.iter().filter_map(|id| tree.with_id(id));
+            for next in after.filter(|&next| next != hook) {
                 earlier[next].push(hook);
             }
         }
@@ -187,10 +204,19 @@ impl<'a> Order<'a> {
         order
     }
 
-    fn critical_path(&self) -> Vec<usize> {
+    /// After a failure it is the path to that, and then what the workflow still had to wait for.
+    fn critical_path(&self, culprit: Option<usize>) -> Vec<usize> {
+        let whole = self.path_to(self.latest(self.tree.roots().filter_map(|root| self.last_steps[root])));
+        let Some(culprit) = culprit.filter(|at| is_step(self.tree.nodes[*at]) && !whole.contains(at)) else {
+            return whole;
+        };
+        let is_later = |at: &usize| self.tree.nodes[*at].finished_at > self.tree.nodes[culprit].finished_at;
+        self.path_to(Some(culprit)).into_iter().chain(whole.into_iter().filter(is_later)).collect()
+    }
+
+    fn path_to(&self, mut next: Option<usize>) -> Vec<usize> {
         let mut path = Vec::new();
         let mut passed = HashSet::new();
-        let mut next = self.latest(self.tree.roots().filter_map(|root| self.last_steps[root]));
         while let Some(step) = next {
             path.push(step);
             passed.insert(step);
@@ -230,7 +256,17 @@ impl<'a> Order<'a> {
 }
 
 fn is_step(node: &NodeStatus) -> bool {
-    matches!(node.kind, NodeKind::Pod | NodeKind::Suspend | NodeKind::Http | NodeKind::Plugin) && span(node).is_some()
+    // A step that could not even be called has the type of a skipped one.
+    (does_work(node.kind) || node.kind == NodeKind::Skipped && node.phase.is_unsuccessful()) && span(node).is_some()
+}
+
+/// When the workflow's last attempt began, unless that is its first.
+fn retried_at(subject: &Subject) -> Option<i64> {
+    let (metadata, start) = (&subject.metadata, subject.status.started_at.get()?);
+    let is_retried = metadata.labels.text(label::ATTEMPT).is_some_and(|attempt| attempt != "1")
+        || metadata.labels.text(label::ACTION) == Some("Retry")
+        || subject.status.nodes.values().any(|node| is_step(node) && node.finished_at.get() < Some(start));
+    is_retried.then_some(start.as_second())
 }
 
 fn span(node: &NodeStatus) -> Option<(i64, i64)> {
@@ -244,7 +280,7 @@ mod tests {
     use crate::why::subject::tests::subject;
 
     fn timeline(subject: &Subject) -> Timeline {
-        Timeline::new(subject, &Tree::new(&subject.status.nodes)).unwrap()
+        Timeline::new(subject, &Tree::new(&subject.status.nodes), None).unwrap()
     }
 
     fn path(rows: &[&str]) -> Vec<String> {
@@ -278,6 +314,32 @@ mod tests {
             "w[1].last Pod Succeeded 20 30",
         ];
         assert_eq!(path(&rows), ["flaky(0)", "flaky(1)", "last"]);
+    }
+
+    #[test]
+    fn the_path_of_a_failure_leads_through_the_failed_step() {
+        let rows = [
+            "w DAG Failed 0 30 w.a w.slow",
+            "w.a Pod Succeeded 0 5 w.bad",
+            "w.bad Skipped Error 5 5",
+            "w.slow Pod Succeeded 0 30",
+        ];
+        let subject = subject("{}", &rows);
+        let tree = Tree::new(&subject.status.nodes);
+        let timeline = Timeline::new(&subject, &tree, tree.with_id("w.bad")).unwrap();
+        let legs = Vec::from_iter(timeline.critical_path.iter().map(|leg| (leg.node.as_str(), leg.work_seconds)));
+        assert_eq!(legs, [("a", 5), ("bad", 0), ("slow", 25)]);
+    }
+
+    #[test]
+    fn the_wait_for_a_person_to_retry_is_no_queueing() {
+        let rows = ["w DAG Succeeded 900 910 w.a", "w.a Pod Succeeded 0 5 w.b", "w.b Pod Succeeded 901 910"];
+        let mut subject = subject("{}", &rows);
+        subject.status.started_at = Timestamp::from_second(900).unwrap().into();
+        subject.status.nodes.get_mut("w.b").unwrap().usage = "start=2 work=6.8".into();
+        let timeline = timeline(&subject);
+        assert_eq!(Vec::from_iter(timeline.critical_path.iter().map(Leg::parts)), [[1, 2, 7]]);
+        assert!(timeline.since_retry && timeline.queueing_seconds == 1);
     }
 
     #[test]

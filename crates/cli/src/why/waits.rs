@@ -6,6 +6,7 @@ use argosy_core::keys::label;
 use argosy_core::{NodeKind, NodeStatus, Phase, Workflow};
 use argosy_pods::build::agent;
 use argosy_pods::observed::PodPhase;
+use argosy_repair::Tree;
 use argosy_runtime::{ApiRequest, Resource};
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -14,7 +15,6 @@ use super::Inquiry;
 use super::limits::{self, Waiter};
 use super::report::{Cause, Reason};
 use super::subject::Subject;
-use super::tree::Tree;
 use crate::cluster::pod::{Obstacle, Pod};
 use crate::output;
 
@@ -56,7 +56,7 @@ impl Inquiry<'_> {
                 let limit = self.limit(subject, lock, &node.message, waiter, chain).await;
                 cause = Cause { alike: cause.alike, ..subject.at(node, limit) };
             } else if cause.reason == Reason::Backoff {
-                cause.because = self.failures_from(subject, tree, tree.attempts(at).last()).await;
+                cause.because = self.failures_from(subject, tree, tree.attempts(at).next_back()).await;
             } else if cause.reason == Reason::Quota {
                 self.add_quota(subject, &node.message, &mut cause).await;
             } else if let Some(pod) = worker(subject, node).filter(|pod| pod.status.phase == PodPhase::Pending) {
@@ -115,7 +115,7 @@ impl Inquiry<'_> {
             NodeKind::Steps | NodeKind::Dag => full_slots(subject, &node.message, &node.id),
             NodeKind::Retry => {
                 let pause = node.message.strip_prefix("Backoff for ")?;
-                let (count, last) = (tree.attempts(at).count(), tree.nodes[tree.attempts(at).last()?]);
+                let (count, last) = (tree.attempts(at).count(), tree.nodes[tree.attempts(at).next_back()?]);
                 let since = self.since(last.finished_at.get());
                 let summary = format!("backs off for {pause} before attempt {}; the last ended {since} ago", count + 1);
                 last.phase.is_final().then(|| Cause::new(Reason::Backoff, summary))

@@ -17,6 +17,7 @@ use crate::{ObjectMeta, Phase, Workflow};
 
 /// PostgreSQL's `jsonb` cannot hold a NUL. Argo Server turns this back into one.
 const NUL_STAND_IN: &str = "ARGO_POSTGRES_NULL_REPLACEMENT";
+const NUL: &str = r"\u0000";
 /// Rows in one statement.
 const BATCH: usize = 500;
 
@@ -43,6 +44,14 @@ impl ArchiveRecord {
         let finished = status.finished_at.get().unwrap_or(started);
         Ok(Self { metadata: workflow.metadata, phase: status.phase, created, started, finished, json })
     }
+}
+
+/// An empty namespace means all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ArchiveFilter<'a> {
+    pub namespace: &'a str,
+    pub ended_after: Option<Timestamp>,
+    pub created_before: Option<Timestamp>,
 }
 
 /// The archive of one installation in one cluster.
@@ -78,6 +87,38 @@ impl Archive {
                 deleted => total += deleted,
             }
         }
+    }
+
+    /// The JSON of the newest workflow of this name.
+    pub async fn find(&self, namespace: &str, name: &str) -> Result<Option<String>, Error> {
+        let sql = format!(
+            "select workflow from {ARCHIVE} where clustername = ? and instanceid = ? and namespace = ? and name = ? \
+             order by startedat desc limit 1"
+        );
+        let parameters = [Text(&self.cluster), Text(&self.instance_id), Text(namespace), Text(name)];
+        let action = format!("read workflow {namespace}/{name} from the archive");
+        Ok(self.pool.query(&action, &sql, &parameters).await?.into_iter().flatten().next().map(with_nul))
+    }
+
+    /// The UIDs of the workflows that the filter picks.
+    pub async fn list(&self, filter: &ArchiveFilter<'_>) -> Result<Vec<String>, Error> {
+        let mut sql = format!("select uid from {ARCHIVE} where clustername = ? and instanceid = ?");
+        let mut parameters = vec![Text(&self.cluster), Text(&self.instance_id)];
+        let namespace = ("namespace = ?", (!filter.namespace.is_empty()).then_some(Text(filter.namespace)));
+        let times = [("finishedat >= ?", filter.ended_after), ("creationtimestamp <= ?", filter.created_before)];
+        let times = times.map(|(test, time)| (test, time.map(|time| self.pool.time(time.max(Timestamp::UNIX_EPOCH)))));
+        for (test, value) in [namespace].into_iter().chain(times).filter_map(|(test, value)| Some((test, value?))) {
+            sql += &format!(" and {test}");
+            parameters.push(value);
+        }
+        Ok(self.pool.query("list the archive", &sql, &parameters).await?.concat())
+    }
+
+    /// The JSON of these workflows. All of it is in memory at once, so ask for a few at a time.
+    pub async fn read(&self, uids: &[String]) -> Result<Vec<String>, Error> {
+        let sql = format!("select workflow from {ARCHIVE} where clustername = ? and uid in ({})", marks(uids.len()));
+        let parameters = Vec::from_iter([Text(&self.cluster)].into_iter().chain(uids.iter().map(|uid| Text(uid))));
+        Ok(self.pool.query("read the archive", &sql, &parameters).await?.into_iter().flatten().map(with_nul).collect())
     }
 
     async fn write(&self, mut session: Session, record: &ArchiveRecord, json: &str) -> Result<(), Fault> {
@@ -144,9 +185,12 @@ fn archiving(metadata: &ObjectMeta) -> String {
     format!("archive workflow {}/{}", metadata.namespace, metadata.name)
 }
 
+fn with_nul(json: String) -> String {
+    if json.contains(NUL_STAND_IN) { json.replace(NUL_STAND_IN, NUL) } else { json }
+}
+
 /// Replaces the escape for NUL, but not the same letters after an escaped backslash.
 fn without_nul(json: &str) -> Cow<'_, str> {
-    const NUL: &str = r"\u0000";
     if !json.contains(NUL) {
         return Cow::Borrowed(json);
     }

@@ -15,7 +15,7 @@ mod session;
 mod tls;
 mod watchdog;
 
-pub use self::archive::{Archive, ArchiveRecord};
+pub use self::archive::{Archive, ArchiveFilter, ArchiveRecord};
 pub use self::error::Error;
 pub use self::locks::{Grant, LockRow, LockStore};
 pub use self::offload::{Offload, OffloadRow, offload_version};

@@ -5,6 +5,7 @@
 
 mod spec;
 
+use argosy_core::usage::Usage;
 use argosy_core::{Dict, NodeResult, Outputs, Phase, Text};
 use jiff::Timestamp;
 
@@ -110,6 +111,7 @@ pub struct Outcome {
     pub outputs: Option<Box<Outputs>>,
     /// Resource durations, as the status has them.
     pub resources: Dict<i64>,
+    pub usage: Option<Usage>,
     /// Whether the backend itself ended it at the deadline in its [`Plan`].
     pub is_past_deadline: bool,
     /// Whether the backend would report the same to a restored run, whatever happens until then.

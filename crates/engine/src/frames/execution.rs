@@ -245,6 +245,9 @@ fn may_replace(cx: &Context, job: &Job, disruption: &Disruption) -> bool {
 fn conclude(cx: &mut Context, job: &Job, outcome: Outcome) -> Ending {
     let durability = if outcome.is_reproducible { Durability::Derivable } else { Durability::MustPersist };
     cx.status.nodes.set_resources(job.node, outcome.resources);
+    if let Some(usage) = &outcome.usage {
+        cx.status.nodes.set_usage(job.node, usage);
+    }
     if outcome.outputs.is_some() {
         cx.status.nodes.set_outputs(job.node, outcome.outputs, durability);
     }

@@ -16,8 +16,6 @@ use crate::scope::{Evaluator, Fixed, Table, parameters_json};
 use crate::status::{Durability, Ending};
 use crate::{Reply, Request, spec, validate};
 
-/// The annotation that records, under `templateReferencing: Secure`, which template the workflow began with.
-const TEMPLATE_HASH: &str = "argosy.io/template-hash";
 const TEMPLATE_CHANGED: &str =
     "WorkflowSpec may not change during execution when the controller is set `templateReferencing: Secure`";
 
@@ -157,10 +155,10 @@ impl Source {
     /// The stored spec cannot be compared with the template, because the CLI respells it whenever it writes.
     fn pin_template(&self, cx: &mut Context, referenced: &WorkflowSpec) -> Result<(), Ending> {
         let hash = names::hash(&to_json(referenced)).to_string();
-        match self.metadata.annotations.text(TEMPLATE_HASH).filter(|_| self.stored_spec.is_some()) {
+        match self.metadata.annotations.text(annotation::TEMPLATE_HASH).filter(|_| self.stored_spec.is_some()) {
             Some(pinned) if pinned != hash => return Err(Ending::error(TEMPLATE_CHANGED)),
             Some(_) => {}
-            None => cx.status.fields.set_annotation(TEMPLATE_HASH, &hash, Durability::Derivable),
+            None => cx.status.fields.set_annotation(annotation::TEMPLATE_HASH, &hash, Durability::Derivable),
         }
         Ok(())
     }

@@ -24,7 +24,9 @@ pub(super) fn look_up(cx: &mut Context, job: &Job) -> Poll<Result<bool, String>>
         return Poll::Ready(Err(Reply::mismatch()));
     };
     let entry = entry.filter(|entry| {
-        max_age.is_none_or(|age| entry.creation_timestamp.is_some_and(|made| time::after(made, age) >= cx.now()))
+        let made = entry.creation_timestamp;
+        max_age.is_none_or(|age| made.is_some_and(|made| time::after(made, age) >= cx.now()))
+            && cx.workflow.cache_cutoff.is_none_or(|cutoff| made > Some(cutoff))
     });
     let is_hit = entry.is_some();
     let lookup = MemoizationStatus { hit: Some(is_hit), key: memoize.key, cache_name: name, ..Default::default() };

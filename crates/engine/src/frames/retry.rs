@@ -184,14 +184,14 @@ impl Retry {
         }
     }
 
-    /// `maxDuration` counts from the start of the first attempt.
+    /// `maxDuration` counts from the start of the first attempt, or from that of a workflow which was retried since.
     fn deadline(&self, cx: &Context, job: &Job) -> Result<Option<Timestamp>, String> {
         let Some(longest) = self.strategy.backoff.as_ref().and_then(|backoff| backoff.max_duration.get()) else {
             return Ok(None);
         };
         let longest = time::parse(longest)?;
         let start = attempt(cx, job, 0).and_then(|first| cx.status.nodes[first].started_at.get());
-        Ok(start.map(|start| time::after(start, longest)))
+        Ok(start.and(start.max(cx.status.fields.started_at.get())).map(|start| time::after(start, longest)))
     }
 
     fn start_attempt(&mut self, cx: &mut Context, job: &Job) {

@@ -8,7 +8,7 @@ use argosy_core::{Template, WorkflowSpec};
 use foldhash::HashMap;
 
 use super::Context;
-use crate::library::{Library, LibraryKey, with_inline};
+use crate::library::{self, Library, LibraryKey, with_inline};
 use crate::own_templates::OwnTemplates;
 use crate::scope::{Compiled, Home, Target};
 use crate::{Reply, Request, spec, validate};
@@ -32,7 +32,7 @@ pub(super) fn ready(cx: &mut Context) -> Result<(), String> {
     }
     for (key, name) in std::mem::take(&mut cx.templates.unkept) {
         // What is wrong with one is reported if it is called.
-        let _ = library_template(cx, &key, &key.scope(), &name);
+        let _ = library_template(cx, &key, &name);
     }
     Ok(())
 }
@@ -49,7 +49,7 @@ pub(super) fn resolve(cx: &mut Context, target: &Target) -> Poll<Result<Arc<Comp
         return Poll::Ready(Ok(compiled.clone()));
     }
     let template = match &home.library {
-        Some(key) => Arc::new(ready!(library_template(cx, key, &home.scope, name))?),
+        Some(key) => Arc::new(ready!(library_template(cx, key, name))?),
         None => cx.templates.own.get()?.get(name.as_str()).ok_or_else(|| format!("template {name} not found"))?.clone(),
     };
     let compiled = compile(cx, template, home.clone())?;
@@ -67,34 +67,22 @@ fn compile(cx: &mut Context, template: Arc<Template>, home: Arc<Home>) -> Result
 }
 
 /// A template of a WorkflowTemplate. It is kept in the status, so later edits change no run.
-fn library_template(cx: &mut Context, key: &LibraryKey, scope: &str, name: &str) -> Poll<Result<Template, String>> {
-    let stored_as = format!("{scope}/{name}");
-    if let Some(stored) = cx.status.fields.stored_templates.get(&stored_as) {
+fn library_template(cx: &mut Context, key: &LibraryKey, name: &str) -> Poll<Result<Template, String>> {
+    if let Some(stored) = cx.status.fields.stored_templates.get(&format!("{}/{name}", key.scope())) {
         return Poll::Ready(Ok(stored.clone()));
     }
     let holder = ready!(fetch(cx, key))?.ok_or_else(|| format!("workflow template {} not found", key.name))?;
     let missing = || format!("template {name} not found in workflow template {}", key.name);
-    let mut template = holder.template(name).ok_or_else(missing)?.clone();
-    if let Some(shared) = &holder.pod_metadata {
-        let own = template.metadata.get_or_insert_default();
-        for (own, shared) in [(&mut own.labels, &shared.labels), (&mut own.annotations, &shared.annotations)] {
-            for (key, value) in shared.iter() {
-                own.entry(key.clone()).or_insert_with(|| value.clone());
-            }
-        }
-    }
+    let template = library::copy_of(&holder, name).ok_or_else(missing)?;
     // A reference that is put together from variables has escaped the check at the start.
     let alone =
         WorkflowSpec { entrypoint: name.into(), templates: vec![template.clone()].into(), ..WorkflowSpec::default() };
     if let Some(problem) = validate::unsupported(&alone, &Library::default()).first() {
         return Poll::Ready(Err(format!("invalid spec: workflow template {}: {problem}", key.name)));
     }
-    for step in template.calls() {
-        if let Some(inline) = &step.inline {
-            cx.status.fields.keep_template(format!("{scope}/inline/{}", step.name), Template::clone(inline));
-        }
+    for (stored_as, copy) in key.entries(&template) {
+        cx.status.fields.keep_template(stored_as, copy);
     }
-    cx.status.fields.keep_template(stored_as, template.clone());
     Poll::Ready(Ok(template))
 }
 

@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use argosy_core::{TemplateRef, WorkflowSpec, WorkflowTemplateRef};
+use argosy_core::{Dict, Template, TemplateRef, WorkflowSpec, WorkflowTemplateRef};
 
-pub(crate) use reach::{CalledTemplate, Reach, Reached, Target, has_tag, with_inline};
+pub use reach::with_inline;
+pub(crate) use reach::{CalledTemplate, Reach, Reached, Target, has_tag};
 
 /// A WorkflowTemplate in the workflow's namespace, or a ClusterWorkflowTemplate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,9 +22,32 @@ pub struct LibraryKey {
 
 impl LibraryKey {
     /// As a node's `templateScope`.
-    pub(crate) fn scope(&self) -> String {
+    pub fn scope(&self) -> String {
         format!("{}/{}", if self.cluster { "cluster" } else { "namespaced" }, self.name)
     }
+
+    /// What `status.storedTemplates` gets for one of this holder's templates.
+    pub(crate) fn entries(&self, template: &Template) -> Vec<(String, Template)> {
+        let scope = self.scope();
+        let inline =
+            template.calls().filter_map(|step| Some((format!("inline/{}", step.name), step.inline.as_deref()?)));
+        let all = inline.chain([(template.name.to_string(), template)]);
+        all.map(|(name, template)| (format!("{scope}/{name}"), template.clone())).collect()
+    }
+}
+
+/// A template as another workflow takes it from its holder, whose `podMetadata` comes with it.
+pub(crate) fn copy_of(holder: &WorkflowSpec, name: &str) -> Option<Template> {
+    let mut template = holder.template(name)?.clone();
+    if let Some(shared) = &holder.pod_metadata {
+        let own = template.metadata.get_or_insert_default();
+        for (own, shared) in [(&mut own.labels, &shared.labels), (&mut own.annotations, &shared.annotations)] {
+            for (key, value) in shared.iter() {
+                own.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+    Some(template)
 }
 
 impl From<&TemplateRef> for LibraryKey {
@@ -90,6 +114,12 @@ impl Library {
         let mut names: Vec<_> = reach.runnable().into_iter().filter_map(name).collect();
         names.sort();
         names
+    }
+
+    /// The `status.storedTemplates` with which a run of the spec would begin.
+    pub fn stored_templates(&self, spec: &WorkflowSpec) -> Dict<Template> {
+        let entries = |(key, name): (LibraryKey, String)| Some(key.entries(&copy_of(self.get(&key)?, &name)?));
+        self.runnable(spec).into_iter().filter_map(entries).flatten().collect::<BTreeMap<_, _>>().into()
     }
 
     /// Everything that the spec refers to, each looked up once by `fetch`.

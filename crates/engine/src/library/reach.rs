@@ -184,7 +184,7 @@ impl<'a> Reach<'a> {
 }
 
 /// The template, and the inline ones in it at any depth.
-pub(crate) fn with_inline(template: &Template) -> impl Iterator<Item = &Template> {
+pub fn with_inline(template: &Template) -> impl Iterator<Item = &Template> {
     let mut pending = vec![template];
     std::iter::from_fn(move || {
         let next = pending.pop()?;

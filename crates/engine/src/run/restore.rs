@@ -67,6 +67,7 @@ fn identify(stored: &Stored, settings: Arc<Settings>) -> WorkflowContext {
         is_new_attempt,
         is_first_start: is_new_attempt && !has_started,
         pod_names: pod_names.unwrap_or(settings.pod_names),
+        cache_cutoff: metadata.annotations.text(annotation::CACHE_CUTOFF).and_then(|time| time.parse().ok()),
         spec: argosy_core::WorkflowSpec::default(),
         artifact_repository: argosy_core::Object::new(),
         settings,

@@ -30,12 +30,8 @@ pub(crate) fn assemble(
     join(own, referenced, config)
 }
 
-/// [`assemble`] without the `templateReferencing` restriction, which binds only workflows.
-pub(crate) fn join(
-    own: &WorkflowSpec,
-    referenced: Option<&WorkflowSpec>,
-    config: &Config,
-) -> Result<WorkflowSpec, String> {
+/// The spec that runs, without the `templateReferencing` restriction, which binds only workflows.
+pub fn join(own: &WorkflowSpec, referenced: Option<&WorkflowSpec>, config: &Config) -> Result<WorkflowSpec, String> {
     let defaults = config.workflow_defaults.as_ref().map(|workflow| &workflow.spec);
     let mut spec = own.clone();
     for base in referenced.into_iter().chain(defaults) {
@@ -58,7 +54,7 @@ pub(crate) fn join(
 }
 
 /// The template over `templateDefaults`, of which the parts for other kinds of template do not apply.
-pub(crate) fn with_template_defaults(template: &Template, defaults: &Template) -> Result<Template, String> {
+pub fn with_template_defaults(template: &Template, defaults: &Template) -> Result<Template, String> {
     let kind = template.kind();
     let mut defaults = defaults.clone();
     defaults.container.take_if(|_| kind != Some(TemplateKind::Container));

@@ -1,5 +1,6 @@
 //! The changes that a node can go through.
 
+use argosy_core::usage::Usage;
 use argosy_core::{Inputs, MemoizationStatus, NodeSynchronization, Outputs, Phase, Text};
 use jiff::Timestamp;
 
@@ -119,6 +120,10 @@ impl Nodes {
         node.inputs = inputs;
         node.outputs = outputs;
         self.set_running(key);
+    }
+
+    pub(crate) fn set_usage(&mut self, key: NodeKey, usage: &Usage) {
+        self.edit(key).usage = usage.to_string().into();
     }
 
     pub(crate) fn set_host(&mut self, key: NodeKey, host: &Text) {

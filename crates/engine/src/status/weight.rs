@@ -37,7 +37,7 @@ impl Weights {
 
 pub(super) fn of_node(node: &NodeStatus) -> usize {
     let links = (node.children.len() + node.outbound_nodes.len()) * (node.id.len() + VALUE_BYTES);
-    let texts = [&node.name, &node.display_name, &node.template_name, &node.message];
+    let texts = [&node.name, &node.display_name, &node.template_name, &node.message, &node.usage];
     let texts = texts.into_iter().chain(node.memoization_status.as_ref().map(|status| &status.key));
     let inputs = node.inputs.as_deref().map_or(0, |inputs| of_data(&inputs.parameters, &inputs.artifacts));
     let outputs = node.outputs.as_deref().map_or(0, |outputs| {

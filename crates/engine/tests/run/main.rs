@@ -14,6 +14,7 @@ mod limits;
 mod loops;
 mod pod_ends;
 mod pods;
+mod repair;
 mod restore;
 mod retries;
 mod sharing;

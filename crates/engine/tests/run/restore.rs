@@ -61,7 +61,7 @@ fn template(name: &'static str, callees: &[&str]) -> impl Strategy<Value = Value
     })
 }
 
-fn workflow() -> impl Strategy<Value = Value> {
+pub(crate) fn workflow() -> impl Strategy<Value = Value> {
     let templates =
         (template("main", &["middle", "inner"]), template("middle", &["inner"]), template("inner", &["ok"]));
     (templates, proptest::option::of(1..4_i64), any::<bool>()).prop_map(|((main, middle, inner), parallelism, has_exit)| {

@@ -150,6 +150,8 @@ impl FromSql<'_> for Cell {
             Type::BOOL => u8::from(bool::from_sql(kind, raw)?).to_string(),
             Type::INT4 => i32::from_sql(kind, raw)?.to_string(),
             Type::INT8 => i64::from_sql(kind, raw)?.to_string(),
+            // Its text follows a byte with the format's version.
+            Type::JSONB => String::from_sql(kind, raw.get(1..).unwrap_or_default())?,
             _ => String::from_sql(kind, raw)?,
         }))
     }

@@ -148,8 +148,10 @@ impl Sim {
         let (name, uid) = (retired.metadata.name.to_string(), retired.metadata.uid.to_string());
         let node_id = retired.metadata.annotations.text(annotation::NODE_ID).unwrap();
         let Some(pod) = self.pods.get_mut(&name).filter(|pod| pod.json["metadata"]["uid"] == uid) else { return };
-        let is_this_attempt =
-            pod.json["metadata"]["labels"][label::ATTEMPT] == self.host.workflow["metadata"]["labels"][label::ATTEMPT];
+        // An empty phase has begun the next attempt, whose number may have yet to be stored.
+        let is_this_attempt = self.host.workflow["status"]["phase"].as_str().is_some_and(|phase| !phase.is_empty())
+            && pod.json["metadata"]["labels"][label::ATTEMPT]
+                == self.host.workflow["metadata"]["labels"][label::ATTEMPT];
         let stored = self.host.workflow["status"]["nodes"][node_id]["phase"].as_str();
         assert!(
             !is_this_attempt || !matches!(stored, None | Some("Pending" | "Running")),
