@@ -3,7 +3,9 @@
 //! Five fields are due whenever the zone's clocks show a time that they match: twice in an hour that is repeated, and
 //! never in one that is skipped.
 
+mod backfill;
 mod fields;
+mod log;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +16,9 @@ use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde_json::json;
 
+pub use self::backfill::{BACKFILL, BackfillRun, Backfills};
 use self::fields::{Direction, Fields};
+pub use self::log::{Entry, Fate, LogError, TICKS, TickLog};
 
 /// The annotation that asks for missed ticks to be run.
 pub const CATCH_UP: &str = "argosy.io/catch-up";
@@ -114,6 +118,14 @@ impl Timetable {
         if errors.is_empty() { Ok(Self(schedules)) } else { Err(errors) }
     }
 
+    /// The zone of the first schedule that follows a zone's clocks, as `@every` does not.
+    pub fn zone(&self) -> Option<&TimeZone> {
+        self.0.iter().find_map(|schedule| match schedule {
+            Schedule::Calendar(_, zone) => Some(zone),
+            Schedule::Every { .. } => None,
+        })
+    }
+
     /// The first tick after the moment. There is none for 30 February.
     pub fn next_after(&self, moment: Timestamp) -> Option<Timestamp> {
         let from = moment.as_second() + 1;
@@ -154,8 +166,8 @@ pub fn catch_up(metadata: &ObjectMeta) -> Result<usize, String> {
     }
 }
 
-/// Argo 4 ignores `schedule`, so beside `schedules` we do too.
-fn texts(spec: &CronSpec) -> impl Iterator<Item = &str> {
+/// The schedules. Argo 4 ignores `schedule`, so beside `schedules` we do too.
+pub fn texts(spec: &CronSpec) -> impl Iterator<Item = &str> {
     spec.schedules.iter().map(String::as_str).chain(spec.schedule.get().filter(|_| spec.schedules.is_empty()))
 }
 
