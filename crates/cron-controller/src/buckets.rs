@@ -104,7 +104,8 @@ mod tests {
             let spec = json!({"workflowMetadata": {"labels": {key: "x"}}});
             let cron = json!({"metadata": {"namespace": "team", "name": name, "uid": "u"}, "spec": spec}).to_string();
             let home = of_cron(&Object::parse(cron.clone().into()).unwrap().header);
-            let mut child = Cron::read(cron.as_bytes()).unwrap().child(Timestamp::UNIX_EPOCH, "gold", &TimeZone::UTC);
+            let mut child =
+                Cron::read(cron.as_bytes()).unwrap().child(Timestamp::UNIX_EPOCH, None, "gold", &TimeZone::UTC);
             child["metadata"]["namespace"] = "team".into();
             assert_eq!(of_child(&Object::parse(child.to_string().into()).unwrap().header), home);
             assert_eq!(child["metadata"]["labels"][key], home.to_string());

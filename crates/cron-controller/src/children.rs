@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use argosy_core::keys::label;
 use argosy_core::{CronSpec, CronWorkflow, CustomResource, ObjectMeta, Time};
+use argosy_engine::schedule::{BACKFILL, BackfillRun, Fate};
 use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub(crate) struct Child {
     pub state: State,
     /// When it was seen to end, or else when it was created: metadata has no `finishedAt`.
     pub ended: Timestamp,
+    /// A backfill's workflow is in neither the status nor the history.
+    pub backfill: Option<BackfillRun>,
     pub is_in_history: bool,
     pub awaits_archive: bool,
     /// It was deleted, and is kept until its ending has been counted.
@@ -35,6 +38,31 @@ pub(crate) struct History {
     failed: usize,
 }
 
+/// How the tick of a workflow has fared, by the workflow's labels.
+pub fn fate_of(workflow: &ObjectMeta) -> Fate {
+    State::of(workflow).into()
+}
+
+impl State {
+    fn of(workflow: &ObjectMeta) -> Self {
+        match (workflow.labels.text(label::COMPLETED), workflow.labels.text(label::PHASE)) {
+            (Some("true"), Some("Succeeded")) => Self::Succeeded,
+            (Some("true"), _) => Self::Failed,
+            _ => Self::Active,
+        }
+    }
+}
+
+impl From<State> for Fate {
+    fn from(state: State) -> Self {
+        match state {
+            State::Active => Self::Running,
+            State::Succeeded => Self::Succeeded,
+            State::Failed => Self::Failed,
+        }
+    }
+}
+
 impl Child {
     /// The UID of the CronWorkflow that controls a workflow, and the workflow.
     pub(crate) fn of(metadata: &ObjectMeta) -> Option<(String, Self)> {
@@ -42,17 +70,15 @@ impl Child {
         let mut owners = metadata.owner_references.iter();
         let owner = owners.find(|owner| owner.controller == Some(true) && owner.kind == CronWorkflow::KIND)?;
         let labelled_owner = labels.text(label::CRON_WORKFLOW)?;
+        let backfill = BackfillRun::of(&metadata.name, labels.text(BACKFILL));
         let child = Self {
             uid: metadata.uid.as_str().into(),
             name: metadata.name.as_str().into(),
             version: metadata.resource_version.as_str().into(),
-            state: match (labels.text(label::COMPLETED), labels.text(label::PHASE)) {
-                (Some("true"), Some("Succeeded")) => State::Succeeded,
-                (Some("true"), _) => State::Failed,
-                _ => State::Active,
-            },
+            state: State::of(metadata),
             ended: metadata.creation_timestamp.and_then(Time::get).unwrap_or_default(),
-            is_in_history: owner.name == labelled_owner && metadata.deletion_timestamp.is_none(),
+            backfill,
+            is_in_history: backfill.is_none() && owner.name == labelled_owner && metadata.deletion_timestamp.is_none(),
             awaits_archive: labels.text(label::ARCHIVING_STATUS) == Some("Pending"),
             is_gone: false,
         };

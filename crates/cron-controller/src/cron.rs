@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::{API_VERSION, CronWorkflow, CustomResource, Time, Workflow};
+use argosy_engine::schedule::{BACKFILL, BackfillRun};
 use argosy_runtime::decode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -18,7 +19,8 @@ const INHERITED_LABELS: [&str; 4] = [
     label::INSTANCE_ID,
 ];
 
-pub(crate) struct Cron {
+/// A CronWorkflow, as far as it can be decoded.
+pub struct Cron {
     /// Without a spec or status that could not be decoded.
     pub object: CronWorkflow,
     /// Why the spec could not be decoded.
@@ -26,7 +28,8 @@ pub(crate) struct Cron {
 }
 
 impl Cron {
-    pub(crate) fn read(json: &[u8]) -> Result<Self, String> {
+    /// Fails only if there is no metadata to be had.
+    pub fn read(json: &[u8]) -> Result<Self, String> {
         if let Ok(object) = serde_json::from_slice(json) {
             return Ok(Self { object, malformed: None });
         }
@@ -47,24 +50,30 @@ impl Cron {
         self.object.metadata.unknown.get("generation").and_then(Value::as_i64) == Some(1)
     }
 
-    pub(crate) fn created(&self) -> Timestamp {
+    pub fn created(&self) -> Timestamp {
         self.object.metadata.creation_timestamp.and_then(Time::get).unwrap_or_default()
     }
 
     /// The name is what makes a tick fire once.
-    pub(crate) fn child_name(&self, tick: Timestamp) -> String {
-        format!("{}-{}", self.object.metadata.name, tick.as_second())
+    pub(crate) fn child_name(&self, tick: Timestamp, backfill: Option<u32>) -> String {
+        let own = &self.object.metadata.name;
+        match backfill {
+            Some(backfill) => BackfillRun { tick, backfill }.name(own),
+            None => format!("{own}-{}", tick.as_second()),
+        }
     }
 
-    /// `zone` is the controller's, in which Argo writes the scheduled time.
-    pub(crate) fn child(&self, tick: Timestamp, pool: &str, zone: &TimeZone) -> Value {
-        let (own, name, spec) = (&self.object.metadata, self.child_name(tick), self.object.spec.as_ref());
+    /// `zone` is the controller's, in which Argo writes the scheduled time. A backfill's workflow gets the same text
+    /// as the schedule's would have, since steps cut their dates out of it.
+    pub(crate) fn child(&self, tick: Timestamp, backfill: Option<u32>, pool: &str, zone: &TimeZone) -> Value {
+        let (own, name, spec) = (&self.object.metadata, self.child_name(tick, backfill), self.object.spec.as_ref());
         let given = spec.and_then(|spec| spec.workflow_metadata.clone()).unwrap_or_default();
 
         let inherited = own.labels.iter().filter(|(key, _)| INHERITED_LABELS.contains(&key.as_str()));
         let mut labels: BTreeMap<_, _> = inherited.map(|(key, value)| (key.clone(), value.clone())).collect();
         labels.insert(label::CRON_WORKFLOW.to_owned(), own.name.to_string());
         labels.extend(given.labels);
+        labels.extend(backfill.map(|number| (BACKFILL.to_owned(), number.to_string())));
         // The child has no UID yet.
         labels.insert(label::BUCKET.to_owned(), buckets::of_name(&own.namespace, &name).to_string());
         labels.insert(label::CRON_BUCKET.to_owned(), buckets::of_name(&own.namespace, &own.name).to_string());

@@ -24,6 +24,8 @@ use jiff::tz::TimeZone;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+pub use crate::children::fate_of;
+pub use crate::cron::Cron;
 use crate::watches::Listed;
 use crate::work_queue::{Ending, WorkQueue};
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use argosy_core::CronWorkflow;
 use argosy_engine::library::{Library, LibraryKey};
+use argosy_engine::schedule::Backfills;
 use argosy_engine::validate::validate_cron;
 use argosy_runtime::metrics::count_error;
 use argosy_runtime::{ApiError, ApiRequest, BucketGuard, Event, Object, Priority, Subject, metadata};
@@ -155,6 +156,14 @@ impl Reconciler<'_> {
                 children.extend(child.map(|child| Child { state: State::Active, ..child }));
             }
         }
+        let backfilled: Vec<_> = children.iter().filter_map(|child| child.backfill).collect();
+        let record = self.job.state.backfills(cron);
+        let unseen: Vec<_> =
+            record.iter().flat_map(Backfills::running).filter(|run| !backfilled.contains(run)).collect();
+        for run in unseen {
+            let child = self.own_child(&run.name(&self.job.id.name)).await?;
+            children.extend(child.map(|child| Child { state: State::Active, ..child }));
+        }
         Ok(children)
     }
 
@@ -171,7 +180,8 @@ impl Reconciler<'_> {
         Child::of(&metadata(json)).filter(|(owner, _)| **owner == *self.job.id.uid).map(|(_, child)| child)
     }
 
-    async fn fire(&self, cron: &Cron, Firing { tick, replaces }: Firing) -> Result<Outcome, ReconcileError> {
+    async fn fire(&self, cron: &Cron, firing: Firing) -> Result<Outcome, ReconcileError> {
+        let Firing { tick, backfill, replaces } = firing;
         let (Controller { environment, pools, zone, .. }, id) = (self.controller, &self.job.id);
         for (name, uid) in &replaces {
             let patch = json!({"metadata": {"uid": uid}, "spec": {"shutdown": "Terminate"}});
@@ -183,11 +193,13 @@ impl Reconciler<'_> {
                 _ => {}
             }
         }
-        let request = ApiRequest::create(WORKFLOWS, &id.namespace, &cron.child(tick, &pools.of(&id.namespace), zone));
+        let name = cron.child_name(tick, backfill);
+        let request =
+            ApiRequest::create(WORKFLOWS, &id.namespace, &cron.child(tick, backfill, &pools.of(&id.namespace), zone));
         let refusal = |error: &ApiError| format!("Failed to submit Workflow: {error}");
         let child = match environment.client.send(&request.metadata_only()).await {
             Ok(json) => {
-                tracing::info!(workflow = cron.child_name(tick), "started a workflow");
+                tracing::info!(workflow = name, "started a workflow");
                 metrics::TRIGGERED.with_label_values(&[&*id.name, &*id.namespace]).inc();
                 if !replaces.is_empty() {
                     metrics::POLICY.with_label_values(&[&*id.name, &*id.namespace, "Replace"]).inc();
@@ -195,7 +207,7 @@ impl Reconciler<'_> {
                 self.as_own_child(&json)
             }
             Err(error) if error.is_already_exists() => {
-                self.own_child(&cron.child_name(tick)).await.map_err(failed_to("read a workflow"))?
+                self.own_child(&name).await.map_err(failed_to("read a workflow"))?
             }
             // A quota may stay full for long, and its owner should see that.
             Err(error) if error.is_over_quota() => return Ok(Outcome::OverQuota(refusal(&error))),
@@ -228,7 +240,7 @@ impl Reconciler<'_> {
     fn tell(&self, report: &Report) {
         let id = &self.job.id;
         if let Report::Skipped(ticks, reason) = report {
-            metrics::SKIPPED.with_label_values(&[reason.word()]).inc_by(ticks.count as u64);
+            metrics::SKIPPED.with_label_values(&[reason.fate().to_string()]).inc_by(ticks.count as u64);
         }
         match report {
             Report::Skipped(ticks, Reason::Forbidden) => {
@@ -241,7 +253,7 @@ impl Reconciler<'_> {
             _ => {}
         }
         tracing::info!("{report}");
-        let annotation = report.reason().map(|reason| ("argosy.io/reason".to_owned(), reason.word().to_owned()));
+        let annotation = report.reason().map(|reason| ("argosy.io/reason".to_owned(), reason.fate().to_string()));
         self.controller.events.push(Event {
             subject: Subject::of::<CronWorkflow>(&id.namespace, &id.name, &id.uid),
             reason: report.title().to_owned(),

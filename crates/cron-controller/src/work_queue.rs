@@ -319,7 +319,17 @@ mod tests {
 
     fn child(state: State) -> Child {
         let (uid, name, version) = ("child".into(), "child".into(), "1".into());
-        Child { uid, name, version, state, ended: NOW, is_in_history: true, awaits_archive: false, is_gone: false }
+        Child {
+            uid,
+            name,
+            version,
+            state,
+            ended: NOW,
+            backfill: None,
+            is_in_history: true,
+            awaits_archive: false,
+            is_gone: false,
+        }
     }
 
     fn done(queue: &mut WorkQueue, version: &str, requeue_at: Option<Timestamp>) {

@@ -2,7 +2,10 @@
 //!
 //! A tick is *settled* once it has fired or been skipped. The last that fired is `status.lastScheduledTime`, and an
 //! annotation has the last that was skipped, so the next reconcile, in any replica, goes on from the later of the two.
+//! The ticks of a backfill are apart from all that, and get the room that those of the schedule leave.
 
+mod backfill;
+mod log;
 mod report;
 mod status;
 #[cfg(test)]
@@ -10,15 +13,18 @@ mod tests;
 mod ticks;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use argosy_core::keys::annotation::SKIPPED_UNTIL;
 use argosy_core::{CronSpec, names};
-use argosy_engine::schedule::{self, Timetable};
+use argosy_engine::schedule::{self, BACKFILL, Backfills, Fate, TICKS, Timetable};
 use argosy_expr::{Context, Expression, Tagged, Unresolved, evaluate_when_in};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use self::backfill::Backfiller;
+use self::log::Log;
 pub(crate) use self::report::{Reason, Report};
 pub(crate) use self::status::active;
 use self::status::{SPEC_ERROR, SUBMISSION_ERROR, Status};
@@ -41,9 +47,11 @@ pub(crate) struct CronState {
     failing_since: Option<Timestamp>,
     /// Since when transient errors or a quota has kept ticks from firing.
     blocked_since: Option<Timestamp>,
-    /// The UIDs in the stored `status.active`, in order.
+    /// The UIDs in the stored `status.active` and those of the backfills' active workflows, in order.
     active: Vec<Box<str>>,
     history: Option<History>,
+    /// `argo cron update` erases the stored record too.
+    backfills: Option<Arc<Backfills>>,
 }
 
 /// What is wrong with the spec.
@@ -68,6 +76,8 @@ pub(crate) struct Inputs<'a> {
 /// A workflow to start.
 pub(crate) struct Firing {
     pub tick: Timestamp,
+    /// The number of the backfill that asks for it, if the schedule does not.
+    pub backfill: Option<u32>,
     /// The names and UIDs of the workflows to terminate first.
     pub replaces: Vec<(String, String)>,
 }
@@ -96,6 +106,8 @@ pub(crate) struct Conclusion {
 pub(crate) struct TickPlanner<'a> {
     inputs: Inputs<'a>,
     status: Status,
+    log: Log,
+    backfiller: Backfiller,
     /// Absent if the schedules are not valid.
     rules: Option<Rules<'a>>,
     settled: Timestamp,
@@ -130,6 +142,15 @@ impl CronState {
         self.blocked_since.get_or_insert(queued_at);
     }
 
+    /// The record of the backfills. One that was erased with all our annotations comes back, and one that someone has
+    /// removed by itself does not.
+    pub(crate) fn backfills(&self, cron: &Cron) -> Option<Backfills> {
+        let metadata = &cron.object.metadata;
+        let was_erased = metadata.annotations.text(LAST_USED_SCHEDULE).is_none();
+        let remembered = || self.backfills.as_deref().filter(|_| was_erased).cloned();
+        Backfills::of(metadata).ok().flatten().or_else(remembered)
+    }
+
     pub(crate) fn lists(&self, uid: &str) -> bool {
         self.active.binary_search_by(|listed| (**listed).cmp(uid)).is_ok()
     }
@@ -137,14 +158,20 @@ impl CronState {
 
 impl<'a> TickPlanner<'a> {
     pub(crate) fn new(inputs: Inputs<'a>) -> Self {
-        let Inputs { cron, zone, now, .. } = inputs;
+        let Inputs { cron, children, state, zone, now, .. } = inputs;
         let metadata = &cron.object.metadata;
+        let mut backfiller = Backfiller::new(state.backfills(cron), children);
         let rules = cron.object.spec.as_ref().and_then(|spec| {
             let timetable = Timetable::new(spec, cron.created(), zone).ok()?;
-            let policy = Policy::new(spec, schedule::catch_up(metadata).unwrap_or(0));
+            let policy = Policy::new(spec, schedule::catch_up(metadata).unwrap_or(0), backfiller.is_in_the_way());
             Some(Rules { spec, summary: schedule::summary(spec), timetable, policy })
         });
+        if let Some(rules) = &rules {
+            backfiller.take_up(&rules.timetable, zone);
+        }
         let mut plan = Self {
+            log: Log::new(metadata, children, now),
+            backfiller,
             status: Status::new(cron.object.status.as_ref(), &metadata.namespace),
             context: Context::new(now, u64::from(names::hash(&metadata.uid)) ^ now.as_nanosecond() as u64)
                 .in_zone(zone.clone()),
@@ -168,29 +195,56 @@ impl<'a> TickPlanner<'a> {
     }
 
     pub(crate) fn next_firing(&mut self) -> Option<Firing> {
+        self.next_of_schedule().or_else(|| self.next_of_backfill())
+    }
+
+    fn next_of_schedule(&mut self) -> Option<Firing> {
         while let Some(&tick) = self.open.last().filter(|_| self.held.is_none()) {
             if self.should_stop() {
                 self.stop();
                 return None;
             }
-            let Some(reason) = self.obstacle() else {
+            let Some(reason) = self.obstacle(tick) else {
                 let replaces = self.concurrency() == Some(Concurrency::Replace);
                 let active = active(self.status.get()).filter(|_| replaces);
-                return Some(Firing { tick, replaces: active.map(|(name, uid)| (name.into(), uid.into())).collect() });
+                let replaces = active.map(|(name, uid)| (name.into(), uid.into())).collect();
+                return Some(Firing { tick, backfill: None, replaces });
             };
             self.hold_or_skip(tick, reason);
         }
         None
     }
 
+    /// Someone has asked for these ticks, so `suspend`, `when` and `stopStrategy` have no say. Under `Replace` they take
+    /// turns with the schedule's as under `Forbid`, or each would end the one before it.
+    fn next_of_backfill(&mut self) -> Option<Firing> {
+        let is_exclusive = self.concurrency() != Some(Concurrency::Allow);
+        let obstacle = match (&self.inputs.invalid, active(self.status.get()).next()) {
+            _ if self.inputs.cron.object.metadata.deletion_timestamp.is_some() => {
+                Some("the CronWorkflow is being deleted".to_owned())
+            }
+            (Some(invalid), _) => Some(format!("{}: {}", Reason::Invalid, invalid.message)),
+            (None, Some((name, _))) if is_exclusive => {
+                Some(format!("concurrencyPolicy allows one workflow at a time, and {name} is still active"))
+            }
+            _ => None,
+        };
+        let run = self.backfiller.next(obstacle, is_exclusive, |tick| self.log.has_fired(tick))?;
+        Some(Firing { tick: run.tick, backfill: Some(run.backfill), replaces: Vec::new() })
+    }
+
     /// Records the result of the last firing.
     pub(crate) fn record(&mut self, outcome: Outcome) {
+        if self.backfiller.is_firing() {
+            return self.backfiller.record(outcome);
+        }
         let Some(&tick) = self.open.last() else { return };
         self.is_over_quota = matches!(outcome, Outcome::OverQuota(_));
         match outcome {
             Outcome::Started(child) => {
                 self.open.pop();
                 self.status.fired(tick, &child);
+                self.log.note([tick], Fate::Running);
                 self.settled = tick;
             }
             Outcome::NameTaken => self.hold_or_skip(tick, Reason::NameTaken),
@@ -206,24 +260,33 @@ impl<'a> TickPlanner<'a> {
         if self.status.set_condition(SPEC_ERROR, message) {
             self.reports.extend(message.map(|message| Report::Invalid(message.to_owned())));
         }
-        let may_heal = self.inputs.invalid.as_ref().is_some_and(|invalid| invalid.may_heal) && !self.is_over();
+        let has_work = !self.is_over() || self.backfiller.has_queue();
+        let may_heal = self.inputs.invalid.as_ref().is_some_and(|invalid| invalid.may_heal) && has_work;
         let is_refused = matches!(self.held, Some(Reason::NotSubmitted(_)));
-        let failing_since = (may_heal || is_refused).then(|| state.failing_since.unwrap_or(now));
+        let is_failing = may_heal || is_refused || self.backfiller.is_refused();
+        let failing_since = is_failing.then(|| state.failing_since.unwrap_or(now));
         let blocked_since = self.open.last().copied().filter(|_| is_refused && self.is_over_quota);
         let recheck =
             failing_since.and_then(|since| now.checked_add(now.duration_since(since).clamp(RECHECK.0, RECHECK.1)).ok());
 
+        let is_behind_backfill = self.rules.as_ref().is_some_and(|rules| rules.policy.is_behind_backfill);
+        self.backfiller.hold_tick(is_behind_backfill && !self.open.is_empty());
+
         let rules = self.rules.as_ref().filter(|_| !self.is_over());
         let next_tick = rules.and_then(|rules| rules.timetable.next_after(now.max(self.settled)));
         let expiry = self.open.last().filter(|_| self.held.is_some()).and_then(|tick| self.expiry(*tick));
+        // A tick outlasts its deadline behind a backfill.
+        let expiry = expiry.filter(|expiry| now < *expiry);
         let history = cron.object.spec.as_ref().map(History::of);
         let mut active: Vec<Box<str>> = active(self.status.get()).map(|(_, uid)| uid.into()).collect();
+        active.extend(self.backfiller.active().map(Box::from));
         active.sort();
+        let backfills = self.backfiller.stored().cloned().map(Arc::new);
         let settled = rules.map(|rules| (names::hash(&rules.summary), self.settled));
         Conclusion {
             patch: self.patch(),
             surplus: history.into_iter().flat_map(|history| history.surplus(children)).cloned().collect(),
-            state: CronState { settled, looked: Some(now), failing_since, blocked_since, active, history },
+            state: CronState { settled, looked: Some(now), failing_since, blocked_since, active, history, backfills },
             requeue_at: [next_tick, expiry, recheck].into_iter().flatten().min(),
             reports: self.reports,
         }
@@ -274,7 +337,8 @@ impl<'a> TickPlanner<'a> {
         self.open = due.open;
         if let Some(missed) = due.missed {
             // This includes ticks that were held until their deadline passed.
-            let reason = self.halt().or_else(|| self.is_forbidden().then_some(Reason::Forbidden));
+            let waited = rules.policy.is_behind_backfill.then_some(Reason::BehindBackfill);
+            let reason = self.halt().or_else(|| self.rival()).or(waited);
             self.skip(missed, reason.unwrap_or(Reason::Missed));
         }
     }
@@ -317,9 +381,12 @@ impl<'a> TickPlanner<'a> {
         self.inputs.invalid.as_ref().map(|_| Reason::Invalid)
     }
 
-    fn obstacle(&mut self) -> Option<Reason> {
+    fn obstacle(&mut self, tick: Timestamp) -> Option<Reason> {
+        if self.backfiller.has_fired(tick) {
+            return Some(Reason::Backfilled);
+        }
         self.halt().or_else(|| match self.evaluate_when() {
-            Ok(true) => self.is_forbidden().then_some(Reason::Forbidden),
+            Ok(true) => self.rival(),
             Ok(false) => Some(Reason::When),
             Err(error) => Some(Reason::NotSubmitted(format!("run policy error: {error}"))),
         })
@@ -336,8 +403,13 @@ impl<'a> TickPlanner<'a> {
         self.rules.as_ref().map(|rules| rules.policy.concurrency)
     }
 
-    fn is_forbidden(&self) -> bool {
-        self.concurrency() == Some(Concurrency::Forbid) && !self.status.get().active.is_empty()
+    /// Why an active workflow keeps a tick from firing.
+    fn rival(&self) -> Option<Reason> {
+        match self.concurrency()? {
+            Concurrency::Allow => None,
+            Concurrency::Forbid if !self.status.get().active.is_empty() => Some(Reason::Forbidden),
+            _ => self.backfiller.active().next().map(|_| Reason::BehindBackfill),
+        }
     }
 
     /// Holds or skips the earliest open tick. A held tick is reported and counted as refused once, not at each try.
@@ -366,6 +438,7 @@ impl<'a> TickPlanner<'a> {
         let Some(Rules { policy, .. }) = &self.rules else { return false };
         let is_latest_with_deadline = self.open.len() == 1 && policy.deadline.is_some();
         let may_wait = match reason {
+            Reason::BehindBackfill => return true,
             Reason::NotSubmitted(_) if self.is_over_quota && self.open.len() == 1 => true,
             Reason::Invalid | Reason::Forbidden | Reason::NotSubmitted(_) => {
                 is_latest_with_deadline || policy.catch_up > 0
@@ -384,6 +457,8 @@ impl<'a> TickPlanner<'a> {
         if let Reason::NotSubmitted(message) = &reason {
             self.status.failed_to_submit(message);
         }
+        let timetables = self.rules.iter().map(|rules| &rules.timetable);
+        self.log.note(timetables.flat_map(|it| it.back_from(ticks.last)).take(ticks.count), reason.fate());
         self.settled = ticks.last;
         self.reports.push(Report::Skipped(ticks, reason));
     }
@@ -400,6 +475,16 @@ impl<'a> TickPlanner<'a> {
                 annotations[SKIPPED_UNTIL] = json!(argosy_core::Time::from(self.settled));
                 is_needed |= self.settled != cron.created();
             }
+        }
+        // Whatever is new in the log has changed the status or settled a tick, so the log needs no write of its own.
+        if let Some(log) = self.log.text() {
+            annotations[TICKS] = log.into();
+        }
+        if let Some(record) = self.backfiller.stored().map(Backfills::text)
+            && metadata.annotations.text(BACKFILL) != Some(&record)
+        {
+            annotations[BACKFILL] = record.into();
+            is_needed = true;
         }
         if self.reports.contains(&Report::Stopped) {
             labels[COMPLETED] = "true".into();

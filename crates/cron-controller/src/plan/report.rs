@@ -1,5 +1,7 @@
 //! What a reconcile has to tell the CronWorkflow's owner.
 
+use argosy_engine::schedule::Fate;
+
 use super::ticks::Span;
 
 /// Why a tick does not fire.
@@ -17,6 +19,10 @@ pub(crate) enum Reason {
     Missed,
     #[displaydoc("a workflow of another owner has its name")]
     NameTaken,
+    #[displaydoc("concurrencyPolicy allows one workflow at a time, and one of a backfill is still active")]
+    BehindBackfill,
+    #[displaydoc("a backfill has run it")]
+    Backfilled,
     /// With the message of the condition.
     #[displaydoc("{0}")]
     NotSubmitted(String),
@@ -37,16 +43,18 @@ pub(crate) enum Report {
 }
 
 impl Reason {
-    /// For metrics and annotations.
-    pub(crate) fn word(&self) -> &'static str {
+    /// For the log of ticks, metrics and annotations.
+    pub(crate) fn fate(&self) -> Fate {
         match self {
-            Self::Invalid => "SpecError",
-            Self::Suspended => "Suspended",
-            Self::Forbidden => "Forbid",
-            Self::When => "When",
-            Self::Missed => "Missed",
-            Self::NameTaken => "AlreadyExists",
-            Self::NotSubmitted(_) => "SubmissionError",
+            Self::Invalid => Fate::SpecError,
+            Self::Suspended => Fate::Suspended,
+            Self::Forbidden => Fate::Forbid,
+            Self::When => Fate::When,
+            Self::Missed => Fate::Missed,
+            Self::NameTaken => Fate::AlreadyExists,
+            Self::NotSubmitted(_) => Fate::SubmissionError,
+            Self::BehindBackfill => Fate::BehindBackfill,
+            Self::Backfilled => Fate::Backfilled,
         }
     }
 }
@@ -71,6 +79,8 @@ impl Report {
 
     /// Whether it is other than what the spec asks for.
     pub(crate) fn is_warning(&self) -> bool {
-        *self != Self::Stopped && !matches!(self.reason(), Some(Reason::Suspended | Reason::Forbidden | Reason::When))
+        use Reason::{Backfilled, BehindBackfill, Forbidden, Suspended, When};
+        !matches!(self, Self::Stopped | Self::Waiting(_, BehindBackfill))
+            && !matches!(self.reason(), Some(Suspended | Forbidden | When | Backfilled))
     }
 }

@@ -57,9 +57,10 @@ impl Status {
         count(&mut self.current.failed);
     }
 
-    /// Makes `active` list the active children. A child is counted as it leaves the list, and so only once.
+    /// Makes `active` list the schedule's active children. A child is counted as it leaves the list, and so only once.
     pub(super) fn follow(&mut self, children: &[Child]) -> bool {
-        let states: HashMap<&str, State> = children.iter().map(|child| (&*child.uid, child.state)).collect();
+        let children = children.iter().filter(|child| child.backfill.is_none());
+        let states: HashMap<&str, State> = children.clone().map(|child| (&*child.uid, child.state)).collect();
         let (CronStatus { active, succeeded, failed, .. }, mut has_counted) = (&mut self.current, false);
         let mut listed = HashSet::new();
         active.edit().retain(|reference| {
@@ -74,7 +75,7 @@ impl Status {
             has_counted = true;
             false
         });
-        for child in children.iter().filter(|child| child.state == State::Active && !listed.contains(&*child.uid)) {
+        for child in children.filter(|child| child.state == State::Active && !listed.contains(&*child.uid)) {
             self.activate(child);
         }
         has_counted

@@ -24,6 +24,8 @@ pub(super) struct Policy {
     /// `startingDeadlineSeconds`, unless it is 0.
     pub deadline: Option<i64>,
     pub catch_up: usize,
+    /// The latest tick has had to wait for a backfill, which does not make it late.
+    pub is_behind_backfill: bool,
 }
 
 /// Ticks in a row.
@@ -45,7 +47,7 @@ pub(super) struct Due {
 }
 
 impl Policy {
-    pub(super) fn new(spec: &CronSpec, catch_up: usize) -> Self {
+    pub(super) fn new(spec: &CronSpec, catch_up: usize, is_backfill_in_the_way: bool) -> Self {
         let concurrency = match spec.concurrency_policy.as_str() {
             "Forbid" => Concurrency::Forbid,
             "Replace" => Concurrency::Replace,
@@ -53,7 +55,9 @@ impl Policy {
         };
         // Each tick would end the workflow of the one before it.
         let catch_up = if concurrency == Concurrency::Replace { catch_up.min(1) } else { catch_up };
-        Self { concurrency, deadline: spec.starting_deadline_seconds.filter(|seconds| *seconds > 0), catch_up }
+        let deadline = spec.starting_deadline_seconds.filter(|seconds| *seconds > 0);
+        let is_behind_backfill = is_backfill_in_the_way && concurrency != Concurrency::Allow;
+        Self { concurrency, deadline, catch_up, is_behind_backfill }
     }
 
     /// The ticks after `settled`, up to `now`. The time since `queued_at` was spent in our own queue, and is forgiven.
@@ -73,7 +77,9 @@ impl Policy {
             if self.deadline.is_none() && position < most_owed && blocked.is_some_and(|since| is_within(GRACE, since)) {
                 return true;
             }
-            if position < self.catch_up {
+            if position == 0 && self.is_behind_backfill {
+                true
+            } else if position < self.catch_up {
                 self.deadline.is_none_or(|deadline| is_within(deadline, queued_at))
             } else if position == 0 {
                 is_within(self.deadline.unwrap_or(GRACE), queued_at)

@@ -1,5 +1,7 @@
 //! Plans on a simulated API server and clock.
 
+mod backfill;
+
 use std::collections::BTreeMap;
 
 use argosy_core::config::Config;
@@ -71,7 +73,7 @@ impl World {
         let (state, zone, now) = (&self.state, &TimeZone::UTC, self.now);
         let mut plan =
             TickPlanner::new(Inputs { cron: &cron, invalid, children: &children, state, zone, queued_at: now, now });
-        while let Some(Firing { tick, replaces }) = plan.next_firing() {
+        while let Some(Firing { tick, backfill, replaces }) = plan.next_firing() {
             for (name, _) in replaces {
                 self.workflows.get_mut(&name).unwrap()["spec"]["shutdown"] = "Terminate".into();
             }
@@ -80,10 +82,11 @@ impl World {
                 plan.record(outcome(message.to_owned()));
                 continue;
             }
-            let mut workflow = cron.child(tick, "gold", zone);
-            json_patch::merge(&mut workflow["metadata"], &json!({"uid": tick, "creationTimestamp": now}));
+            let mut workflow = cron.child(tick, backfill, "gold", zone);
+            let name = cron.child_name(tick, backfill);
+            json_patch::merge(&mut workflow["metadata"], &json!({"uid": name, "creationTimestamp": now}));
             plan.record(Outcome::Started(read(&workflow)));
-            self.workflows.insert(cron.child_name(tick), workflow);
+            self.workflows.insert(name, workflow);
             self.fired.push(tick);
         }
         plan.conclude()
@@ -160,7 +163,8 @@ fn a_child_and_its_record_are_as_argo_makes_them() {
     assert_eq!(child["spec"], world.cron["spec"]["workflowSpec"]);
     let status = &world.cron["status"];
     assert_eq!([&status["active"][0]["name"], &status["lastScheduledTime"], &status["phase"]], [name, time, "Active"]);
-    assert_eq!(world.cron["metadata"]["annotations"], json!({LAST_USED_SCHEDULE: "CRON_TZ=Asia/Tokyo * * * * *"}));
+    let annotations = json!({LAST_USED_SCHEDULE: "CRON_TZ=Asia/Tokyo * * * * *", TICKS: "1717200060=Running"});
+    assert_eq!(world.cron["metadata"]["annotations"], annotations);
 }
 
 #[test]
