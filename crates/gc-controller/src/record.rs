@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use argosy_core::keys::{annotation, label};
 use argosy_core::{CronWorkflow, CustomResource, Dict, List, Phase, Time, artifact_gc};
-use argosy_engine::schedule::tick_of;
+use argosy_engine::schedule::{BACKFILL, BackfillRun, tick_of};
 use argosy_runtime::{Header, Object, Unlabelled};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -51,6 +51,8 @@ pub(crate) struct Finished {
 pub(crate) struct Tick {
     pub cron: Box<str>,
     pub cron_uid: Box<str>,
+    /// The number of the backfill that ran it, if the schedule did not.
+    pub backfill: Option<u32>,
     pub time: Timestamp,
 }
 
@@ -213,7 +215,7 @@ impl Finished {
             has_artifacts: metadata.finalizers.iter().any(|name| name == artifact_gc::FINALIZER),
             leftover_claims: outline.leftover_claims(phase),
             offload_version: outline.offload_version().into(),
-            tick: Tick::of(&object.header).map(Box::new),
+            tick: Tick::of(&object.header, metadata).map(Box::new),
         }
     }
 
@@ -225,10 +227,12 @@ impl Finished {
 }
 
 impl Tick {
-    fn of(workflow: &Header) -> Option<Self> {
+    fn of(workflow: &Header, metadata: &Metadata) -> Option<Self> {
         let owner = workflow.owner_references.iter().find(|owner| owner.kind == CronWorkflow::KIND)?;
-        let time = tick_of(&workflow.name, &owner.name)?;
-        Some(Self { cron: owner.name.as_str().into(), cron_uid: owner.uid.as_str().into(), time })
+        let run = BackfillRun::of(&workflow.name, metadata.labels.text(BACKFILL));
+        let time = run.map(|run| run.tick).or_else(|| tick_of(&workflow.name, &owner.name))?;
+        let backfill = run.map(|run| run.backfill);
+        Some(Self { cron: owner.name.as_str().into(), cron_uid: owner.uid.as_str().into(), backfill, time })
     }
 }
 

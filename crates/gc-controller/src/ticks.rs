@@ -1,7 +1,9 @@
-//! Keeps a CronWorkflow's workflow for as long as it is the only sign that its tick has fired.
+//! Keeps a CronWorkflow's workflow for as long as it is the only sign that its tick has fired, or of how a
+//! backfill's run of it ended.
 
 use argosy_core::CronWorkflow;
 use argosy_core::keys::annotation;
+use argosy_engine::schedule::{BACKFILL, BackfillRun, Backfills};
 use argosy_runtime::{ApiError, ApiRequest, Resource};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -20,12 +22,20 @@ struct Cron {
 /// Whether the CronWorkflow lacks a record of this tick, as when the cron-controller died just after it created the
 /// workflow.
 pub(crate) async fn is_unrecorded(shared: &Shared, workflow: &Finished) -> Result<bool, ApiError> {
-    let Some(Tick { cron, cron_uid, time }) = workflow.tick.as_deref() else { return Ok(false) };
+    let Some(Tick { cron, cron_uid, backfill, time }) = workflow.tick.as_deref() else { return Ok(false) };
     let owner = match shared.read(ApiRequest::get(Resource::of::<CronWorkflow>(), &workflow.id.namespace, cron)).await {
         Err(error) if error.is_forbidden() => None,
         found => found?.filter(|owner| owner.header.uid == **cron_uid),
     };
-    Ok(owner.is_some_and(|owner| may_fire(&owner.body, *time, Timestamp::now())))
+    Ok(owner.is_some_and(|owner| match *backfill {
+        Some(backfill) => awaits_end(&Metadata::of(&owner), cron_uid, BackfillRun { tick: *time, backfill }),
+        None => may_fire(&owner.body, *time, Timestamp::now()),
+    }))
+}
+
+fn awaits_end(cron: &Metadata, uid: &str, run: BackfillRun) -> bool {
+    let record = Backfills::read(cron.annotations.text(BACKFILL), uid).ok().flatten();
+    cron.deletion_timestamp.get().is_none() && record.is_some_and(|record| record.awaits_end(run))
 }
 
 fn may_fire(cron: &[u8], tick: Timestamp, now: Timestamp) -> bool {
@@ -40,6 +50,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_backfills_workflow_is_needed_until_its_end_is_recorded() {
+        let is_needed = |record: Value| {
+            let cron = serde_json::from_value(json!({"annotations": {BACKFILL: record.to_string()}})).unwrap();
+            awaits_end(&cron, "u", BackfillRun { tick: Timestamp::from_second(50).unwrap(), backfill: 2 })
+        };
+        for (runs, expected) in
+            [("", true), ("50=Failed/1", true), ("50=Running/2", true), ("50=Failed/2", false), ("50=Running/3", false)]
+        {
+            assert_eq!(is_needed(json!({"uid": "u", "runs": runs})), expected, "{runs}");
+        }
+        assert!(!is_needed(json!({"uid": "u", "forgotten": 2})) && !is_needed(json!({"uid": "other"})));
+    }
 
     #[test]
     fn a_tick_may_fire_only_until_it_is_recorded() {
