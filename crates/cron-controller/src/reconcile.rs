@@ -1,7 +1,7 @@
 //! One reconcile of one CronWorkflow: reads what its plan needs, and carries the plan out.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use argosy_core::CronWorkflow;
@@ -9,7 +9,7 @@ use argosy_engine::library::{Library, LibraryKey};
 use argosy_engine::schedule::Backfills;
 use argosy_engine::validate::validate_cron;
 use argosy_runtime::metrics::count_error;
-use argosy_runtime::{ApiError, ApiRequest, BucketGuard, Event, Object, Priority, Subject, metadata};
+use argosy_runtime::{ApiError, ApiRequest, BucketGuard, Event, Object, Priority, Subject, lock, metadata};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -41,13 +41,16 @@ struct Reconciler<'a> {
     controller: &'a Controller,
     job: &'a Job,
     guard: &'a BucketGuard,
+    /// The backfills' workflows that earlier tries have created. The write that made a try fail may have changed the
+    /// queue, and they would then be overlooked, although they take up room.
+    started: Mutex<Vec<Child>>,
 }
 
 /// Requests are not repeated here. A reconcile that fails is repeated from the start, and its ticks stay open.
 pub(crate) async fn take(controller: Arc<Controller>, mut job: Job, guard: BucketGuard) -> Ending {
     let span = tracing::info_span!("cron", namespace = &*job.id.namespace, name = &*job.id.name);
     let (mut copy, mut tries) = (job.copy.take(), 1);
-    let reconcile = Reconciler { controller: &controller, job: &job, guard: &guard };
+    let reconcile = Reconciler { controller: &controller, job: &job, guard: &guard, started: Mutex::default() };
     while let Some(outcome) = guard.run(reconcile.run(copy.take()).instrument(span.clone())).await {
         match outcome {
             Ok(ending) => return ending,
@@ -78,7 +81,11 @@ impl Reconciler<'_> {
         while !self.guard.ending().is_cancelled()
             && let Some(firing) = plan.next_firing()
         {
-            plan.record(self.fire(&cron, firing).await?);
+            let outcome = self.fire(&cron, firing).await?;
+            if let Outcome::Started(child @ Child { backfill: Some(_), .. }) = &outcome {
+                lock(&self.started).push(Child { state: State::Active, ..child.clone() });
+            }
+            plan.record(outcome);
         }
 
         let mut conclusion = plan.conclude();
@@ -156,6 +163,7 @@ impl Reconciler<'_> {
                 children.extend(child.map(|child| Child { state: State::Active, ..child }));
             }
         }
+        children.extend(lock(&self.started).iter().cloned());
         let backfilled: Vec<_> = children.iter().filter_map(|child| child.backfill).collect();
         let record = self.job.state.backfills(cron);
         let unseen: Vec<_> =
