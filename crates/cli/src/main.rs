@@ -1,8 +1,11 @@
 //! The `argosy` program: a module for each command.
 
+mod backfill;
 mod cluster;
 mod completion;
 mod controllers;
+mod cron;
+mod dates;
 mod doctor;
 mod lint;
 mod logs;
@@ -38,6 +41,8 @@ enum Command {
     Why(why::Arguments),
     /// Show what steps have printed, live or from the archive
     Logs(logs::Arguments),
+    /// Run a CronWorkflow's ticks in a range of the past
+    Backfill(backfill::Arguments),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
     /// Show pools, replicas, buckets and load, and the autoscaler's plan
@@ -69,6 +74,7 @@ impl Command {
             Self::Simulate(arguments) => simulate::run(arguments),
             Self::Why(arguments) => why::run(arguments),
             Self::Logs(arguments) => logs::run(arguments),
+            Self::Backfill(arguments) => backfill::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller's error exits with 1, as it does when the controller runs as its own program.
             Self::Controllers(arguments) => {

@@ -1,6 +1,7 @@
 //! `argosy why`: what a workflow waits for or why it failed, down to the root cause. It only reads.
 
 mod controller;
+pub(crate) mod cron;
 mod failure;
 mod limits;
 mod report;
@@ -27,6 +28,7 @@ const EXAMPLES: &str = "\
 Examples:
   argosy why report-x7k2p               what it waits for, why it failed, or where its time went
   argosy why @latest -n team            the newest workflow of a namespace
+  argosy why cronwf/report              whether a CronWorkflow runs, and what became of its ticks
   argosy why report-x7k2p --tail 50     more of the failing step's log
   argosy why report-x7k2p -o json | jq -r '.causes[].reason'
 
@@ -35,7 +37,7 @@ Exit status: 0 if it has succeeded or is at work, 1 if it waits or has failed, 2
 #[derive(Default, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// The workflow's name, or @latest
+    /// The workflow's name, @latest, or cronwf/NAME
     workflow: String,
     /// How many lines of a failing step's log to show; 0 reads no log
     #[arg(long, value_name = "LINES", default_value_t = 10)]
@@ -71,12 +73,16 @@ struct Inquiry<'a> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let report = arguments.cluster.run(async |cluster| {
-        let _progress = output::progress("Reading the workflow");
-        Inquiry::new(cluster, &arguments).report().await
-    })?;
-    arguments.output.print(&report, || report.text())?;
-    Ok(Outcome::findings_if(report.has_findings()))
+    arguments.cluster.run(async |cluster| {
+        if let Some(outcome) = cron::answer(cluster, &arguments).await? {
+            return Ok(outcome);
+        }
+        let progress = output::progress("Reading the workflow");
+        let report = Inquiry::new(cluster, &arguments).report().await?;
+        drop(progress);
+        arguments.output.print(&report, || report.text())?;
+        Ok(Outcome::findings_if(report.has_findings()))
+    })
 }
 
 /// Reads a workflow with its nodes, for another command.
@@ -99,6 +105,10 @@ impl<'a> Inquiry<'a> {
     async fn report(mut self) -> anyhow::Result<Report> {
         let workflow = self.find_workflow().await?;
         let subject = self.subject(workflow).await;
+        self.explain(subject).await
+    }
+
+    async fn explain(mut self, subject: Subject) -> anyhow::Result<Report> {
         let metadata = &subject.metadata;
         let status = &subject.status;
         let tree = Tree::new(&subject.status.nodes);
