@@ -1,9 +1,11 @@
 //! The `argosy` program: a module for each command.
 
+mod backfill;
 mod cluster;
 mod completion;
 mod controllers;
 mod cost;
+mod cron;
 mod dates;
 mod doctor;
 mod lint;
@@ -45,6 +47,8 @@ enum Command {
     Retry(Box<retry::Arguments>),
     /// Add up the CPU, memory and GPU time that workflows have requested
     Cost(Box<cost::Arguments>),
+    /// Run a CronWorkflow's ticks in a range of the past
+    Backfill(backfill::Arguments),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
     /// Show pools, replicas, buckets and load, and the autoscaler's plan
@@ -78,6 +82,7 @@ impl Command {
             Self::Logs(arguments) => logs::run(arguments),
             Self::Retry(arguments) => retry::run(*arguments),
             Self::Cost(arguments) => cost::run(*arguments),
+            Self::Backfill(arguments) => backfill::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller's error exits with 1, as it does when the controller runs as its own program.
             Self::Controllers(arguments) => {

@@ -1,14 +1,15 @@
 //! One reconcile of one CronWorkflow: reads what its plan needs, and carries the plan out.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use argosy_core::CronWorkflow;
 use argosy_engine::library::{Library, LibraryKey};
+use argosy_engine::schedule::Backfills;
 use argosy_engine::validate::validate_cron;
 use argosy_runtime::metrics::count_error;
-use argosy_runtime::{ApiError, ApiRequest, BucketGuard, Event, Object, Priority, Subject, metadata};
+use argosy_runtime::{ApiError, ApiRequest, BucketGuard, Event, Object, Priority, Subject, lock, metadata};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -40,13 +41,16 @@ struct Reconciler<'a> {
     controller: &'a Controller,
     job: &'a Job,
     guard: &'a BucketGuard,
+    /// The backfills' workflows that earlier tries have created. The write that made a try fail may have changed the
+    /// queue, and they would then be overlooked, although they take up room.
+    started: Mutex<Vec<Child>>,
 }
 
 /// Requests are not repeated here. A reconcile that fails is repeated from the start, and its ticks stay open.
 pub(crate) async fn take(controller: Arc<Controller>, mut job: Job, guard: BucketGuard) -> Ending {
     let span = tracing::info_span!("cron", namespace = &*job.id.namespace, name = &*job.id.name);
     let (mut copy, mut tries) = (job.copy.take(), 1);
-    let reconcile = Reconciler { controller: &controller, job: &job, guard: &guard };
+    let reconcile = Reconciler { controller: &controller, job: &job, guard: &guard, started: Mutex::default() };
     while let Some(outcome) = guard.run(reconcile.run(copy.take()).instrument(span.clone())).await {
         match outcome {
             Ok(ending) => return ending,
@@ -77,7 +81,11 @@ impl Reconciler<'_> {
         while !self.guard.ending().is_cancelled()
             && let Some(firing) = plan.next_firing()
         {
-            plan.record(self.fire(&cron, firing).await?);
+            let outcome = self.fire(&cron, firing).await?;
+            if let Outcome::Started(child @ Child { backfill: Some(_), .. }) = &outcome {
+                lock(&self.started).push(Child { state: State::Active, ..child.clone() });
+            }
+            plan.record(outcome);
         }
 
         let mut conclusion = plan.conclude();
@@ -155,6 +163,15 @@ impl Reconciler<'_> {
                 children.extend(child.map(|child| Child { state: State::Active, ..child }));
             }
         }
+        children.extend(lock(&self.started).iter().cloned());
+        let backfilled: Vec<_> = children.iter().filter_map(|child| child.backfill).collect();
+        let record = self.job.state.backfills(cron);
+        let unseen: Vec<_> =
+            record.iter().flat_map(Backfills::running).filter(|run| !backfilled.contains(run)).collect();
+        for run in unseen {
+            let child = self.own_child(&run.name(&self.job.id.name)).await?;
+            children.extend(child.map(|child| Child { state: State::Active, ..child }));
+        }
         Ok(children)
     }
 
@@ -171,7 +188,8 @@ impl Reconciler<'_> {
         Child::of(&metadata(json)).filter(|(owner, _)| **owner == *self.job.id.uid).map(|(_, child)| child)
     }
 
-    async fn fire(&self, cron: &Cron, Firing { tick, replaces }: Firing) -> Result<Outcome, ReconcileError> {
+    async fn fire(&self, cron: &Cron, firing: Firing) -> Result<Outcome, ReconcileError> {
+        let Firing { tick, backfill, replaces } = firing;
         let (Controller { environment, pools, zone, .. }, id) = (self.controller, &self.job.id);
         for (name, uid) in &replaces {
             let patch = json!({"metadata": {"uid": uid}, "spec": {"shutdown": "Terminate"}});
@@ -183,11 +201,13 @@ impl Reconciler<'_> {
                 _ => {}
             }
         }
-        let request = ApiRequest::create(WORKFLOWS, &id.namespace, &cron.child(tick, &pools.of(&id.namespace), zone));
+        let name = cron.child_name(tick, backfill);
+        let request =
+            ApiRequest::create(WORKFLOWS, &id.namespace, &cron.child(tick, backfill, &pools.of(&id.namespace), zone));
         let refusal = |error: &ApiError| format!("Failed to submit Workflow: {error}");
         let child = match environment.client.send(&request.metadata_only()).await {
             Ok(json) => {
-                tracing::info!(workflow = cron.child_name(tick), "started a workflow");
+                tracing::info!(workflow = name, "started a workflow");
                 metrics::TRIGGERED.with_label_values(&[&*id.name, &*id.namespace]).inc();
                 if !replaces.is_empty() {
                     metrics::POLICY.with_label_values(&[&*id.name, &*id.namespace, "Replace"]).inc();
@@ -195,7 +215,7 @@ impl Reconciler<'_> {
                 self.as_own_child(&json)
             }
             Err(error) if error.is_already_exists() => {
-                self.own_child(&cron.child_name(tick)).await.map_err(failed_to("read a workflow"))?
+                self.own_child(&name).await.map_err(failed_to("read a workflow"))?
             }
             // A quota may stay full for long, and its owner should see that.
             Err(error) if error.is_over_quota() => return Ok(Outcome::OverQuota(refusal(&error))),
@@ -228,7 +248,7 @@ impl Reconciler<'_> {
     fn tell(&self, report: &Report) {
         let id = &self.job.id;
         if let Report::Skipped(ticks, reason) = report {
-            metrics::SKIPPED.with_label_values(&[reason.word()]).inc_by(ticks.count as u64);
+            metrics::SKIPPED.with_label_values(&[reason.fate().to_string()]).inc_by(ticks.count as u64);
         }
         match report {
             Report::Skipped(ticks, Reason::Forbidden) => {
@@ -241,7 +261,7 @@ impl Reconciler<'_> {
             _ => {}
         }
         tracing::info!("{report}");
-        let annotation = report.reason().map(|reason| ("argosy.io/reason".to_owned(), reason.word().to_owned()));
+        let annotation = report.reason().map(|reason| ("argosy.io/reason".to_owned(), reason.fate().to_string()));
         self.controller.events.push(Event {
             subject: Subject::of::<CronWorkflow>(&id.namespace, &id.name, &id.uid),
             reason: report.title().to_owned(),

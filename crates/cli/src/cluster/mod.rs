@@ -4,6 +4,7 @@ pub(crate) mod database;
 pub(crate) mod install;
 mod kubeconfig;
 pub(crate) mod pod;
+mod serving;
 pub(crate) mod store;
 mod templates;
 
@@ -122,6 +123,15 @@ impl Cluster {
     /// Hands over a list's objects one at a time, page after page.
     pub(crate) async fn each(&self, request: &ApiRequest, take: impl FnMut(Object) + Send) -> Result<(), ApiError> {
         self.client.list(request, take).await.map(drop)
+    }
+
+    /// The object whose name is spelt nearly so, if there is one and it may be listed.
+    pub(crate) async fn nearest_name(&self, resource: Resource, namespace: &str, name: &str) -> Option<String> {
+        let mut others = Vec::new();
+        let take = |other: Object| others.push((strsim::jaro_winkler(name, &other.header.name), other.header.name));
+        self.each(&ApiRequest::list(resource, namespace).metadata_only(), take).await.ok()?;
+        let near = others.into_iter().filter(|(score, _)| *score > 0.85);
+        near.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
     }
 
     /// Those of a list's objects that decode.

@@ -23,7 +23,7 @@ pub(crate) const WORKFLOWS: Resource = Resource::of::<Workflow>();
 pub(crate) struct Store {
     /// The controller's namespace [default: found by its Deployments and Leases]
     #[arg(long, value_name = "NAME")]
-    controller_namespace: Option<String>,
+    pub controller_namespace: Option<String>,
     /// The controller's ConfigMap, which names its database [default: as its Deployment says]
     #[arg(long, value_name = "NAME")]
     configmap: Option<String>,
@@ -225,10 +225,8 @@ impl Cluster {
         if let Some(workflow) = found.with_context(|| format!("cannot read the workflow {namespace}/{name}"))? {
             return Ok(workflow);
         }
-        let others = self.workflow_names().await.unwrap_or_default().into_iter();
-        let scored = others.map(|(other, _)| (strsim::jaro_winkler(&name, &other), other));
-        let near = scored.filter(|(score, _)| *score > 0.85).max_by(|one, other| one.0.total_cmp(&other.0));
-        Err(NoWorkflow { namespace: namespace.to_owned(), name, near: near.map(|(_, near)| near) }.into())
+        let near = self.nearest_name(WORKFLOWS, namespace, &name).await;
+        Err(NoWorkflow { namespace: namespace.to_owned(), name, near }.into())
     }
 
     /// The name and creation time of each.

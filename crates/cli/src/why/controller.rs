@@ -95,33 +95,17 @@ impl Inquiry<'_> {
         pool: &str,
         search: &mut Search,
     ) -> Result<(), ApiError> {
-        let mut is_meant = false;
-        let mut is_elsewhere = false;
-        let deployments = self.cluster.deployments(namespace).await?;
-        for deployment in deployments.iter().filter(|deployment| deployment.plays(Component::Workflow)) {
-            let name = format!("The Deployment {namespace}/{}", deployment.name);
-            let config = self.cluster.config(namespace, deployment.config_map()).await?;
-            // If none of its settings can be read, any workflow may be meant for it.
-            let is_foreign = config.as_ref().is_some_and(|config| config.instance_id.get() != subject.instance());
-            let config = config.unwrap_or_default();
-            let managed = deployment.managed_namespace(&config);
-            if is_foreign {
-                let whom = config.instance_id.get().map_or("no instanceID".into(), |id| format!("the instanceID {id}"));
-                search.findings.push(format!("{name} serves workflows with {whom}"));
-            } else if let Some(only) = managed.filter(|only| subject.metadata.namespace != *only) {
-                search.findings.push(format!("{name} serves only the namespace {only}"));
-                is_elsewhere = true;
-            } else {
-                is_meant = true;
-                search.is_served |= deployment.ready > 0 && !deployment.elects();
-                if deployment.pool() == pool {
-                    self.examine(deployment, &name, search).await;
-                }
+        let serving = self.cluster.serving(namespace, Component::Workflow, &subject.metadata).await?;
+        search.findings.extend(serving.findings);
+        for deployment in &serving.deployments {
+            search.is_expected = true;
+            search.is_served |= deployment.ready > 0 && !deployment.elects();
+            if deployment.pool() == pool {
+                self.examine(deployment, &deployment.title(), search).await;
             }
         }
-        if is_meant || !is_elsewhere {
-            search.is_expected |= is_meant;
-            search.weigh(&self.cluster.leases(namespace, subject.instance()).await?, subject, pool, self.now);
+        if let Some(leases) = serving.leases {
+            search.weigh(&leases, subject, pool, self.now);
         }
         Ok(())
     }
