@@ -4,7 +4,7 @@ use argosy_core::NodeStatus;
 use jiff::{SignedDuration, Timestamp};
 
 /// A whole number of seconds, or a Go duration such as `1m30s`.
-pub(crate) fn parse(text: &str) -> Result<SignedDuration, String> {
+pub fn parse(text: &str) -> Result<SignedDuration, String> {
     match text.parse() {
         Ok(seconds) => Ok(SignedDuration::from_secs(seconds)),
         Err(_) => {

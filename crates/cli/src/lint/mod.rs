@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use argosy_core::{API_VERSION, CronWorkflow, ObjectMeta, Parameter, WorkflowSpec};
 use argosy_engine::validate::{
-    cron_warnings, expression_warnings, unsupported, validate_cron, validate_template, validate_workflow, warnings,
+    cron_warnings, variable_warnings, unsupported, validate_cron, validate_template, validate_workflow, warnings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -187,7 +187,7 @@ fn validate(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Result
             Kind::CronWorkflow => ObjectMeta::deserialize(of_runs).unwrap_or_default(),
             _ => decoded.metadata.clone(),
         };
-        warnings.extend(expression_warnings(&metadata, &decoded.spec, &library, config, object.kind.is_template()));
+        warnings.extend(variable_warnings(&metadata, &decoded.spec, &library, config, object.kind.is_template()));
     }
     let place = |problem| problems::place(manifests, object, problem);
     let warnings = warnings.iter().map(|warning| Finding { severity: Severity::Warning, ..place(warning) });

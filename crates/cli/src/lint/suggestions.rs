@@ -54,6 +54,14 @@ pub(super) fn improve(site: Site<'_>, kind: &ProblemKind, remark: Remark) -> Rem
         ProblemKind::UndefinedVariable(name) => {
             remark.marking(word(name)).help(suggestion(name, site.variables(&values)))
         }
+        ProblemKind::ReadTooEarly(name) => {
+            let (root, step) = (name.split('.').next(), name.split('.').nth(1).unwrap_or_default());
+            let help = match root {
+                Some("tasks") => format!("add `{step}` to the task's `depends` or `dependencies`"),
+                _ => "begin a new group for this step, with `- -`".to_owned(),
+            };
+            remark.marking(word(step)).help(help)
+        }
         ProblemKind::MissingInput { list, name } => {
             let arguments = here.get("arguments").unwrap_or(&site.user.spec_value()["arguments"]);
             let given = nearest(name, names(&arguments[list]));

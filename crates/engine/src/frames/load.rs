@@ -147,7 +147,7 @@ impl Source {
             self.apply_default_metadata(cx);
             let label = if key.cluster { label::CLUSTER_WORKFLOW_TEMPLATE } else { label::WORKFLOW_TEMPLATE };
             // A name may be longer than a label's value.
-            if is_label_value(&key.name) {
+            if validate::is_label_value(&key.name) {
                 self.add_label(cx, label, &key.name);
             }
         }
@@ -301,7 +301,7 @@ impl Source {
             wanted.labels.insert(key.clone(), text.to_owned());
         }
         for (key, value) in wanted.labels.iter() {
-            if !is_label_value(value) {
+            if !validate::is_label_value(value) {
                 let rule = "it must have at most 63 letters, digits, '-', '_' or '.', and begin and end with a letter or digit";
                 return Err(format!("invalid label value \"{value}\" for label \"{key}\": {rule}"));
             }
@@ -333,12 +333,4 @@ fn add_metadata(fixed: &mut Table, kind: &str, entries: &Dict<String>) {
     fixed.insert(kind.to_owned(), json.clone());
     fixed.insert(format!("{kind}.json"), json);
     fixed.extend(entries.iter().map(|(key, value)| (format!("{kind}.{key}"), value.as_str().into())));
-}
-
-fn is_label_value(value: &str) -> bool {
-    let is_inner = |letter: char| matches!(letter, '-' | '_' | '.');
-    value.len() <= 63
-        && value.chars().all(|letter| letter.is_ascii_alphanumeric() || is_inner(letter))
-        && !value.starts_with(is_inner)
-        && !value.ends_with(is_inner)
 }

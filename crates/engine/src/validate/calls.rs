@@ -1,12 +1,14 @@
 //! The rules for steps, and those that DAG tasks share with them.
 
+use std::collections::HashSet;
+
 use argosy_core::{Step, Template};
 
 use super::names::{Names, Naming};
 use super::problems::{Path, Problems};
 use super::variables::{Scope, Siblings};
 use super::workflow::{Validator, check_hooks};
-use super::{arguments, spelling};
+use super::{arguments, order, spelling};
 use crate::library::has_tag;
 
 impl<'a> Validator<'a> {
@@ -39,6 +41,16 @@ impl<'a> Validator<'a> {
             self.check_call(path, home, siblings.calls[position], scope, problems);
         }
         scope.among(&siblings, None, &items).check_outputs(path, problems);
+        if problems.is_of_warnings {
+            for (group, steps) in groups.filter(|(_, steps)| steps.0.len() > 1) {
+                // The validator has refused what a step reads of those after it.
+                let mut before = HashSet::new();
+                for step in &steps.0 {
+                    order::check_step(format_args!("{path}.steps[{group}].{}", step.name), step, &before, problems);
+                    before.insert(step.name.as_str());
+                }
+            }
+        }
     }
 
     /// The template that a step or task runs, if that is known.

@@ -1,5 +1,7 @@
 //! The rules for a DAG: its dependencies, and which task may read from which.
 
+use std::collections::HashSet;
+
 use argosy_core::{Dag, Step};
 use argosy_expr::{Depends, TaskResult};
 
@@ -150,6 +152,11 @@ fn check_ancestry(tasks: Path<'_>, siblings: &Siblings<'_>, graph: &Graph, order
                 needs.push(need);
             }
         });
+    }
+    if problems.is_of_warnings {
+        let asked: HashSet<_> = claims.iter().map(|claim| (claim.node, claim.ancestor)).collect();
+        let is_refused = |claim: Descent| asked.contains(&(claim.node, claim.ancestor));
+        return super::order::check_tasks(tasks, siblings, (graph, order), is_refused, problems);
     }
     for refuted in graph.refute(order, &claims) {
         let [task, other] =

@@ -13,6 +13,7 @@ mod graph;
 mod interface;
 mod leaf;
 mod names;
+mod order;
 mod problems;
 mod spelling;
 mod template;
@@ -28,6 +29,7 @@ use argosy_core::{CronWorkflow, ObjectMeta, WorkflowSpec};
 
 use crate::library::{Library, LibraryKey, Reach};
 use crate::spec;
+pub use names::{is_cache_key, is_label_value};
 use problems::Problems;
 pub use problems::{MAX_PROBLEMS, Problem, ProblemKind};
 pub use unsupported::unsupported;
@@ -86,16 +88,16 @@ pub fn validate_cron(cron: &CronWorkflow, library: &Library, config: &Config) ->
     problems.into_vec()
 }
 
-/// The variables that expressions read and that do not exist. Argo accepts these, and a step fails only if such an
-/// expression reaches its pod. `is_template` says whether other workflows bring the entrypoint and arguments.
-pub fn expression_warnings(
+/// The variables that expressions read and that do not exist, and those that a step reads before they have a value.
+/// Argo accepts these. `is_template` says whether other workflows bring the entrypoint and arguments.
+pub fn variable_warnings(
     metadata: &ObjectMeta,
     own: &WorkflowSpec,
     library: &Library,
     config: &Config,
     is_template: bool,
 ) -> Vec<Problem> {
-    let mut problems = Problems::of_expressions();
+    let mut problems = Problems::of_warnings();
     let purpose = if is_template { Purpose::Library } else { Purpose::Run };
     check_unassembled(metadata, own, library, config, purpose, spec::join, &mut problems);
     problems.into_vec()

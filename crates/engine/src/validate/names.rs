@@ -61,6 +61,21 @@ impl Naming {
     }
 }
 
+/// Whether Kubernetes takes the text as the value of a label.
+pub fn is_label_value(value: &str) -> bool {
+    let is_inner = |letter: char| matches!(letter, '-' | '_' | '.');
+    value.len() <= 63
+        && value.chars().all(|letter| letter.is_ascii_alphanumeric() || is_inner(letter))
+        && !value.starts_with(is_inner)
+        && !value.ends_with(is_inner)
+}
+
+/// Whether a memoized result can be kept under this key.
+pub fn is_cache_key(key: &str) -> bool {
+    key.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
 /// Names that can be referred to. Once one of them holds a tag, any name might be among them.
 #[derive(Default)]
 pub(super) struct Names<'a> {

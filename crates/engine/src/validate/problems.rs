@@ -34,6 +34,8 @@ pub enum ProblemKind {
     /// A dependency or a DAG's target names a task or container that does not exist, or does not fit its condition.
     BadDependency(String),
     UndefinedVariable(String),
+    /// This variable is of a step or task that may not have ended.
+    ReadTooEarly(String),
     /// An input gets no value. `list` is `parameters` or `artifacts`.
     MissingInput {
         list: &'static str,
@@ -57,13 +59,13 @@ pub(super) struct Problems {
     unlisted: usize,
     is_beyond_argo: bool,
     has_misspelling: bool,
-    /// Whether it collects only the undefined variables of expressions, and drops all other problems.
-    pub is_of_expressions: bool,
+    /// Whether it collects only warnings, and drops all other problems.
+    pub is_of_warnings: bool,
 }
 
 impl Problems {
-    pub(super) fn of_expressions() -> Self {
-        Self { is_of_expressions: true, is_beyond_argo: true, ..Self::default() }
+    pub(super) fn of_warnings() -> Self {
+        Self { is_of_warnings: true, is_beyond_argo: true, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, path: impl Display, message: impl Display) {
@@ -71,14 +73,15 @@ impl Problems {
     }
 
     pub(super) fn add_as(&mut self, kind: ProblemKind, path: impl Display, message: impl Display) {
-        if !self.is_of_expressions {
+        if !self.is_of_warnings {
             self.list(kind, path, message);
         }
     }
 
-    pub(super) fn add_unknown_in_expression(&mut self, path: impl Display, variable: &str) {
-        let message = format_args!("has an expression that reads {variable}, which is no variable here");
-        self.list(ProblemKind::UndefinedVariable(variable.to_owned()), path, message);
+    pub(super) fn warn(&mut self, kind: ProblemKind, path: impl Display, message: impl Display) {
+        if self.is_of_warnings {
+            self.list(kind, path, message);
+        }
     }
 
     fn list(&mut self, kind: ProblemKind, path: impl Display, message: impl Display) {

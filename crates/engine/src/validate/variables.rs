@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use argosy_core::{Arguments, IntOrString, ObjectMeta, Step, Template, TemplateKind, TemplateRef};
+use argosy_core::{Arguments, IntOrString, ObjectMeta, Step, Template, TemplateKind, TemplateRef, WorkflowSpec};
 use argosy_expr::{Expression, Tag, Tagged};
 use serde::Serialize;
 use serde_json::Value;
@@ -163,10 +163,60 @@ impl<'a> Scope<'a> {
             problems.add_as(kind, path, format_args!("failed to resolve {{{{{variable}}}}}"));
         }
         // An expression in a manifest may belong to the workflow that it creates.
-        if problems.is_of_expressions && text.contains("{{=") && !path.to_string().ends_with(".resource.manifest") {
-            for variable in read_by_expressions(text).iter().filter(|variable| !self.has_or_holds(variable)) {
-                problems.add_unknown_in_expression(path, variable);
+        if problems.is_of_warnings && text.contains("{{=") && !path.to_string().ends_with(".resource.manifest") {
+            for expression in expressions(text) {
+                self.check_expression(path, &expression, problems);
             }
+        }
+    }
+
+    /// Warns of the variables that start with `prefix` and do not exist, in a field that Argo does not validate.
+    fn check_unvalidated(&self, path: Path<'_>, field: &Value, prefix: &str, problems: &mut Problems) {
+        for_each_string(path, field, &mut |path, text| {
+            let read = variables(text).filter(|variable| variable.starts_with(prefix) && !has_tag(variable));
+            for variable in read.filter(|variable| !self.has(variable)) {
+                let message = format_args!("has {{{{{variable}}}}}, which is no variable here, and is not filled in");
+                problems.warn(ProblemKind::UndefinedVariable(variable.to_owned()), path, message);
+            }
+        });
+    }
+
+    /// Warns of the workflow's variables that its own fields read, and that do not exist.
+    pub(super) fn check_spec(globals: &Globals<'_>, spec: &WorkflowSpec, problems: &mut Problems) {
+        let (template, inputs) = (Template::default(), Names::default());
+        let scope = Scope::new(globals, &template, &inputs, None);
+        for (name, hook) in spec.hooks.iter() {
+            scope.check_source(format_args!("spec.hooks.{name}.expression"), &hook.expression, problems);
+        }
+        for (key, source) in spec.workflow_metadata.iter().flat_map(|added| added.labels_from.iter()) {
+            let path = format_args!("spec.workflowMetadata.labelsFrom.{key}.expression");
+            scope.check_source(path, &source.expression, problems);
+        }
+        for (key, field) in [
+            ("hooks", json(&spec.hooks)),
+            ("volumes", json(&spec.volumes)),
+            ("volumeClaimTemplates", json(&spec.volume_claim_templates)),
+            ("podMetadata", json(&spec.pod_metadata)),
+            ("podSpecPatch", json(&spec.pod_spec_patch)),
+            ("nodeSelector", json(&spec.node_selector)),
+            ("serviceAccountName", json(&spec.service_account_name)),
+            ("synchronization", json(&spec.synchronization)),
+        ] {
+            scope.check_unvalidated(format_args!("spec.{key}"), &field, "workflow.", problems);
+        }
+    }
+
+    /// Checks a field that is an expression without braces.
+    pub(super) fn check_source(&self, path: Path<'_>, source: &str, problems: &mut Problems) {
+        if let Some(expression) = problems.is_of_warnings.then(|| parse(source)).flatten() {
+            self.check_expression(path, &expression, problems);
+        }
+    }
+
+    fn check_expression(&self, path: Path<'_>, expression: &Expression, problems: &mut Problems) {
+        for variable in expression.needed_variables().into_iter().filter(|variable| !self.has_or_holds(variable)) {
+            let message = format!("has an expression that reads {variable}, which is no variable here");
+            problems.warn(ProblemKind::UndefinedVariable(variable), path, message);
         }
     }
 
@@ -186,12 +236,29 @@ impl<'a> Scope<'a> {
         let inputs: Option<Names<'_>> = step.inline.is_some().then(|| inputs.collect());
         let scope = inputs.as_ref().map_or(*self, |inputs| Scope::new(self.globals, self.template, inputs, Some(self)));
         for_each_text(path, step, &mut |path, text| scope.check_text(path, text, problems));
+        for artifact in step.arguments.iter().flat_map(|arguments| &arguments.artifacts) {
+            let path = format_args!("{path}.arguments.{}.fromExpression", artifact.name);
+            scope.check_source(path, &artifact.from_expression, problems);
+        }
+        // A hook is asked while its step runs, and may read any of that step's variables.
+        for (name, hook) in step.hooks.iter() {
+            let path = format_args!("{path}.hooks.{name}.expression");
+            Scope { step: None, ..*self }.check_source(path, &hook.expression, problems);
+        }
     }
 
     pub(super) fn check_outputs(&self, path: Path<'_>, problems: &mut Problems) {
         if let Some(outputs) = &self.template.outputs {
             let path = format_args!("{path}.outputs");
             for_each_string(path, &json(outputs), &mut |path, text| self.check_text(path, text, problems));
+            for (name, source) in outputs.parameters.iter().filter_map(|it| Some((&it.name, it.value_from.as_ref()?))) {
+                let path = format_args!("{path}.parameters.{name}.valueFrom.expression");
+                self.check_source(path, &source.expression, problems);
+            }
+            for artifact in &outputs.artifacts {
+                let path = format_args!("{path}.artifacts.{}.fromExpression", artifact.name);
+                self.check_source(path, &artifact.from_expression, problems);
+            }
         }
     }
 
@@ -206,6 +273,17 @@ impl<'a> Scope<'a> {
         for input in self.template.input_parameters() {
             let path = format_args!("{path}.inputs.parameters.{}.default", input.name);
             self.check_text(path, input.default.as_deref().unwrap_or_default(), problems);
+        }
+        if !problems.is_of_warnings {
+            return;
+        }
+        for input in self.template.input_artifacts() {
+            // A raw artifact is a file's content, which may be a manifest.
+            for (store, location) in input.unknown.iter().filter(|(store, _)| *store != "raw") {
+                let path = format_args!("{path}.inputs.artifacts.{}.{store}", input.name);
+                self.check_unvalidated(path, location, "", problems);
+                for_each_string(path, location, &mut |path, text| self.check_text(path, text, problems));
+            }
         }
     }
 
@@ -249,16 +327,22 @@ pub(super) fn variables(mut text: &str) -> impl Iterator<Item = &str> {
     tags.filter(|tag| !tag.starts_with('=')).map(str::trim)
 }
 
-fn read_by_expressions(text: &str) -> Vec<String> {
-    let Ok(tagged) = Tagged::parse(text) else { return Vec::new() };
-    let expressions = tagged.tags().filter_map(|tag| match tag {
-        Tag::Expression(source) if !has_tag(source) => Expression::parse(source).ok(),
-        _ => None,
+/// Those of the text's tags that are expressions, and parse.
+pub(super) fn expressions(text: &str) -> Vec<Expression> {
+    let Some(Ok(tagged)) = text.contains("{{=").then(|| Tagged::parse(text)) else { return Vec::new() };
+    let parsed = tagged.tags().filter_map(|tag| match tag {
+        Tag::Expression(source) => parse(source),
+        Tag::Variable(_) => None,
     });
-    expressions.flat_map(|expression| expression.needed_variables()).collect()
+    parsed.collect()
 }
 
-type Visitor<'a> = dyn FnMut(Path<'_>, &str) + 'a;
+/// Nothing for an expression that is empty, is broken, or is completed by a tag.
+pub(super) fn parse(source: &str) -> Option<Expression> {
+    (!source.is_empty() && !has_tag(source)).then(|| Expression::parse(source).ok())?
+}
+
+pub(super) type Visitor<'a> = dyn FnMut(Path<'_>, &str) + 'a;
 
 /// Visits the texts of a step or task that may hold tags, except those of its inline template.
 pub(super) fn for_each_text(path: Path<'_>, step: &Step, visit: &mut Visitor<'_>) {
@@ -306,7 +390,7 @@ fn for_each_argument(path: Path<'_>, arguments: &Arguments, visit: &mut Visitor<
     }
 }
 
-fn for_each_string(path: Path<'_>, value: &Value, visit: &mut Visitor<'_>) {
+pub(super) fn for_each_string(path: Path<'_>, value: &Value, visit: &mut Visitor<'_>) {
     match value {
         Value::String(text) => visit(path, text),
         Value::Array(items) => {
@@ -324,6 +408,6 @@ fn for_each_string(path: Path<'_>, value: &Value, visit: &mut Visitor<'_>) {
 }
 
 /// The wire types have only string keys, so they always serialize.
-fn json(part: &impl Serialize) -> Value {
+pub(super) fn json(part: &impl Serialize) -> Value {
     serde_json::to_value(part).unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::names::Naming;
 use super::problems::{Path, ProblemKind, Problems};
-use super::variables::Globals;
+use super::variables::{Globals, Scope};
 use super::{arguments, spelling};
 use crate::library::{CalledTemplate, Reach, Reached, Target, has_tag};
 use crate::merge::is_unset;
@@ -64,6 +64,9 @@ impl<'a> Validator<'a> {
         self.check_root(format_args!("spec.entrypoint"), &spec.entrypoint, spec.arguments.as_ref(), problems);
         self.check_root(format_args!("spec.onExit"), &spec.on_exit, spec.arguments.as_ref(), problems);
         check_hooks(format_args!("spec"), &spec.hooks, problems);
+        if problems.is_of_warnings {
+            Scope::check_spec(&self.globals, spec, problems);
+        }
         super::interface::check_artifact_gc(format_args!("spec"), spec.artifact_gc.as_ref(), problems);
         if let Some(pod_gc) = &spec.pod_gc {
             check_pod_gc(pod_gc, problems);

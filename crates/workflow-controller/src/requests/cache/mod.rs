@@ -121,9 +121,7 @@ fn entry(cache: &Value, key: &str) -> serde_json::Result<Option<Object>> {
 }
 
 fn check_key(key: &str) -> Result<(), CacheError> {
-    let valid = key.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    if valid { Ok(()) } else { Err(CacheError::InvalidKey(key.to_owned())) }
+    if argosy_engine::validate::is_cache_key(key) { Ok(()) } else { Err(CacheError::InvalidKey(key.to_owned())) }
 }
 
 /// The label keeps workflows from reading or overwriting the controller's other ConfigMaps.
