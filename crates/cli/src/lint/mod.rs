@@ -1,50 +1,59 @@
-//! `argosy lint`: finds the mistakes in workflow files, with no cluster.
+//! `argosy lint`: finds the mistakes in workflow files, and in the controller's settings.
 
+mod check;
 mod hazards;
 mod problems;
-mod size;
 mod suggestions;
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::bail;
-use argosy_core::{API_VERSION, CronWorkflow, ObjectMeta, Parameter, WorkflowSpec};
-use argosy_engine::validate::{
-    cron_warnings, variable_warnings, unsupported, validate_cron, validate_template, validate_workflow, warnings,
-};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::Outcome;
-use crate::manifests::schema::{self, Faults};
-use crate::manifests::{
-    self, Decoded, Finding, Kind, Manifests, Object, Path, Remark, Severity, decode, in_parallel, render_all,
-};
+pub(crate) use self::check::{check, check_beforehand, place_faults};
+use crate::manifests::{self, Finding, Kind, Manifests, Settings, in_parallel, render_all};
 use crate::output::{self, Tone, count};
+use crate::{Outcome, cluster};
 
 const EXAMPLES: &str = "\
 Examples:
   argosy lint workflow.yaml
   argosy lint workflows/ templates/       # references resolve across both
+  argosy lint workflow.yaml --from-cluster -n etl
+  argosy lint --config workflow-controller-configmap.yaml
   kustomize build . | argosy lint -
-  argosy lint -o json --deny-warnings .
+  argosy lint -o github --deny-warnings .
 
-Exit status: 1 if there are errors, 2 if a path cannot be read or there is nothing to lint.";
-
-/// What stands for a parameter's value that is to be given at submission. Rules pass over a value with a tag.
-const GIVEN_LATER: &str = "{{submitted}}";
+Exit status: 1 if there are errors, 2 if a path or the cluster cannot be read or there is nothing to lint.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("paths", |paths| paths.required(false).required_unless_present("config")))]
+#[command(mut_group("connection", |flags| flags.requires("from_cluster")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     manifests: manifests::Flags,
-    #[command(flatten)]
-    output: output::Flags,
+    /// The format of the output
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    format: Format,
     /// Exit with 1 for warnings too
     #[arg(long)]
     deny_warnings: bool,
+    /// Take the templates that the files lack from a cluster
+    #[arg(long, help_heading = "Cluster")]
+    from_cluster: bool,
+    #[command(flatten)]
+    cluster: cluster::Flags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Yaml,
+    /// Annotations for GitHub Actions
+    Github,
 }
 
 #[derive(Serialize)]
@@ -54,40 +63,66 @@ struct Report {
     errors: usize,
     warnings: usize,
     findings: Vec<Finding>,
+    /// Whether the ConfigMap of `--config` is counted as one more object and file.
+    #[serde(skip)]
+    has_settings: bool,
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let report = {
         let _progress = output::progress("Checking");
-        Report::new(&mut Manifests::read(&arguments.manifests)?)
+        let mut manifests = Manifests::read_with_any_settings(&arguments.manifests)?;
+        let given = Given { files: manifests.sources.len(), objects: manifests.objects.len() };
+        if arguments.from_cluster {
+            arguments.cluster.run(async |cluster| manifests.fetch_templates(cluster).await)?;
+        }
+        Report::new(&manifests, given)
     };
-    if report.objects == 0 && report.errors == 0 {
-        let files = count(report.files, "file");
+    // Settings alone are something to lint only if nothing else was asked for.
+    let settings = usize::from(report.has_settings && !arguments.manifests.paths.is_empty());
+    if report.objects == settings && report.errors == 0 {
+        let files = count(report.files - settings, "file");
         bail!("there is no Workflow, CronWorkflow, WorkflowTemplate or ClusterWorkflowTemplate in {files}");
     }
-    arguments.output.print(&report, || report.text())?;
+    match arguments.format {
+        Format::Text => output::print(&(render_all(&report.findings) + &report.summary())),
+        Format::Json => output::print_data(&output::json(&report)?),
+        Format::Yaml => output::print_data(&output::yaml(&report)?),
+        Format::Github => {
+            output::print(&(String::from_iter(report.findings.iter().map(Finding::annotation)) + &report.summary()))
+        }
+    }?;
     Ok(Outcome::findings_if(report.errors > 0 || (arguments.deny_warnings && report.warnings > 0)))
 }
 
+/// How many of the sources and the objects are the user's. Those of a cluster are checked only where these use them.
+#[derive(Clone, Copy)]
+struct Given {
+    files: usize,
+    objects: usize,
+}
+
 impl Report {
-    fn new(manifests: &mut Manifests) -> Self {
-        let mut findings = std::mem::take(&mut manifests.findings);
-        let objects: Vec<_> = manifests.objects.iter().filter(|object| object.kind != Kind::ConfigMap).collect();
-        findings.extend(in_parallel(&objects, |object| check(manifests, object)).into_iter().flatten());
-
-        // A template's own fault is found again through each of its users.
-        let order: HashMap<_, _> = manifests.sources.iter().map(Arc::as_ptr).zip(0_usize..).collect();
-        let place = |finding: &Finding| (order[&Arc::as_ptr(&finding.source)], finding.span.start);
-        findings.sort_by_key(|finding| (place(finding), finding.used_by.is_some()));
-        let mut seen = HashSet::new();
-        findings.retain(|finding| seen.insert((place(finding), finding.message.clone())));
-
+    fn new(manifests: &Manifests, given: Given) -> Self {
+        let objects = &manifests.objects[..given.objects];
+        let is_twin = |map: &&manifests::Object| {
+            objects.iter().any(|it| Settings::in_object(it).is_some() && it.value == map.value)
+        };
+        let config_map = manifests.config_map.as_ref().filter(|map| !is_twin(map));
+        let checked = objects.iter().map(|object| (object, Settings::in_object(object)));
+        let checked = checked.filter(|(object, settings)| object.kind != Kind::ConfigMap || settings.is_some());
+        let checked = Vec::from_iter(checked.chain(config_map.map(|map| (map, Some(Settings::Argos)))));
+        let found = in_parallel(&checked, |(object, settings)| match settings {
+            Some(settings) => settings.check(object),
+            None => check(manifests, object),
+        });
+        let findings = in_order(manifests, manifests.findings.iter().cloned().chain(found.concat()).collect());
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
-        let warnings = findings.len() - errors;
-        Self { files: manifests.sources.len(), objects: objects.len(), errors, warnings, findings }
+        let (files, has_settings) = (given.files + config_map.iter().len(), config_map.is_some());
+        Self { files, objects: checked.len(), errors, warnings: findings.len() - errors, findings, has_settings }
     }
 
-    fn text(&self) -> String {
+    fn summary(&self) -> String {
         let checked = format!("{} in {}", count(self.objects, "object"), count(self.files, "file"));
         let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));
         let verdict = match (self.errors, self.warnings) {
@@ -96,116 +131,16 @@ impl Report {
             (_, 0) => Tone::Bad.paint(errors),
             _ => Tone::Bad.paint(format!("{errors}, {warnings}")),
         };
-        format!("{}{checked}: {verdict}\n", render_all(&self.findings))
+        format!("{checked}: {verdict}\n")
     }
 }
 
-/// All that is wrong with an object, and with the templates that it uses.
-pub(crate) fn check(manifests: &Manifests, object: &Object) -> Vec<Finding> {
-    let faults = schema::ARGO.check(object.kind.as_str(), &object.value);
-    let is_decodable = !faults.has_wrong_type && object.kind != Kind::WorkflowEventBinding;
-    let mut findings = place_faults(faults, |remark| object.place(remark));
-    findings.extend(check_identity(manifests, object).into_iter().map(|remark| object.place(remark)));
-    if !is_decodable {
-        return findings;
-    }
-    let decoded = object.decoded().map_err(Remark::clone);
-    let (decoded, mut found) = match decoded.and_then(|decoded| Ok((decoded, validate(manifests, object, decoded)?))) {
-        Ok(validated) => validated,
-        Err(remark) => {
-            findings.push(object.place(remark));
-            return findings;
-        }
-    };
-    // The schema and the validator both refuse some keys. Keep the schema's finding only if it suggests a fix.
-    let is_same = |one: &Finding, other: &Finding| one.span == other.span && Arc::ptr_eq(&one.source, &other.source);
-    found.retain(|problem| {
-        !findings.iter().any(|fault| fault.is_error() && fault.help.is_some() && is_same(fault, problem))
-    });
-    findings.retain(|fault| !found.iter().any(|problem| is_same(fault, problem)));
-    findings.extend(found);
-    findings.extend(hazards::check(manifests, object, decoded).into_iter().map(|remark| object.place(remark)));
+/// By file and place, and each once: a template's own fault is found again through each of its users.
+fn in_order(manifests: &Manifests, mut findings: Vec<Finding>) -> Vec<Finding> {
+    let order: HashMap<_, _> = manifests.sources.iter().map(Arc::as_ptr).zip(0_usize..).collect();
+    let place = |finding: &Finding| (order.get(&Arc::as_ptr(&finding.source)).copied(), finding.span.start);
+    findings.sort_by_key(|finding| (place(finding), finding.used_by.is_some()));
+    let mut seen = HashSet::new();
+    findings.retain(|finding| seen.insert((place(finding), finding.message.clone())));
     findings
-}
-
-/// With a warning for each number or boolean whose text is not what the file says, such as `1.10` or `no`.
-pub(crate) fn place_faults(faults: Faults, place: impl Fn(Remark) -> Finding) -> Vec<Finding> {
-    let retyped = faults.retyped.into_iter().filter_map(|(path, text)| {
-        let finding = place(Remark::warning(path, "").help("put it in quotes to keep it as it is".to_owned()));
-        let message = format!("YAML reads {} as {text}", finding.text());
-        (finding.text() != text).then(|| Finding { message, ..finding })
-    });
-    faults.remarks.into_iter().map(&place).chain(retyped).collect()
-}
-
-/// What the API server asks of every object.
-fn check_identity(manifests: &Manifests, object: &Object) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    if object.value["apiVersion"] != API_VERSION {
-        remarks.push(Remark::error(Path::of(&["apiVersion"]), format!("apiVersion must be {API_VERSION}")));
-    }
-    let has_name = object.value["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
-    let (name, path) = (object.name(), Path::of(&["metadata", if has_name { "name" } else { "generateName" }]));
-    let is_label = |label: &str| {
-        let is_allowed = |letter: u8| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == b'-';
-        !label.is_empty() && label.bytes().all(is_allowed) && !label.starts_with('-') && !label.ends_with('-')
-    };
-    let same = |other: &&Object| other.namespace() == object.namespace();
-    if name.is_empty() {
-        remarks.push(Remark::warning(path, "metadata has neither name nor generateName, so it must be given one"));
-    } else if !format!("{name}{}", if has_name { "" } else { "x" }).split('.').all(is_label) {
-        let message = format!("Kubernetes refuses the name {name:?}");
-        let help = "use lower-case letters, digits, `-` and `.`, with a letter or digit at each end";
-        remarks.push(Remark::error(path, message).help(help.to_owned()));
-    } else if let Some(first) = manifests.named(object.kind, name).find(same).filter(|_| object.kind.is_template())
-        && first.value != object.value
-    {
-        remarks.push(Remark::warning(path, format!("this has the name of {first}, and a cluster holds only one")));
-    }
-    remarks
-}
-
-/// The errors and the warnings of the validator that the controller and the webhook use.
-fn validate(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Result<Vec<Finding>, Remark> {
-    let (config, library) = (&manifests.config, manifests.library(object, &decoded.spec));
-    let (mut errors, mut warnings) = match object.kind {
-        Kind::Workflow => {
-            let spec = with_all_values(manifests, object, decoded);
-            (validate_workflow(&decoded.metadata, &spec, &library, config), warnings(&spec))
-        }
-        Kind::CronWorkflow => {
-            let spec = decode(&object.value["spec"], Path::of(&["spec"]))?;
-            let cron = CronWorkflow { metadata: decoded.metadata.clone(), spec, ..CronWorkflow::default() };
-            (validate_cron(&cron, &library, config), [cron_warnings(&cron), warnings(&decoded.spec)].concat())
-        }
-        _ => (validate_template(&decoded.metadata, &decoded.spec, &library, config), warnings(&decoded.spec)),
-    };
-    errors.extend(unsupported(&decoded.spec, &library));
-    if object.source.text.contains("{{=") {
-        let of_runs = &object.value["spec"]["workflowMetadata"];
-        let metadata = match object.kind {
-            Kind::CronWorkflow => ObjectMeta::deserialize(of_runs).unwrap_or_default(),
-            _ => decoded.metadata.clone(),
-        };
-        warnings.extend(variable_warnings(&metadata, &decoded.spec, &library, config, object.kind.is_template()));
-    }
-    let place = |problem| problems::place(manifests, object, problem);
-    let warnings = warnings.iter().map(|warning| Finding { severity: Severity::Warning, ..place(warning) });
-    Ok(errors.iter().map(place).chain(warnings).collect())
-}
-
-/// A Workflow's parameters may get their values from `argo submit -p`.
-fn with_all_values<'a>(manifests: &Manifests, object: &Object, decoded: &'a Decoded) -> Cow<'a, WorkflowSpec> {
-    let is_open = |parameter: &&Parameter| parameter.value.is_none() && parameter.value_from.is_none();
-    let inherited = manifests.home(object).decoded().map_or(&[][..], |home| home.spec.parameters());
-    let mut spec = Cow::Borrowed(&*decoded.spec);
-    for open in decoded.spec.parameters().iter().chain(inherited).filter(is_open) {
-        let parameters = &mut spec.to_mut().arguments.get_or_insert_default().parameters;
-        match parameters.iter_mut().find(|own| own.name == open.name) {
-            Some(own) if is_open(&&*own) => own.value = Some(GIVEN_LATER.into()),
-            Some(_) => {}
-            None => parameters.push(Parameter::new(&open.name, GIVEN_LATER)),
-        }
-    }
-    spec
 }

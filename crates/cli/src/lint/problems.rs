@@ -11,9 +11,7 @@ use crate::manifests::{Finding, Kind, Manifests, Object, Path, Remark, schema};
 
 pub(super) fn place(manifests: &Manifests, user: &Object, problem: &Problem) -> Finding {
     let (owner, spelt) = owner(manifests, user, &problem.path);
-    let in_spec = spelt.strip_prefix("spec.").filter(|rest| {
-        owner.kind != Kind::CronWorkflow || schema::ARGO.keys("CronSpec").all(|key| after(rest, key).is_none())
-    });
+    let in_spec = spelt.strip_prefix("spec.").filter(|_| owner.kind != Kind::CronWorkflow || !is_crons_own(spelt));
     let path = match in_spec.or(spelt.starts_with("templates.").then_some(spelt)) {
         Some(rest) => follow(owner.spec_value(), owner.spec_path(), rest),
         None => follow(&owner.value, Path::default(), spelt),
@@ -22,6 +20,11 @@ pub(super) fn place(manifests: &Manifests, user: &Object, problem: &Problem) -> 
     let remark = Remark::error(path, format!("{spelt} {}", problem.message));
     let finding = owner.place(suggestions::improve(Site { manifests, user, owner }, &problem.kind, remark));
     Finding { used_by: (!std::ptr::eq(owner, user)).then(|| user.to_string()), ..finding }
+}
+
+/// Whether a CronWorkflow's problem is in its own fields, and not in its `workflowSpec`.
+pub(super) fn is_crons_own(spelt: &str) -> bool {
+    spelt.strip_prefix("spec.").is_some_and(|rest| schema::ARGO.keys("CronSpec").any(|key| after(rest, key).is_some()))
 }
 
 /// The object that has the place, and the place within that.

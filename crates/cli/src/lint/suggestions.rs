@@ -52,7 +52,14 @@ pub(super) fn improve(site: Site<'_>, kind: &ProblemKind, remark: Remark) -> Rem
             within(remark, &["depends", "dependencies"]).marking(word(name)).help(help)
         }
         ProblemKind::UndefinedVariable(name) => {
-            remark.marking(word(name)).help(suggestion(name, site.variables(&values)))
+            let known = site.variables(&values);
+            let help = suggestion(name, &known).or_else(|| {
+                let whole =
+                    known.iter().find_map(|it| it.strip_prefix(name.as_str())?.strip_prefix('-')?.split('.').next())?;
+                let (map, start) = name.rsplit_once('.').filter(|_| remark.message.contains("expression"))?;
+                Some(format!("a name with a dash needs brackets in an expression: {map}['{start}-{whole}']"))
+            });
+            remark.marking(word(name)).help(help)
         }
         ProblemKind::ReadTooEarly(name) => {
             let (root, step) = (name.split('.').next(), name.split('.').nth(1).unwrap_or_default());
@@ -92,8 +99,11 @@ impl Site<'_> {
         } else if let Some(other) = manifests.find_template(self.user, &other_scope) {
             format!("for {other}, set `clusterScope: {}`", other_scope.cluster)
         } else {
-            let known = manifests.objects.iter().filter(|object| object.kind == kind).map(Object::name);
-            suggestion(&key.name, known).unwrap_or_else(|| format!("give the file of {key} too"))
+            let known = manifests.of_kind(kind).map(Object::name);
+            suggestion(&key.name, known).unwrap_or_else(|| match manifests.has_asked_cluster {
+                true => format!("neither the files nor the cluster have {key}"),
+                false => format!("give the file of {key} too"),
+            })
         }
     }
 

@@ -29,6 +29,8 @@ pub(crate) enum Mark {
     Value,
     /// The first use of this word within the value.
     Word(String),
+    /// The last of these keys, within a value that is a document of its own. Each is looked for after the one before.
+    Nested(Vec<String>),
 }
 
 /// A finding whose place is known only by its path.
@@ -79,6 +81,11 @@ impl Finding {
         self.severity == Severity::Error
     }
 
+    /// The same for all findings that begin at one place.
+    pub(crate) fn start(&self) -> (*const Source, usize) {
+        (Arc::as_ptr(&self.source), self.span.start)
+    }
+
     /// What is underlined.
     pub(crate) fn text(&self) -> &str {
         self.source.text.get(self.span.clone()).unwrap_or_default()
@@ -98,6 +105,26 @@ impl Finding {
         let notes = self.used_by.iter().map(|user| Level::NOTE.message(format!("as used by {}", output::plain(user))));
         let helps = self.help.iter().map(|help| Level::HELP.message(output::plain(help)));
         Renderer::styled().render(&[group.elements(notes.chain(helps))]) + "\n\n"
+    }
+
+    /// As a workflow command of GitHub Actions, which shows it at its line in a pull request.
+    pub(crate) fn annotation(&self) -> String {
+        let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+        let Place { line, column, shown } = self.place();
+        let (level, name) = (if self.is_error() { "error" } else { "warning" }, &self.source.name);
+        let mut lines = vec![output::plain(&self.message).into_owned()];
+        lines.extend(self.used_by.iter().map(|user| format!("note: as used by {}", output::plain(user))));
+        lines.extend(self.help.iter().map(|help| format!("help: {}", output::plain(help))));
+        let mut properties = String::new();
+        if self.source.is_file() {
+            let file = escape(name.trim_start_matches("./")).replace(':', "%3A").replace(',', "%2C");
+            let width = shown.map_or(0, |(text, span)| text[span].chars().count());
+            properties =
+                format!(" file={file},line={line},col={column},endColumn={}", column + width.saturating_sub(1));
+        } else {
+            lines.push(format!("at {name}:{line}:{column}"));
+        }
+        format!("::{level}{properties}::{}\n", escape(&lines.join("\n")))
     }
 
     fn place(&self) -> Place<'_> {

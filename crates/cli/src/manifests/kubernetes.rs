@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::finding::Remark;
 use super::path::Trail;
+use super::rules;
 use super::schema::Found;
 
 pub(super) fn checker(kind: &str) -> Option<fn(Strict<'_>)> {
@@ -22,10 +23,12 @@ pub(super) fn checker(kind: &str) -> Option<fn(Strict<'_>)> {
         "LocalObjectReference" => check::<core::LocalObjectReference>,
         "ObjectMeta" => check::<meta::ObjectMeta>,
         "PersistentVolumeClaim" => check::<core::PersistentVolumeClaim>,
+        "Pod" => check::<core::Pod>,
         "PodDisruptionBudgetSpec" => check::<PodDisruptionBudgetSpec>,
         "PodDNSConfig" => check::<core::PodDNSConfig>,
         "PodResourceClaim" => check::<core::PodResourceClaim>,
         "PodSecurityContext" => check::<core::PodSecurityContext>,
+        "PodSpec" => check::<core::PodSpec>,
         "ResourceRequirements" => check::<core::ResourceRequirements>,
         "SecretKeySelector" => check::<core::SecretKeySelector>,
         "Toleration" => check::<core::Toleration>,
@@ -121,13 +124,14 @@ impl<'de> Deserializer<'de> for Strict<'_> {
         visitor.visit_map(MapDeserializer::new(entries))
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(self, kind: &str, fields: &[&str], visitor: V) -> Result<V::Value, Error> {
         let known = || fields.iter().chain(self.other_keys).copied();
-        for key in self.value.as_object().into_iter().flat_map(|entries| entries.keys()) {
+        for (key, value) in self.value.as_object().into_iter().flatten() {
             if known().all(|known| known != key) {
-                self.found.unknown_field(&self.at, key, known());
+                self.found.unknown_field(&self.at, key, value, known());
             }
         }
+        rules::check(kind, self.value, self.at, self.found);
         self.deserialize_map(visitor)
     }
 

@@ -5,7 +5,11 @@ mod kubernetes;
 mod object;
 mod outline;
 mod path;
+mod remote;
+pub(crate) mod rules;
+mod samples;
 pub(crate) mod schema;
+mod settings;
 mod source;
 
 use std::cmp::Reverse;
@@ -16,16 +20,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use argosy_core::config::Config;
-use argosy_core::{Dict, Template, TemplateRef, WorkflowSpec};
+use argosy_core::{Template, TemplateRef, WorkflowSpec};
 use argosy_engine::library::{Library, LibraryKey};
-use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use self::finding::{Finding, Mark, Remark, Severity, render_all};
 pub(crate) use self::object::{Decoded, Kind, Object, decode};
 pub(crate) use self::path::{Path, Trail, for_each_string};
+pub(crate) use self::samples::with_samples;
+pub(crate) use self::settings::Settings;
 pub(crate) use self::source::{Contents, Source};
 
 /// A file of this name is in each folder that `argosy run` has made to keep its runs.
@@ -48,21 +53,44 @@ pub(crate) struct Flags {
 #[derive(Default)]
 pub(crate) struct Manifests {
     pub config: Config,
+    /// The ConfigMap that `--config` names. It is not among the objects.
+    pub config_map: Option<Object>,
     pub sources: Vec<Arc<Source>>,
     /// How many of the sources the first path brought.
     pub first_sources: usize,
+    /// Whether the first path holds nothing that is read here.
+    pub is_first_idle: bool,
+    pub has_asked_cluster: bool,
     pub objects: Vec<Object>,
     /// They are kept apart from the objects, which findings may quote.
     pub secrets: Vec<Value>,
     /// What is wrong with the files themselves.
     pub findings: Vec<Finding>,
+    /// The files that may hold objects which could not be read.
+    broken: Vec<Arc<Source>>,
+    by_kind: HashMap<Kind, Vec<usize>>,
     by_name: HashMap<(Kind, String), Vec<usize>>,
 }
 
 impl Manifests {
+    /// Fails if the settings are invalid.
     pub(crate) fn read(flags: &Flags) -> anyhow::Result<Self> {
-        let config = flags.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
-        let mut manifests = Self { config, ..Self::default() };
+        let manifests = Self::read_with_any_settings(flags)?;
+        if let Some(map) = &manifests.config_map {
+            let errors = Vec::from_iter(Settings::Argos.check(map).into_iter().filter(Finding::is_error));
+            if !errors.is_empty() {
+                crate::output::note(render_all(&errors).trim_end());
+                bail!("the settings in {} are invalid", map.source.name);
+            }
+        }
+        Ok(manifests)
+    }
+
+    /// Leaves out the settings that are invalid.
+    pub(crate) fn read_with_any_settings(flags: &Flags) -> anyhow::Result<Self> {
+        let config_map = flags.config.as_deref().map(settings::read).transpose()?;
+        let config = config_map.as_ref().map(settings::config).unwrap_or_default();
+        let mut manifests = Self { config, config_map, is_first_idle: true, ..Self::default() };
         let mut files = Vec::new();
         let mut seen = HashSet::new();
         for (position, path) in flags.paths.iter().enumerate() {
@@ -83,12 +111,20 @@ impl Manifests {
                     finding.severity = Severity::Warning;
                 }
             }
+            if contents.documents.is_empty() && contents.findings.is_empty() && flags.paths.contains(file) {
+                let message = "the file is empty".to_owned();
+                contents.findings.push(Finding::new(&contents.source, Severity::Warning, 0..0, message));
+            }
             manifests.add(contents);
+            if manifests.sources.len() == manifests.first_sources {
+                manifests.is_first_idle = manifests.objects.is_empty() && manifests.secrets.is_empty();
+            }
         }
         Ok(manifests)
     }
 
     pub(crate) fn add(&mut self, Contents { source, documents, findings }: Contents) {
+        let known = self.findings.len();
         self.findings.extend(findings);
         for (number, document) in documents.into_iter().enumerate() {
             for (root, value) in unpack(document) {
@@ -96,6 +132,7 @@ impl Manifests {
                     Ok(Some(kind)) => {
                         let object = Object::new(source.clone(), number, root, kind, value);
                         self.by_name.entry((kind, object.name().to_owned())).or_default().push(self.objects.len());
+                        self.by_kind.entry(kind).or_default().push(self.objects.len());
                         self.objects.push(object);
                     }
                     Ok(None) if value["kind"] == "Secret" && value["apiVersion"] == "v1" => self.secrets.push(value),
@@ -107,7 +144,22 @@ impl Manifests {
                 }
             }
         }
+        if self.findings[known..].iter().any(Finding::is_error) {
+            self.broken.push(source.clone());
+        }
         self.sources.push(source);
+    }
+
+    /// Whether the template may be there though it cannot be read. That fault is told once, and not for each reference.
+    pub(crate) fn is_unreadable(&self, user: &Object, key: &LibraryKey) -> bool {
+        match self.find_template(user, key) {
+            Some(found) => found.decoded().is_err(),
+            None => self.broken.iter().any(|source| outline::find_word(&source.text, &key.name).is_some()),
+        }
+    }
+
+    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.by_kind.get(&kind).into_iter().flatten().map(|&position| &self.objects[position])
     }
 
     pub(crate) fn named(&self, kind: Kind, name: &str) -> impl Iterator<Item = &Object> + use<'_> {
@@ -150,7 +202,7 @@ impl Manifests {
         Some((home, home.decoded().ok()?.template(name)?))
     }
 
-    /// All that a spec refers to. A template that cannot be decoded is left out, so that it is taken on trust.
+    /// All that a spec refers to. A template that cannot be read is left out, so that it is taken on trust.
     pub(crate) fn library(&self, user: &Object, spec: &WorkflowSpec) -> Library {
         self.gather(user, spec, |_| {})
     }
@@ -174,8 +226,8 @@ impl Manifests {
             let mut has_grown = false;
             for key in library.missing(spec) {
                 let found = self.find_template(user, &key).inspect(|found| visit(found));
-                if let Ok(decoded) = found.map(Object::decoded).transpose() {
-                    library.insert(key, decoded.map(|decoded| decoded.spec.clone()));
+                if !self.is_unreadable(user, &key) {
+                    library.insert(key, found.and_then(|found| Some(found.decoded().ok()?.spec.clone())));
                     has_grown = true;
                 }
             }
@@ -251,23 +303,4 @@ fn unpack(mut document: Value) -> Vec<(Path, Value)> {
         }
         object => vec![object],
     }
-}
-
-fn read_config(file: &std::path::Path) -> anyhow::Result<Config> {
-    let Contents { source, documents, findings } = Contents::read(file)?;
-    if findings.iter().any(Finding::is_error) {
-        crate::output::note(render_all(&findings).trim_end());
-        bail!("cannot read the settings in {}", source.name);
-    }
-    let objects = documents.into_iter().flat_map(unpack).map(|(_, object)| object);
-    let mut maps: Vec<_> = objects.filter(|object| object["kind"] == "ConfigMap").collect();
-    if maps.len() > 1 {
-        maps.retain(|map| map["metadata"]["name"].as_str().is_some_and(|name| name.ends_with("controller-configmap")));
-    }
-    let [map] = &maps[..] else {
-        bail!("{} must hold one ConfigMap, or one named workflow-controller-configmap", source.name);
-    };
-    let data = Dict::deserialize(&map["data"]).map_err(|error| anyhow!("data: {error}"));
-    let parsed = data.and_then(|data| Ok(argosy_runtime::parse_config(&data)?));
-    parsed.with_context(|| format!("the settings in {} are invalid", source.name))
 }

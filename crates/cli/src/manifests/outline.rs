@@ -35,6 +35,15 @@ pub(super) fn span(tree: &Tree, text: &str, path: &Path, mark: &Mark) -> Range<u
     {
         return whole.start + start..whole.start + start + word.len();
     }
+    if let Mark::Nested(words) = mark {
+        let mut found = None::<Range<usize>>;
+        for word in words {
+            let from = found.as_ref().map_or(whole.start, |before| before.end);
+            let Some(start) = text.get(from..whole.end).and_then(|within| find_word(within, word)) else { break };
+            found = Some(from + start..from + start + word.len());
+        }
+        return found.unwrap_or_else(|| tree[key.unwrap_or(node)].span.clone());
+    }
     let is_value = *mark != Mark::Key && tree.scalar(node).is_some() && !whole.is_empty();
     let name = || entry(tree, node, "name").map(|(_, name)| name);
     tree[if is_value { node } else { key.or_else(name).unwrap_or(node) }].span.clone()
@@ -59,7 +68,7 @@ fn entry(tree: &Tree, map: usize, name: &str) -> Option<(usize, usize)> {
     })
 }
 
-fn find_word(text: &str, word: &str) -> Option<usize> {
+pub(super) fn find_word(text: &str, word: &str) -> Option<usize> {
     let is_of_word = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_');
     let mut starts = text.match_indices(word).map(|(start, _)| start).filter(|_| !word.is_empty());
     starts.find(|&start| !text[..start].ends_with(is_of_word) && !text[start + word.len()..].starts_with(is_of_word))

@@ -28,6 +28,14 @@ impl Path {
         self
     }
 
+    /// Its keys, without the positions between them.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|segment| match segment {
+            Segment::Key(key) => Some(key.as_str()),
+            Segment::Index(_) => None,
+        })
+    }
+
     /// The values on the way, from the root to the end.
     pub(crate) fn through<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         let mut values = vec![root];

@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::finding::{Mark, Remark};
 use super::kubernetes;
 use super::path::{Path, Trail};
+use super::rules::{self, Breach, Harm};
 
 /// The most remarks on one document.
 const MAX_REMARKS: usize = 200;
@@ -39,6 +40,8 @@ pub(crate) struct Faults {
     pub has_wrong_type: bool,
     /// Numbers and booleans that stand for their text, which may not be what the file says.
     pub retyped: Vec<(Path, String)>,
+    /// Values of the right type that break a rule.
+    pub breaches: Vec<Breach>,
 }
 
 impl Fields {
@@ -72,9 +75,29 @@ impl Schema {
     }
 
     pub(crate) fn check(&self, kind: &str, document: &Value) -> Faults {
+        self.check_at(kind, document, &Path::default())
+    }
+
+    /// Checks a value that is at `path` in its document.
+    pub(crate) fn check_at(&self, kind: &str, value: &Value, path: &Path) -> Faults {
         let found = Found::default();
-        self.check_value(kind, document, &Trail::Start(&Path::default()), &found);
-        found.0.into_inner()
+        self.check_value(kind, value, &Trail::Start(path), &found);
+        found.faults.into_inner()
+    }
+
+    /// Why a cluster would not take a pod or claim that has been built, or would never start it.
+    pub(crate) fn admit(&self, object: &Value) -> Result<(), String> {
+        let (kind, found) = (object["kind"].as_str().unwrap_or_default(), Found { is_built: true, ..Found::default() });
+        self.check_value(kind, object, &Trail::Start(&Path::default()), &found);
+        let Faults { remarks, breaches, .. } = found.faults.into_inner();
+        // The API server drops the fields that it does not know.
+        let mistyped = remarks.into_iter().filter(|remark| remark.mark != Mark::Key);
+        let broken = breaches.into_iter().filter(|breach| breach.harm != Harm::Other).map(|breach| breach.remark);
+        let name = &object["metadata"]["name"];
+        mistyped
+            .chain(broken)
+            .next()
+            .map_or(Ok(()), |fault| Err(format!("{kind} {name} is invalid: {}", fault.message)))
     }
 
     fn check_value(&self, kind: &str, value: &Value, at: &Trail<'_>, found: &Found) {
@@ -96,7 +119,7 @@ impl Schema {
             ("datum", Value::Array(_) | Value::Object(_)) => {}
             ("scalar" | "datum", _) => {
                 let text = AnyString::deserialize(value).unwrap_or_default().to_string();
-                found.0.borrow_mut().retyped.push((at.path(), text));
+                found.faults.borrow_mut().retyped.push((at.path(), text));
             }
             _ => match (inner('[', ']'), inner('{', '}'), value) {
                 (Some(kind), _, Value::Array(items)) => {
@@ -121,9 +144,12 @@ impl Schema {
         for (key, field) in value.as_object().into_iter().flatten() {
             match types.iter().find(|(known, _)| known == key) {
                 Some((_, kind)) => self.check_value(kind, field, &at.key(key), found),
-                None if base.is_none() => found.unknown_field(at, key, self.keys(kind)),
+                None if base.is_none() => found.unknown_field(at, key, field, self.keys(kind)),
                 None => {}
             }
+        }
+        if self.0.contains_key(kind) {
+            rules::check(kind, value, *at, found);
         }
         if let Some(check) = base.and_then(kubernetes::checker) {
             check(kubernetes::Strict { value, at: *at, found, other_keys: &self.keys(kind).collect::<Vec<_>>() });
@@ -132,18 +158,39 @@ impl Schema {
 }
 
 #[derive(Default)]
-pub(super) struct Found(RefCell<Faults>);
+pub(super) struct Found {
+    faults: RefCell<Faults>,
+    /// Whether the document's tags have been filled in, so that any that is left is plain text.
+    pub is_built: bool,
+}
 
 impl Found {
     pub(super) fn add(&self, remark: Remark) {
-        let remarks = &mut self.0.borrow_mut().remarks;
+        let remarks = &mut self.faults.borrow_mut().remarks;
         // Warnings must not crowd out the first error.
         if remarks.len() < MAX_REMARKS || remarks.iter().all(|listed| listed.severity > remark.severity) {
             remarks.push(remark);
         }
     }
 
-    pub(super) fn unknown_field<'a>(&self, holder: &Trail<'_>, key: &str, known: impl Iterator<Item = &'a str>) {
+    pub(super) fn breach(&self, breach: Breach) {
+        let breaches = &mut self.faults.borrow_mut().breaches;
+        if breaches.len() < MAX_REMARKS || self.is_built {
+            breaches.push(breach);
+        }
+    }
+
+    /// One that is null says nothing, and programs that write workflows leave many.
+    pub(super) fn unknown_field<'a>(
+        &self,
+        holder: &Trail<'_>,
+        key: &str,
+        value: &Value,
+        known: impl Iterator<Item = &'a str>,
+    ) {
+        if value.is_null() {
+            return;
+        }
         let remark = Remark::error(holder.path().key(key), format!("unknown field {}", holder.key(key).path()));
         self.add(remark.marking(Mark::Key).help(spelling::suggestion(key, known)));
     }
@@ -161,7 +208,7 @@ impl Found {
         };
         let path = at.path();
         let subject = if path.0.is_empty() { "the document".to_owned() } else { path.to_string() };
-        self.0.borrow_mut().has_wrong_type = true;
+        self.faults.borrow_mut().has_wrong_type = true;
         let given = if wanted.contains("quantity") && value.is_string() { value.to_string() } else { describe(value) };
         let message = format!("{subject} must be {wanted}, and is {given}");
         self.add(Remark::error(path, message).help(help.map(str::to_owned)));

@@ -69,6 +69,21 @@ impl Contents {
 }
 
 impl Source {
+    /// Standard input and a cluster have names in angle brackets.
+    pub(super) fn is_file(&self) -> bool {
+        !self.name.starts_with('<')
+    }
+
+    /// A template may read a workflow's parameter that nothing declares: by its name, or with all the others.
+    pub(crate) fn may_read_parameter(&self, parameter: &str) -> bool {
+        let is_of_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_');
+        let mut names = self.text.split("workflow.parameters").skip(1).map(|rest| {
+            let rest = rest.trim_start_matches(['?', '.', '[', '\'', '"', '\\']);
+            &rest[..rest.len() - rest.trim_start_matches(is_of_name).len()]
+        });
+        names.any(|name| ["", "json", parameter].contains(&name))
+    }
+
     /// Gives a remark on one of the documents its place in the text.
     pub(crate) fn place(self: &Arc<Self>, document: usize, remark: Remark) -> Finding {
         let tree = self.outline.get_or_init(|| outline::trees(&self.text)).get(document);

@@ -18,11 +18,12 @@ use crate::manifests::{Contents, Finding, Manifests, Mark, Path, Remark, Source,
 
 const FIELDS: &str = "\
 Selector = step template item:datum index:int attempt:int
-Case = name entrypoint parameters:{datum} startsAt mocks:[Mock] expect:Expectations
+Case = name entrypoint parameters:{datum} artifacts:{datum} startsAt mocks:[Mock] expect:Expectations
 Exit = exitCode:int message duration:count
 Mock = +Selector +Exit inputs:{datum} call:int result:datum outputs:{datum} error pending:count containers:{Exit}
 Expectations = phase message outputs:{datum} pods:int within:count steps:[StepExpectation]
 StepExpectation = +Selector phase message inputs:{datum} outputs:{datum} result:datum count:int attempts:int
+  command:any inputArtifacts:{datum} outputArtifacts:{datum}
 ";
 
 /// What stands in a node's name for an exit handler, and before the name of a hook.
@@ -37,6 +38,8 @@ pub(crate) struct Case {
     pub name: Text,
     pub entrypoint: Option<String>,
     pub parameters: Dict<Datum>,
+    /// The keys of input artifacts.
+    pub artifacts: Dict<Datum>,
     pub starts_at: Option<Timestamp>,
     pub mocks: List<Mock>,
     pub expect: Option<Expectations>,

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use argosy_core::layout::container;
-use argosy_core::location::{Driver, Location};
-use argosy_core::{Artifact, Outputs, Phase, Template};
+use argosy_core::location::Location;
+use argosy_core::{Outputs, Phase, Template};
 use argosy_engine::execution::{ExecutionReport, ExecutionState, Outcome, Plan};
 use argosy_engine::time::after;
+use argosy_pods::build::as_declared;
 use argosy_pods::{EXECUTOR_FAILED, ImaginedContainer, ImaginedPod};
 use jiff::{SignedDuration, Timestamp};
 
+use super::artifacts;
 use super::mocks::{Behaviour, Exit, Span};
 
 const TERMINATED: i32 = 143;
@@ -48,7 +50,10 @@ impl MockContainer {
     ) -> Self {
         let start = after(plan.now, behaviour.pending.map_or(SignedDuration::ZERO, |Span(wait)| wait));
         let saved = outputs.artifacts.iter().filter(|_| behaviour.succeeds());
-        outputs.artifacts = saved.map(|artifact| stored(plan, artifact)).collect();
+        let needs_folder = saved.clone().any(|artifact| artifacts::key(artifact).is_none());
+        let declared = needs_folder.then(|| as_declared(plan).ok()).flatten();
+        let folder = declared.and_then(|declared| Location::of(&declared.template.archive_location?));
+        outputs.artifacts = saved.map(|artifact| artifacts::saved(artifact, folder.as_ref())).collect();
         Self {
             template,
             start,
@@ -171,15 +176,4 @@ fn members(template: &Template, behaviour: &Behaviour<'_>, start: Timestamp) -> 
         placed.push(member);
     }
     placed
-}
-
-/// The artifact with a key, as if it had been saved.
-fn stored(plan: &Plan, artifact: &Artifact) -> Artifact {
-    let mut artifact = artifact.clone();
-    if Location::of(&artifact.unknown).is_none_or(|location| location.key().is_none()) {
-        let driver = Location::of(&plan.workflow.artifact_repository).map_or(Driver::S3, |location| location.driver);
-        let key = format!("{}/{}/{}.tgz", plan.workflow.name, plan.pod_name, artifact.name);
-        Location::key_only(driver, &key).put_in(&mut artifact.unknown);
-    }
-    artifact
 }

@@ -1,12 +1,13 @@
 //! Hosts a run in memory, and answers it from the files.
 
 use argosy_core::{NodeStatus, Phase, Workflow};
+use argosy_engine::validate::is_cache_key;
 use argosy_engine::{Claim, Effect, Event, LockName, LockState, Packing, Request, Settings, Zone};
 use argosy_local::Host;
 use serde_json::json;
 
 use super::{Mock, MockBackend};
-use crate::manifests::{Kind, Manifests, Object};
+use crate::manifests::{Kind, Manifests, Object, schema};
 
 pub(crate) struct FileHost<'a> {
     pub manifests: &'a Manifests,
@@ -56,7 +57,13 @@ impl<'a> FileHost<'a> {
     /// Gives back the effects that are for the caller, as [`Host::carry_out`] does.
     pub(crate) fn carry_out(&mut self, effect: Effect) -> Option<Effect> {
         match &effect {
-            Effect::Request(_, request) => self.load(request),
+            Effect::Request(id, request) => {
+                if let Err(reason) = admit(request) {
+                    self.host.events.push_back(Event::Reply(*id, Err(reason)));
+                    return None;
+                }
+                self.load(request);
+            }
             Effect::Acquire(claim) => {
                 if let Err(reason) = self.set_limits(claim) {
                     let state = LockState::Refused(reason);
@@ -135,5 +142,14 @@ impl<'a> FileHost<'a> {
             }
         }
         host.drop_run();
+    }
+}
+
+/// Refuses the requests that the controller or the API server would.
+fn admit(request: &Request) -> Result<(), String> {
+    match request {
+        Request::CacheEntry { key, .. } if !is_cache_key(key) => Err(format!("invalid cache key: {key}")),
+        Request::CreateVolumeClaim(claim) => schema::ARGO.admit(claim),
+        _ => Ok(()),
     }
 }

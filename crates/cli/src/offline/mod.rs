@@ -1,6 +1,7 @@
 //! What `simulate` and `run` share: the flags that pick and submit a workflow, its host, mocked steps, and its tree.
 
 mod address;
+pub(crate) mod artifacts;
 mod backend;
 mod builder;
 mod case;
@@ -19,6 +20,7 @@ use argosy_core::Workflow;
 
 pub(crate) use self::address::Address;
 pub(crate) use self::backend::MockBackend;
+pub(crate) use self::builder::Commands;
 pub(crate) use self::case::Case;
 use self::case::Names;
 pub(crate) use self::host::FileHost;
@@ -47,7 +49,7 @@ pub(crate) struct Flags {
     pub entrypoint: Option<String>,
     /// The name to submit the workflow under
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
 }
 
 pub(crate) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
@@ -86,6 +88,9 @@ impl Flags {
             }
             if findings.iter().any(Finding::is_error) {
                 bail!("the mock file {} is invalid", file.display());
+            }
+            if found.is_empty() {
+                bail!("the mock file {} holds no case. One that mocks nothing is `{{}}`", file.display());
             }
             cases.extend(found);
         }

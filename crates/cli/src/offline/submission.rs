@@ -35,6 +35,9 @@ pub(crate) fn pick<'a>(manifests: &'a Manifests, wanted: Option<&str>) -> anyhow
             bail!("nothing in the files is named {wanted}{}", help.map(|help| format!("; {help}")).unwrap_or_default());
         }
     }
+    if wanted.is_none() && manifests.is_first_idle && !found.is_empty() {
+        bail!("the first path holds no workflow. Give the file to run first, or name the workflow with --workflow");
+    }
     let rank = |object: &Object| {
         let is_first = manifests.sources[..manifests.first_sources].iter().any(|it| Arc::ptr_eq(it, &object.source));
         (!is_first, object.kind.is_template(), object.kind.is_template() && object.spec_value()["entrypoint"].is_null())
@@ -145,7 +148,9 @@ impl Submission<'_> {
         let inputs = entrypoint.iter().flat_map(|it| it.input_parameters());
         let known: Vec<_> = declared.chain(inputs).map(|it| it.name.to_string()).collect();
         for &(name, value) in &self.parameters {
-            if !known.iter().any(|known| known == name) && !is_read(manifests, name) {
+            if !known.iter().any(|known| known == name)
+                && !manifests.sources.iter().any(|it| it.may_read_parameter(name))
+            {
                 let help = spelling::suggestion(name, &known).map(|help| format!("; {help}"));
                 bail!("the workflow has no parameter {name}{}", help.unwrap_or_default());
             }
@@ -166,17 +171,6 @@ impl Submission<'_> {
             None => Ok(()),
         }
     }
-}
-
-/// A template may read a parameter that nothing declares: by its name, or with all the others.
-fn is_read(manifests: &Manifests, parameter: &str) -> bool {
-    let is_of_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_');
-    let uses = manifests.sources.iter().flat_map(|source| source.text.split("workflow.parameters").skip(1));
-    let mut names = uses.map(|rest| {
-        let rest = rest.trim_start_matches(['?', '.', '[', '\'', '"', '\\']);
-        &rest[..rest.len() - rest.trim_start_matches(is_of_name).len()]
-    });
-    names.any(|name| ["", "json", parameter].contains(&name))
 }
 
 /// The subject with the submitted entrypoint and arguments, to find the faults for which the workflow was refused.

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::folder::Request;
 use crate::manifests::{Kind, Manifests, Object};
+use crate::offline;
 
 /// A location in the local store.
 fn local(field: &str, key: String) -> Location {
@@ -58,11 +59,7 @@ pub(super) fn attach(
     request: &Request,
     ours: &Path,
 ) -> Result<Vec<(String, PathBuf)>> {
-    let home = manifests.home(subject).decoded().map_or(&workflow.spec, |home| &home.spec);
-    let entrypoint = home.template(workflow.spec.entrypoint.get().unwrap_or(&home.entrypoint));
-    let arguments = [&workflow.spec, home].into_iter().flat_map(|spec| &spec.arguments).flat_map(|it| &it.artifacts);
-    let passed = arguments.chain(entrypoint.iter().flat_map(|template| template.input_artifacts()));
-    let passed = Vec::from_iter(passed.map(|artifact| artifact.name.to_string()));
+    let passed = offline::artifacts::passable(manifests, subject, workflow);
     let mut inputs = Vec::new();
     for (name, path) in &request.artifacts {
         let mut stamp = DefaultHasher::new();
@@ -85,9 +82,7 @@ pub(super) fn attach(
         let help = spelling::suggestion(name, &known).map(|help| format!("; {help}")).unwrap_or_default();
         ensure!(known.contains(name), "the workflow takes no input artifact {name}{help}");
         if passed.contains(name) {
-            let artifacts = workflow.spec.arguments.get_or_insert_default().artifacts.edit();
-            artifacts.retain(|artifact| artifact.name != given.name);
-            artifacts.push(given);
+            offline::artifacts::pass(workflow, given);
         }
         inputs.push((key, path.clone()));
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use argosy_core::location::Location;
 use argosy_core::{API_VERSION, Artifact, IntOrString, NodeKind, NodeStatus, Parameter, Template, WorkflowSpec};
 use argosy_expr::spelling;
-use argosy_runtime::{ApiRequest, Resource};
+use argosy_runtime::Resource;
 use serde_json::{Value, json};
 
 use super::Arguments;
@@ -29,7 +29,6 @@ pub(super) fn fetch(arguments: &Arguments, manifests: &mut Manifests) -> Result<
         let workflow = workflow_of(&subject, node, manifests)?;
         let mut wanted = BTreeSet::new();
         find_references(&workflow, &mut wanted);
-        let mut documents = Vec::new();
         for (is_secret, name) in wanted {
             let is_given = match is_secret {
                 true => manifests.secrets.iter().any(|secret| secret["metadata"]["name"] == name),
@@ -39,14 +38,11 @@ pub(super) fn fetch(arguments: &Arguments, manifests: &mut Manifests) -> Result<
             if is_given || name.contains("{{") {
                 continue;
             }
-            match cluster.get::<Value>(&ApiRequest::get(resource, &subject.metadata.namespace, &name)).await {
-                Ok(found) if is_secret => manifests.secrets.extend(found),
-                Ok(found) => documents.extend(found),
-                Err(error) => output::note(&format!("{} {error}. Give it in a file", Tone::Warning.paint("warning:"))),
+            if let Err(error) = manifests.fetch(cluster, resource, &subject.metadata.namespace, &name).await {
+                output::note(&format!("{} {error}. Give it in a file", Tone::Warning.paint("warning:")));
             }
         }
-        documents.push(workflow);
-        manifests.add(Contents::decode(format!("step {step} of {name}"), output::json(&documents)?.as_bytes()));
+        manifests.add(Contents::decode(format!("step {step} of {name}"), output::json(&workflow)?.as_bytes()));
         let metadata = &subject.metadata;
         let created = metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default();
         Ok(Some(Identity { uid: metadata.uid.to_string(), suffix: String::new(), created }))

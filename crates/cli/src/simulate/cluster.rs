@@ -6,7 +6,7 @@ use argosy_engine::execution::Action;
 use serde_json::Value;
 
 use crate::manifests::Remark;
-use crate::offline::{FileHost, MockBackend};
+use crate::offline::{Commands, FileHost, MockBackend};
 
 /// A retry without a limit would go on until the workflow had too many nodes.
 pub(super) const MAX_ATTEMPTS: usize = 1000;
@@ -18,6 +18,8 @@ pub(super) struct Simulation {
     pub pod_count: usize,
     /// The pods and their ConfigMaps, if they were asked for.
     pub manifests: Vec<Value>,
+    /// If they were asked for.
+    pub commands: Option<Commands>,
     pub unused_mocks: Vec<Remark>,
 }
 
@@ -42,8 +44,9 @@ impl<'a> Cluster<'a> {
         Self { files, endless_retry: None }
     }
 
-    pub(super) fn simulate(&mut self, keeps_manifests: bool) -> anyhow::Result<Simulation> {
+    pub(super) fn simulate(&mut self, keeps_manifests: bool, keeps_commands: bool) -> anyhow::Result<Simulation> {
         self.files.backend.builder.manifests = keeps_manifests.then(Vec::new);
+        self.files.backend.builder.commands = keeps_commands.then(Commands::new);
         let end = self.run_to_end()?;
         let workflow = self.files.take_workflow()?;
         let MockBackend { needs, builder, mocks, .. } = &mut self.files.backend;
@@ -52,6 +55,7 @@ impl<'a> Cluster<'a> {
             end: if needs.are_met() { end } else { End::Unmocked(needs.wanted_mocks()) },
             pod_count: builder.count,
             manifests: builder.manifests.take().unwrap_or_default(),
+            commands: builder.commands.take(),
             unused_mocks: mocks.unused(),
         })
     }

@@ -1,19 +1,24 @@
 //! `argosy simulate`: runs a workflow on the controller's own engine, with mocked steps and a simulated clock.
 
+mod causes;
 mod cluster;
 mod graph;
+mod keys;
 
-use anyhow::{Context, bail};
-use argosy_core::{Phase, WorkflowStatus};
+use std::cell::Cell;
+
+use anyhow::{Context, bail, ensure};
+use argosy_core::{Phase, Workflow, WorkflowStatus};
 use argosy_engine::Zone;
 use argosy_runtime::{env_text, local_zone};
 
 use self::cluster::{Cluster, End, MAX_ATTEMPTS, Simulation};
 use self::graph::Graph;
-use crate::Outcome;
+use crate::manifests::rules::SUBDOMAIN;
 use crate::manifests::{Finding, Manifests, Object, render_all};
-use crate::offline::{self, Case, FileHost, tree};
+use crate::offline::{self, Case, FileHost, parse_pair, tree};
 use crate::output::{self, Tone, count, plain};
+use crate::{Outcome, lint};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +44,12 @@ Exit status: 1 if the workflow is invalid, or does not end as expected (Succeede
 pub(crate) struct Arguments {
     #[command(flatten)]
     inputs: offline::Flags,
+    /// Give the input artifact of this name, by its key in the repository
+    #[arg(long = "artifact", value_name = "NAME=KEY", value_parser = parse_pair)]
+    artifacts: Vec<(String, String)>,
+    /// Exit with 1 for warnings too
+    #[arg(long)]
+    deny_warnings: bool,
     /// What to print
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -64,26 +75,38 @@ enum Format {
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let manifests = Manifests::read(&arguments.inputs.manifests)?;
-    let Some(subject) = arguments.inputs.subject(&manifests, |text| arguments.say(text))? else {
+    let has_warned = Cell::new(false);
+    let warn = |text: &str| {
+        has_warned.set(has_warned.get() || !text.is_empty());
+        arguments.say(text)
+    };
+    let Some(subject) = arguments.inputs.subject(&manifests, warn)? else {
         return Ok(Outcome::Findings);
     };
+    let name = arguments.inputs.name.as_deref();
+    ensure!(name.is_none_or(|name| SUBDOMAIN.fits(name)), "--name is not {}: {}", SUBDOMAIN.noun, SUBDOMAIN.help);
+    let findings = lint::check_beforehand(&manifests, subject, name.is_some());
+    warn(&render_all(&findings))?;
+    if findings.iter().any(Finding::is_error) {
+        return Ok(Outcome::Findings);
+    }
     let cases = arguments.inputs.cases(&manifests)?;
     let mut failures = 0;
     for (position, case) in cases.iter().enumerate() {
-        let submission = arguments.inputs.submission(case);
-        let workflow = submission.workflow(&manifests, subject).map_err(|error| match case.title() {
+        let workflow = arguments.workflow(&manifests, subject, case).map_err(|error| match case.title() {
             Some(title) => error.context(format!("cannot run {title:?}")),
             None => error,
         })?;
         // The zone of this machine says nothing of the controller's, so only a `TZ` that is set counts.
         let zone = env_text("TZ").map(|_| local_zone()).transpose()?.map(Zone).unwrap_or_default();
         let mut cluster = Cluster::new(FileHost::new(&manifests, subject, workflow, &case.mocks, zone));
+        let keeps_commands = case.expect.as_ref().is_some_and(|expect| expect.asks_for_commands());
         let progress = output::progress("Simulating");
-        let simulation = cluster.simulate(arguments.format == Format::Pods)?;
+        let simulation = cluster.simulate(arguments.format == Format::Pods, keeps_commands)?;
         drop(progress);
         let is_refused = arguments.show_any_refusal(&manifests, subject, case, &simulation)?;
         if is_refused {
-            arguments.say(&(submission.changes() + &verdict(case, false)))?;
+            arguments.say(&(arguments.inputs.submission(case).changes() + &verdict(case, false)))?;
         }
         failures += usize::from(is_refused || !arguments.conclude(case, &simulation, position)?);
     }
@@ -92,10 +115,18 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
             if failures == 0 { Tone::Good.paint("all pass") } else { Tone::Bad.paint(format!("{failures} failed")) };
         arguments.say(&format!("\n{}: {verdict}\n", count(cases.len(), "case")))?;
     }
-    Ok(Outcome::findings_if(failures > 0))
+    Ok(Outcome::findings_if(failures > 0 || (arguments.deny_warnings && has_warned.get())))
 }
 
 impl Arguments {
+    fn workflow(&self, manifests: &Manifests, subject: &Object, case: &Case) -> anyhow::Result<Workflow> {
+        let mut workflow = self.inputs.submission(case).workflow(manifests, subject)?;
+        let of_case = case.artifacts.iter().map(|(name, key)| (name.as_str(), key.0.as_str()));
+        let keys = of_case.chain(self.artifacts.iter().map(|(name, key)| (name.as_str(), key.as_str())));
+        offline::artifacts::pass_keys(manifests, subject, &mut workflow, keys)?;
+        Ok(workflow)
+    }
+
     /// Prints what is for people, where it does not get in the way of data.
     fn say(&self, text: &str) -> anyhow::Result<()> {
         if matches!(self.format, Format::Text | Format::None) {
@@ -132,8 +163,14 @@ impl Arguments {
         }
         let (findings, fault) = judge(case, simulation, status);
         let mut text = render_all(&findings);
-        let passes = fault.is_none() && !findings.iter().any(Finding::is_error);
+        let races = keys::warnings(&simulation.workflow.metadata.name, status);
+        text.extend(races.iter().map(|race| format!("{} {}\n", Tone::Warning.paint("warning:"), plain(race))));
+        let is_denied = self.deny_warnings && !text.is_empty();
+        let passes = fault.is_none() && !findings.iter().any(Finding::is_error) && !is_denied;
         text.extend(fault.map(|fault| format!("{} {}\n", Tone::Bad.paint("error:"), plain(&fault))));
+        if !passes && self.format != Format::Text && status.phase != Phase::Succeeded {
+            text += &causes::lines(&simulation.workflow.metadata.name, status);
+        }
         text += &verdict(case, passes);
         self.say(&if text.is_empty() || self.format == Format::None { text } else { format!("\n{text}") })?;
         Ok(passes)
@@ -167,7 +204,8 @@ fn yaml_document(object: &impl serde::Serialize) -> anyhow::Result<String> {
 fn judge(case: &Case, simulation: &Simulation, status: &WorkflowStatus) -> (Vec<Finding>, Option<String>) {
     let name = &simulation.workflow.metadata.name;
     let unused = simulation.unused_mocks.iter().cloned();
-    let unmet = case.expect.iter().flat_map(|expect| expect.check(name, status, simulation.pod_count));
+    let commands = simulation.commands.as_ref();
+    let unmet = case.expect.iter().flat_map(|expect| expect.check_with(name, status, simulation.pod_count, commands));
     let may_fail = case.expect.as_ref().is_some_and(|expect| expect.phase.is_some());
     let fault = match &simulation.end {
         End::RetriedForEver(node) => Some(format!("{node} is still retried after {MAX_ATTEMPTS} attempts")),

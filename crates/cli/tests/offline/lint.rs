@@ -119,3 +119,52 @@ fn a_spec_that_leaves_no_room_for_a_status_is_warned_of() {
     let folder = Folder::new().with("wf.yaml", SOUND.replace("date", &"x".repeat(600 << 10)));
     folder.run("lint wf.yaml").says(0, &["the spec takes 600 KiB"]);
 }
+
+#[test]
+fn a_broken_library_is_one_error_and_not_one_for_each_reference() {
+    let template = SOUND.replace("kind: Workflow", "kind: WorkflowTemplate").replace("name: wf", "name: tools");
+    let hooked = caller() + "  hooks: {exit: {templateRef: {name: tools, template: main}}}\n";
+    for (right, wrong) in [("  entrypoint", "\tentrypoint"), ("WorkflowTemplate", "WorkflowTemplat")] {
+        let folder = Folder::new().with("a.yaml", &hooked).with("tools.yaml", template.replace(right, wrong));
+        folder.run("lint .").says(1, &["tools.yaml:", ": 1 error\n"]);
+        folder.with("b.yaml", caller().replace("tools", "others")).run("lint .").says(1, &["others.build not found"]);
+    }
+}
+
+#[test]
+fn an_unknown_field_that_is_null_says_nothing() {
+    let workflow = SOUND.replace("[date]}", "[date], env_from: null}\n      mutex: null") + "  podPriority: null\n";
+    let folder = Folder::new().with("wf", &workflow).with("set", workflow.replace("env_from: null", "env_from: []"));
+    folder.run("lint wf").says(0, &["no problems"]);
+    folder.run("simulate wf").says(0, &["Succeeded"]);
+    folder.run("lint set").says(1, &["did you mean `envFrom`?"]);
+}
+
+#[test]
+fn a_parameter_that_the_template_neither_has_nor_reads_is_warned_of() {
+    let template =
+        SOUND.replace("kind: Workflow", "kind: WorkflowTemplate").replace("date", "'{{workflow.parameters.own}}'")
+            + "  arguments: {parameters: [{name: day, value: today}]}\n";
+    let parameters = json!([{"name": "days", "value": "1"}, {"name": "own", "value": "1"}]);
+    let spec = json!({"workflowTemplateRef": {"name": "wf"}, "arguments": {"parameters": parameters}});
+    let cron = json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "CronWorkflow", "metadata": {"name": "c"},
+        "spec": {"schedules": ["@daily"], "workflowSpec": spec},
+    });
+    let folder = Folder::new().with("t.yaml", template).with("c.json", cron.to_string());
+    folder.run("lint .").says(0, &["wf has no parameter days", "did you mean `day`?", "1 warning"]);
+}
+
+#[test]
+fn github_gets_one_escaped_line_for_each_finding() {
+    let workflow = SOUND.replace("entrypoint: main", "entrypoint: mian").replace("busybox", "'1%'");
+    let folder = Folder::new().with("a,b:c.yaml", workflow);
+    let ran = folder.run("lint . -o github");
+    let lines = Vec::from_iter(ran.says(1, &["1 error, 1 warning"]).out.lines());
+    let first = "::error file=a%2Cb%3Ac.yaml,line=6,col=15,endColumn=18::\
+                 spec.entrypoint template name 'mian' undefined%0Ahelp: did you mean `main`?";
+    assert!(lines.len() == 3 && lines[0] == first, "{}", ran.out);
+    assert!(lines[1].starts_with("::warning file=") && lines[1].contains("\"1%25\""), "{}", ran.out);
+    let piped = fs::File::open(folder.0.path().join("a,b:c.yaml")).unwrap();
+    crate::Ran::of(folder.command("lint - -o github").stdin(piped)).says(1, &["::error::spec.", "%0Aat <stdin>:6:15"]);
+}

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{Folder, Ran, SOUND};
 
 /// A folder with the workflow `wf`, whose spec gains the templates `work` and `give`, and with the file `mocks`.
-fn folder(spec: &str, mocks: &str) -> Folder {
+pub(crate) fn folder(spec: &str, mocks: &str) -> Folder {
     let mut workflow = yaml::parse(SOUND).unwrap();
     workflow["spec"] = yaml::parse(spec).unwrap();
     workflow["spec"]["entrypoint"] = "main".into();
@@ -15,15 +15,15 @@ fn folder(spec: &str, mocks: &str) -> Folder {
         json!({"name": "work", "inputs": {"parameters": [{"name": "in", "default": ""}]}, "container": container}),
         json!({"name": "give", "outputs": {"parameters": [{"name": "out", "valueFrom": {"path": "/out"}}]}, "container": container}),
     ]);
-    Folder::new().with("wf", format!("{workflow:#}")).with("mocks", mocks)
+    Folder::new().with("wf", format!("{workflow:#}")).with("mocks", if mocks.is_empty() { "{}" } else { mocks })
 }
 
-fn simulate(spec: &str, mocks: &str) -> Ran {
+pub(crate) fn simulate(spec: &str, mocks: &str) -> Ran {
     folder(spec, mocks).run("simulate wf -m mocks")
 }
 
 #[track_caller]
-fn passes(spec: &str, mocks: &str) {
+pub(crate) fn passes(spec: &str, mocks: &str) {
     let ran = simulate(spec, mocks);
     assert!(!ran.says(0, &["PASS"]).out.contains("warning"), "{}", ran.out);
 }
@@ -270,7 +270,7 @@ expect: {steps: [{step: c, inputs: {in: "[\"x\",\"x\"] y\n"}}]}"#;
 
 #[test]
 fn an_item_is_picked_as_it_is_given_or_as_it_is_shown() {
-    let spec = "templates: [{name: main, steps: [[{name: a, template: work, withItems: [{os: x, v: '1'}, {os: z, v: '2'}]}]]}]";
+    let spec = "templates: [{name: main, steps: [[{name: a, template: give, withItems: [{os: x, v: '1'}, {os: z, v: '2'}]}]]}]";
     for item in ["{v: '2', os: z}", "'os:z,v:2'"] {
         let expect = "{phase: Failed, steps: [{index: 0, phase: Succeeded}]}";
         passes(spec, &format!("mocks: [{{item: {item}, exitCode: 1}}]\nexpect: {expect}"));

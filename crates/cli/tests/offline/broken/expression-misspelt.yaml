@@ -21,4 +21,4 @@ spec:
     - name: nest
       resource:
         action: create
-        manifest: "{kind: Workflow, note: '{{=inputs.parameters.inner}}'}"
+        manifest: "{apiVersion: v1, kind: Workflow, metadata: {name: a}, note: '{{=inputs.parameters.inner}}'}"

@@ -62,7 +62,7 @@ impl<'a> NodeCounter<'a> {
     }
 
     /// The value of the workflow's parameter that the text stands for, or else the text.
-    fn resolve<'t>(&'t self, text: &'t str) -> &'t str {
+    pub(super) fn resolve<'t>(&'t self, text: &'t str) -> &'t str {
         let name = text.trim().strip_prefix("{{").and_then(|tag| tag.strip_suffix("}}"));
         let name = name.and_then(|name| name.trim().strip_prefix("workflow.parameters."));
         name.and_then(|name| self.parameters.iter().find(|it| it.name == name)?.value.as_deref()).unwrap_or(text)

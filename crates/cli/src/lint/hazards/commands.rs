@@ -1,0 +1,151 @@
+//! Commands that expect a shell which is not there, or that just miss a path of their template.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use argosy_core::Template;
+use argosy_expr::spelling::{nearest, suggestion};
+use regex::Regex;
+use serde_json::Value;
+
+use super::{Warnings, is_fixed, pattern};
+use crate::lint::suggestions::names;
+use crate::manifests::Trail;
+
+const SHELLS: [&str; 5] = ["sh", "bash", "ash", "dash", "zsh"];
+/// Each with the flag that takes a program's text.
+const INTERPRETERS: [(&str, &str); 5] =
+    [("python", "-c"), ("node", "-e"), ("ruby", "-e"), ("perl", "-e"), ("Rscript", "-e")];
+const OPERATORS: [&str; 5] = ["&&", "||", "|", ">", ">>"];
+const USE_A_SHELL: &str = "use `command: [sh, -c]`, with the whole line as one argument";
+
+static POSITIONAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?[0-9@*#]|getopts|shift"));
+static SHELL_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?([A-Za-z_][A-Za-z0-9_]*)"));
+static POD_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\(([A-Z_][A-Z0-9_]*)\)"));
+static OPTION_AND_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^--?[a-zA-Z][a-zA-Z0-9_-]* +[^ ]"));
+static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"/[A-Za-z0-9_./-]+"));
+
+/// One word of a container's `command` or `args`.
+struct Word<'a> {
+    list: &'static str,
+    index: usize,
+    text: &'a str,
+}
+
+fn words(container: &Value) -> Vec<Word<'_>> {
+    let of_list = |list| {
+        let items = container[list].as_array().into_iter().flatten().enumerate();
+        items.map(move |(index, item)| Word { list, index, text: item.as_str().unwrap_or_default() })
+    };
+    of_list("command").chain(of_list("args")).collect()
+}
+
+fn is_shell(word: &Word<'_>) -> bool {
+    word.text.rsplit('/').next().is_some_and(|program| SHELLS.contains(&program))
+}
+
+pub(super) fn check(container: &Value, at: &Trail<'_>, out: &mut Warnings) {
+    let words = words(container);
+    let mut warn =
+        |word: &Word<'_>, message: String, help: String| out.add(&at.key(word.list).index(word.index), message, help);
+    let variables = Vec::from_iter(names(&container["env"]));
+    for word in words.iter().filter(|word| word.text.contains("$(") && container["envFrom"].is_null()) {
+        for found in POD_VARIABLE.captures_iter(word.text) {
+            if let Some(help) = suggestion(&found[1], &variables) {
+                warn(
+                    word,
+                    format!("the container has no variable {}, so {} stays as it is", &found[1], &found[0]),
+                    help,
+                );
+            }
+        }
+    }
+    // After an option, it may be that option's value.
+    for [before, word] in words.array_windows().filter(|_| !words.iter().any(is_shell)) {
+        if !before.text.starts_with('-') && word.text.starts_with('-') && OPTION_AND_VALUE.is_match(word.text) {
+            let help = "give each as an item of the list, or join them with `=`".to_owned();
+            warn(word, "the option and its value are one argument".to_owned(), help);
+        }
+    }
+    if let ([program, .., last], true) = (&words[..], container["source"].is_string())
+        && !is_shell(program)
+        && INTERPRETERS.iter().any(|(name, flag)| last.text == *flag && program.text.contains(name))
+    {
+        let message = format!("a script is passed as a file, and {} makes its path the program", last.text);
+        warn(last, message, format!("leave out {}", last.text));
+    }
+    // Without a command, the image's entrypoint may be a shell.
+    let Some((program, rest)) = words.split_first().filter(|(first, _)| first.list == "command") else { return };
+    if is_fixed(program.text) && program.text.trim().contains([' ', '\n']) {
+        let help = "give each word as an item of the list".to_owned();
+        warn(program, "all of this is taken for the name of one program".to_owned(), help);
+    } else if is_shell(program) && container["source"].is_null() {
+        if let Some((word, message, help)) = shell_fault(rest) {
+            warn(word, message.to_owned(), help.to_owned());
+        }
+    } else if is_fixed(program.text) && !words.iter().any(|word| is_shell(word) || ["-c", "-e"].contains(&word.text)) {
+        for word in rest {
+            let mut found = SHELL_VARIABLE.captures_iter(word.text);
+            if OPERATORS.contains(&word.text) {
+                let message = format!("no shell reads this, so {} gets it as an argument", program.text);
+                return warn(word, message, USE_A_SHELL.to_owned());
+            } else if let Some(found) = found.find(|found| variables.contains(&&found[1])) {
+                let name = &found[1];
+                warn(word, format!("no shell reads this, so ${name} is not expanded"), format!("write `$({name})`"));
+            }
+        }
+    }
+}
+
+/// What is wrong with the words that follow the name of a shell.
+fn shell_fault<'w>(words: &'w [Word<'w>]) -> Option<(&'w Word<'w>, &'static str, &'static str)> {
+    let is_flag = |word: &Word<'_>| word.text.starts_with(['-', '+']) || word.text == "pipefail";
+    let (flags, operands) = words.split_at(words.iter().take_while(|word| is_flag(word)).count());
+    let inline = flags.iter().find(|flag| !flag.text.starts_with("--") && flag.text.contains('c'));
+    match (inline, operands) {
+        (Some(flag), []) => Some((flag, "no script follows this", "put the script in `args`")),
+        (Some(_), [script, next, ..]) if !POSITIONAL.is_match(script.text) && !script.text.starts_with("{{") => {
+            Some((next, "the shell runs only the argument before this one", "join them into one script"))
+        }
+        (None, [script, ..]) if script.text.split("{{").next()?.trim().contains([' ', '\n']) => {
+            Some((script, "without -c, the shell takes this for the name of a file", USE_A_SHELL))
+        }
+        _ => None,
+    }
+}
+
+/// Warns of a path of an input or output that the command never names, where it names one that is nearly the same.
+pub(super) fn check_paths(template: &Template, container: &Value, holder: &Trail<'_>, out: &mut Warnings) {
+    let inputs = template.input_artifacts().iter().enumerate().map(|(at, it)| ("inputs", "artifacts", at, &*it.path));
+    let outputs =
+        template.output_artifacts().iter().enumerate().map(|(at, it)| ("outputs", "artifacts", at, &*it.path));
+    let parameters = template.output_parameters().iter().enumerate();
+    let parameters =
+        parameters.filter_map(|(at, it)| Some(("outputs", "parameters", at, &*it.value_from.as_ref()?.path)));
+    let declared = Vec::from_iter(inputs.chain(outputs).chain(parameters).filter(|(.., path)| is_fixed(path)));
+    if declared.is_empty() {
+        return;
+    }
+    let values = container["env"].as_array().into_iter().flatten().map(|variable| &variable["value"]);
+    let texts = values.chain([&container["source"]]).filter_map(Value::as_str);
+    let text = words(container).iter().map(|word| word.text).chain(texts).collect::<Vec<_>>().join("\n");
+    let taken: HashSet<_> = declared.iter().map(|(.., path)| path.trim_end_matches('/')).collect();
+    let named = FILE.find_iter(&text).map(|found| found.as_str().trim_end_matches(['/', '.']));
+    let named = Vec::from_iter(named.filter(|file| !taken.contains(file)).filter_map(|file| file.rsplit_once('/')));
+    for (side, list, index, path) in declared {
+        let Some((folder, file)) = path.trim_end_matches('/').rsplit_once('/') else { continue };
+        let is_named =
+            text.match_indices(file).any(|(at, _)| !text[at + file.len()..].starts_with(char::is_alphanumeric));
+        if is_named || text.contains(&format!("{side}.{list}.")) {
+            continue;
+        }
+        let mut beside = named.iter().filter(|(other, _)| *other == folder).map(|(_, name)| *name);
+        let has_stem = |other: &&str| other.split('.').next() == file.split('.').next();
+        if let Some(other) = nearest(file, beside.clone()).or_else(|| beside.find(has_stem)) {
+            let message = format!("the command never names {path}, but names {folder}/{other}");
+            let at = holder.path().key(side).key(list).index(index);
+            let at = if list == "parameters" { at.key("valueFrom") } else { at };
+            out.add(&Trail::Start(&at).key("path"), message, None);
+        }
+    }
+}
