@@ -1,4 +1,4 @@
-"""`argosy lint` against the stock CLI's, and `argosy simulate` against a real run."""
+"""`argosy lint` against the stock CLI's and with a cluster's templates, and `argosy simulate` against a real run."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support import call, inputs, shell, steps, workflow
 
 from harness import controller, files, trees
 from harness.kube import Object
@@ -49,9 +50,29 @@ def test_lint_agrees_with_argo_on_its_examples():
     assert {error["file"] for error in errors if "asks for Windows" not in error["message"]} == theirs
 
 
-def comparable(workflow: Object) -> trees.Tree:
+def test_lint_checks_a_call_against_the_templates_in_the_cluster(argo, tmp_path):
+    def reference(library: str, template: str, **arguments: str) -> Object:
+        step = call("first", arguments=arguments, templateRef={"name": library, "template": template})
+        return steps({key: value for key, value in step.items() if key != "template"})
+
+    def lint(main: Object, *flags: str) -> subprocess.CompletedProcess[str]:
+        (tmp_path / "user.json").write_text(json.dumps(workflow("user", main)))
+        return argosy("lint", tmp_path / "user.json", *flags)
+
+    load = shell("load", "true", inputs=inputs("day"))
+    for name, template in [("inner", load), ("outer", reference("inner", "load", day="today"))]:
+        argo.namespace.apply(workflow(name, template) | {"kind": "WorkflowTemplate"})
+    flags = ("--from-cluster", "-n", argo.namespace.name)
+    assert lint(reference("outer", "main")).returncode == 1
+    assert lint(reference("outer", "main"), *flags).stdout == "1 object in 1 file: no problems\n"
+    assert "did you mean `day` for `dya`?" in lint(reference("inner", "load", dya="today"), *flags).stdout
+    absent = lint(reference("nowhere", "main"), *flags)
+    assert absent.returncode == 1 and "neither the files nor the cluster" in absent.stdout
+
+
+def comparable(finished: Object) -> trees.Tree:
     """Without pods' addresses, and without results: a mock's is spaced otherwise, and each shows in what reads it."""
-    tree = json.loads(re.sub(r"\d+\.\d+\.\d+\.\d+", "ADDRESS", json.dumps(trees.shape(workflow))))
+    tree = json.loads(re.sub(r"\d+\.\d+\.\d+\.\d+", "ADDRESS", json.dumps(trees.shape(finished))))
     return {name: {key: value for key, value in facts.items() if key != "result"} for name, facts in tree.items()}
 
 

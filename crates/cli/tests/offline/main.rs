@@ -4,7 +4,11 @@
 mod bounds;
 mod files;
 mod habits;
+mod judging;
 mod lint;
+mod mistakes;
+mod remote;
+mod settings;
 mod simulate;
 
 use std::fs;
