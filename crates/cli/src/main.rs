@@ -17,6 +17,7 @@ mod retry;
 mod run;
 mod shards;
 mod simulate;
+mod ui;
 mod why;
 
 use std::process::ExitCode;
@@ -49,6 +50,8 @@ enum Command {
     Cost(Box<cost::Arguments>),
     /// Run a CronWorkflow's ticks in a range of the past
     Backfill(backfill::Arguments),
+    /// See workflows and local runs in a browser, and repair them there
+    Ui(Box<ui::Arguments>),
     /// Check an install, or what would change on a cluster that runs Argo
     Doctor(doctor::Arguments),
     /// Show pools, replicas, buckets and load, and the autoscaler's plan
@@ -83,6 +86,7 @@ impl Command {
             Self::Retry(arguments) => retry::run(*arguments),
             Self::Cost(arguments) => cost::run(*arguments),
             Self::Backfill(arguments) => backfill::run(arguments),
+            Self::Ui(arguments) => ui::run(*arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             // A controller's error exits with 1, as it does when the controller runs as its own program.
             Self::Controllers(arguments) => {

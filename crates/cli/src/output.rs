@@ -40,6 +40,40 @@ impl Flags {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum PageFormat {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+    /// One file that shows the run, and needs nothing else
+    Html,
+}
+
+/// As [`Flags`], for a command that can also show a run as a page.
+#[derive(Default, clap::Args)]
+#[group(id = "output-flags")]
+pub(crate) struct PageFlags {
+    /// The format of the output
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    pub format: PageFormat,
+}
+
+impl PageFlags {
+    /// For all but a page.
+    pub(crate) fn print(&self, report: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let format = match self.format {
+            PageFormat::Text => Format::Text,
+            PageFormat::Json => Format::Json,
+            PageFormat::Yaml => Format::Yaml,
+            PageFormat::Html => {
+                anyhow::bail!("-o html shows one run of a workflow. Choose text, json or yaml for this")
+            }
+        };
+        Flags { format }.print(report, text)
+    }
+}
+
 pub(crate) fn json(report: &impl Serialize) -> anyhow::Result<String> {
     Ok(serde_json::to_string_pretty(report)? + "\n")
 }

@@ -1,6 +1,7 @@
 //! Which step or task each node came from, and which template it ran.
 
 use argosy_core::{NodeKind, Step, Template};
+use argosy_expr::Depends;
 use foldhash::HashMap;
 
 use crate::templates::{Address, Templates};
@@ -33,6 +34,19 @@ impl<'a> Calls<'a> {
         calls
     }
 
+    /// The steps that wait for this node's: the next group, or the tasks that depend on it.
+    pub fn next_steps(&self, tree: &Tree<'_>, at: usize) -> Vec<&'a Step> {
+        let Some((body, name)) = tree.body(at).and_then(|body| self.templates[body]).zip(step_name(tree, at)) else {
+            return Vec::new();
+        };
+        let mut groups = body.steps.iter().skip_while(|group| group.0.iter().all(|step| step.name != name)).skip(1);
+        let depends = |task: &&Step| {
+            let parsed = task.depends.get().and_then(|text| Depends::parse(text).ok());
+            parsed.as_ref().map_or(&*task.dependencies, Depends::tasks).iter().any(|task| task == name)
+        };
+        groups.next().map_or_else(|| body.calls().filter(depends).collect(), |group| group.0.iter().collect())
+    }
+
     /// Whether the step's `continueOn` covers the way in which its node has ended.
     pub fn continues_on(&self, tree: &Tree<'_>, at: usize) -> bool {
         self.steps[at].and_then(|step| step.continue_on.as_ref()).is_some_and(|on| {
@@ -42,7 +56,7 @@ impl<'a> Calls<'a> {
 }
 
 /// The name of the step or task that the node came from.
-pub(crate) fn step_name<'a>(tree: &Tree<'a>, at: usize) -> Option<&'a str> {
+pub fn step_name<'a>(tree: &Tree<'a>, at: usize) -> Option<&'a str> {
     let call = tree.call(at);
     let body = tree.body(call).filter(|_| tree.hooked[call].is_none() && tree.kind(call) != NodeKind::StepGroup)?;
     let (_, step) = tree.nodes[call].name.as_str().get(tree.nodes[body].name.len()..)?.split_once('.')?;

@@ -14,6 +14,13 @@ use crate::{Refusal, Run, Wishes, refuse, running_spec};
 /// How many repairs the annotation keeps, and how many steps of each. All annotations together may take 256 KiB.
 const MOST_RECORDED: usize = 10;
 
+const SKIPPED_BY: &str = "Skipped by ";
+
+/// Whether a person has skipped the node, which had failed.
+pub fn is_skipped(node: &NodeStatus) -> bool {
+    node.phase == Phase::Succeeded && node.message.starts_with(SKIPPED_BY)
+}
+
 pub(crate) fn set_parameters(workflow: &mut Workflow, values: &[(String, String)]) -> Result<(), Refusal> {
     for (name, value) in values {
         let known = Vec::from_iter(running_spec(workflow).parameters().iter().map(|it| it.name.to_string()));
@@ -115,7 +122,7 @@ fn run_on(node: &mut NodeStatus, now: Timestamp) {
 fn skip(node: &mut NodeStatus, outputs: &Outputs, wishes: &Wishes, now: Timestamp) {
     let by = wishes.user.as_deref().unwrap_or("a person");
     let before = node.message.get().map(|message| format!(": {message}")).unwrap_or_default();
-    node.message = format!("Skipped by {by}, after it had failed{before}").into();
+    node.message = format!("{SKIPPED_BY}{by}, after it had failed{before}").into();
     node.phase = Phase::Succeeded;
     node.outputs = Some(Box::new(outputs.clone()));
     node.finished_at = node.finished_at.get().unwrap_or(now).into();

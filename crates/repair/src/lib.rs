@@ -19,7 +19,8 @@ use argosy_core::{Dict, NodeStatus, Phase, Time, Workflow};
 use argosy_engine::validate;
 use jiff::Timestamp;
 
-pub use self::calls::Calls;
+pub use self::calls::{Calls, step_name};
+pub use self::edit::is_skipped;
 use self::fates::Fates;
 pub use self::names::{Names, label};
 pub use self::plan::{Cause, Plan, Rerun, Skip};

@@ -21,7 +21,7 @@ pub struct Names {
     /// The same without the items, as in `.each.load`.
     outlines: Vec<String>,
     /// Whether the node is in no attempt that another has followed.
-    pub(crate) is_live: Vec<bool>,
+    pub is_live: Vec<bool>,
 }
 
 /// A node's name without the workflow's, and without the numbers of groups of steps: `build.test(0)`. The entrypoint is
@@ -78,6 +78,11 @@ impl Names {
         if means_it { self.path(at).to_owned() } else { format!("{}{}", self.workflow, self.paths[at]) }
     }
 
+    /// A name that [`Names::find`] takes for all the items of one loop in this group of steps.
+    pub fn of_loop(&self, group: usize, step: &str) -> String {
+        format!("{}{}.{step}", self.workflow, self.paths[group])
+    }
+
     /// The node of the step that `name` means, or those of all its items. An attempt stands for its step.
     pub fn find(&self, tree: &Tree<'_>, name: &str) -> Result<Vec<usize>, Refusal> {
         let mut meanings = self.meanings(tree, name);
@@ -108,17 +113,20 @@ impl Names {
                 && tree.parents[call].is_some_and(|it| tree.kind(it) == NodeKind::TaskGroup);
             let meaning = if matches(&self.outlines[at]) {
                 // The loop of a task has a node of its own.
-                Some(&self.outlines[call]).filter(|_| !is_item || node.kind == NodeKind::Container)
+                Some(self.outlines[call].as_str()).filter(|_| !is_item || node.kind == NodeKind::Container)
+            } else if let Some(step) = loop_of(&self.paths[call]).filter(|step| !is_item && matches(step)) {
+                // A loop among steps has no node, and this one is within an item of another.
+                Some(step)
             } else {
                 let is_named = node.display_name == name
                     || self.paths[at].is_empty() && node.template() == name
                     || matches(&self.paths[at])
                     || name.contains('(') && matches(&without_labels(&self.paths[at]))
                     || name.contains('(') && label(&self.workflow, &node.name, node.template()) == name;
-                is_named.then_some(&self.paths[call])
+                is_named.then_some(self.paths[call].as_str())
             };
             if let Some(meaning) = meaning {
-                let meaning = if meaning.is_empty() { format!(".{}", self.workflow) } else { meaning.clone() };
+                let meaning = if meaning.is_empty() { format!(".{}", self.workflow) } else { meaning.to_owned() };
                 let nodes = meanings.entry(meaning).or_default();
                 nodes.extend((nodes.last() != Some(&call)).then_some(call));
             }
@@ -142,6 +150,11 @@ impl Names {
         };
         Refusal(format!("it has reached no step `{name}`.{meant} {all}"))
     }
+}
+
+/// `each(0:x).load`, of `each(0:x).load(1:y)`.
+fn loop_of(path: &str) -> Option<&str> {
+    Some(path.strip_suffix(')')?.rsplit_once('(')?.0)
 }
 
 /// `each(0).load`, of `each(0:x).load`.

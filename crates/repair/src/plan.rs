@@ -60,8 +60,20 @@ pub enum Cause {
     ListChanged,
 }
 
+impl Rerun {
+    pub fn remark(&self) -> String {
+        format!("{}{}", self.cause.describe(), if self.conditional { ", if its condition holds again" } else { "" })
+    }
+}
+
+impl Skip {
+    pub fn remark(&self) -> String {
+        Vec::from_iter(self.outputs.iter().map(|(name, value)| format!("{name}={value}"))).join(", ")
+    }
+}
+
 impl Cause {
-    pub fn describe(self) -> &'static str {
+    fn describe(self) -> &'static str {
         match self {
             Self::Failed => "it failed",
             Self::Chosen => "you chose it",
@@ -74,6 +86,12 @@ impl Cause {
 }
 
 impl Plan {
+    /// What to say of a step: this, and its new image if it gets one.
+    pub fn remark(&self, step: &str, own: String) -> String {
+        let image = self.images.get(step).map(|image| format!("with the image {image}"));
+        Vec::from_iter(Some(own).filter(|own| !own.is_empty()).into_iter().chain(image)).join("; ")
+    }
+
     pub(crate) fn new(run: &Run<'_>, fates: &Fates) -> Self {
         let tree = &run.tree;
         let is_conditional = conditions(run, fates);

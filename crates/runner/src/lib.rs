@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 pub use self::backend::Runner;
 pub use self::journal::{Journal, KEPT, are_intact, fingerprint};
+pub use self::log::log_path;
 pub use self::objects::Objects;
 pub use self::step::{IGNORED_FIELDS, Store, volume_refusal};
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use argosy_work::outputs::MAX_RESULT_BYTES;
@@ -35,6 +35,12 @@ pub(crate) struct Log {
     pub tail: Vec<u8>,
     /// Why the file is not whole.
     pub failure: Option<io::Error>,
+}
+
+/// Where a run's folder has the log of a pod's main container, or of another.
+pub fn log_path(folder: &Path, pod: &str, container: Option<&str>) -> PathBuf {
+    let file = Vec::from_iter([Some(pod), container, Some("log")].into_iter().flatten()).join(".");
+    folder.join("logs").join(file.replace('/', "_"))
 }
 
 impl Log {

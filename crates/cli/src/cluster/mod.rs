@@ -37,7 +37,8 @@ pub(crate) struct Flags {
     request_timeout: Duration,
 }
 
-/// A cluster that has answered.
+/// A cluster that has answered. It is cheap to clone.
+#[derive(Clone)]
 pub(crate) struct Cluster {
     client: Client,
     request_timeout: Duration,
@@ -59,7 +60,7 @@ impl Flags {
         outcome
     }
 
-    async fn connect(&self) -> anyhow::Result<Cluster> {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Cluster> {
         let config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         let url = &config.cluster_url;
         let address =
@@ -72,10 +73,36 @@ impl Flags {
             address,
             version: String::new(),
         };
-        let address = &cluster.address;
-        match cluster.get::<Value>(&ApiRequest::list(VERSION, "")).await {
-            Ok(Some(version)) => cluster.version = version["gitVersion"].as_str().unwrap_or_default().to_owned(),
-            Err(error) if error.is_forbidden() => {}
+        cluster.version = cluster.ask_version().await?;
+        Ok(cluster)
+    }
+}
+
+impl Cluster {
+    /// The one given with `-n`, or the context's.
+    pub(crate) fn namespace(&self) -> &str {
+        self.given_namespace.as_ref().unwrap_or(&self.default_namespace)
+    }
+
+    pub(crate) fn has_given_namespace(&self) -> bool {
+        self.given_namespace.is_some()
+    }
+
+    /// The same cluster, as if this had been given with `-n`. An empty one stands for none.
+    pub(crate) fn in_namespace(self, namespace: &str) -> Self {
+        Self { given_namespace: Some(namespace.to_owned()).filter(|name| !name.is_empty()), ..self }
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Fails with the reason if the cluster does not answer.
+    pub(crate) async fn ask_version(&self) -> anyhow::Result<String> {
+        let address = &self.address;
+        match self.get::<Value>(&ApiRequest::list(VERSION, "")).await {
+            Ok(Some(version)) => Ok(version["gitVersion"].as_str().unwrap_or_default().to_owned()),
+            Err(error) if error.is_forbidden() => Ok(String::new()),
             Err(ApiError::Unreachable(cause)) => bail!("no cluster answers at {address}: {cause}"),
             Err(error) if error.code() == Some(401) => {
                 bail!(
@@ -85,14 +112,6 @@ impl Flags {
             Ok(None) | Err(ApiError::Invalid(_)) => bail!("what answers at {address} is no Kubernetes API server"),
             Err(error) => bail!("the cluster at {address} is not serving: {error}"),
         }
-        Ok(cluster)
-    }
-}
-
-impl Cluster {
-    /// The one given with `-n`, or the context's.
-    pub(crate) fn namespace(&self) -> &str {
-        self.given_namespace.as_ref().unwrap_or(&self.default_namespace)
     }
 
     /// The reply to any call. `None` means that there is no such object.

@@ -64,11 +64,12 @@ pub(crate) enum Obstacle {
     Container { name: String, message: String },
 }
 
-/// An event of the type Warning.
 #[derive(Clone, Debug, Default, Deserialize, displaydoc::Display)]
 #[displaydoc("Event {reason}: {message}")]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Warning {
+pub(crate) struct Event {
+    #[serde(rename = "type")]
+    pub(crate) kind: Text,
     pub(crate) reason: Text,
     pub(crate) message: Text,
     last_timestamp: Time,
@@ -123,24 +124,48 @@ impl Obstacle {
     }
 }
 
+impl Event {
+    pub(crate) fn time(&self) -> Time {
+        self.last_timestamp.max(self.event_time)
+    }
+}
+
 impl Cluster {
-    /// The last few warnings about an object, oldest first. An empty UID stands for any object of that name.
+    /// An object's events, oldest first. An empty UID stands for any object of that name, and an empty type for any.
+    pub(crate) async fn events(
+        &self,
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        uid: &str,
+        of_type: &str,
+    ) -> Result<Vec<Event>, ApiError> {
+        let fields = [
+            ("type", of_type),
+            ("involvedObject.kind", kind),
+            ("involvedObject.name", name),
+            ("involvedObject.uid", uid),
+        ];
+        let fields =
+            fields.iter().filter(|(_, value)| !value.is_empty()).map(|(field, value)| format!("{field}={value}"));
+        let request =
+            ApiRequest::list(Resource::EVENTS, namespace).query("fieldSelector", &Vec::from_iter(fields).join(","));
+        let mut events: Vec<Event> = self.items(&request).await?;
+        events.sort_by_key(Event::time);
+        Ok(events)
+    }
+
+    /// The last few warnings about an object, oldest first.
     pub(crate) async fn warnings(
         &self,
         namespace: &str,
         kind: &str,
         name: &str,
         uid: &str,
-    ) -> Result<Vec<Warning>, ApiError> {
-        let mut fields = format!("type=Warning,involvedObject.kind={kind},involvedObject.name={name}");
-        if !uid.is_empty() {
-            fields += &format!(",involvedObject.uid={uid}");
-        }
-        let request = ApiRequest::list(Resource::EVENTS, namespace).query("fieldSelector", &fields);
-        let mut warnings: Vec<Warning> = self.items(&request).await?;
+    ) -> Result<Vec<Event>, ApiError> {
+        let mut warnings = self.events(namespace, kind, name, uid, "Warning").await?;
         // The kubelet follows each failed pull with events that only repeat the name of the state.
         warnings.retain(|one| !one.message.strip_prefix("Error: ").is_some_and(|rest| IMAGE_FAULTS.contains(&rest)));
-        warnings.sort_by_key(|one| one.last_timestamp.max(one.event_time));
         warnings.dedup_by(|one, other| one.message == other.message);
         Ok(warnings.split_off(warnings.len().saturating_sub(MAX_WARNINGS)))
     }

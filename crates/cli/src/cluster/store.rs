@@ -26,9 +26,9 @@ pub(crate) struct Store {
     pub controller_namespace: Option<String>,
     /// The controller's ConfigMap, which names its database [default: as its Deployment says]
     #[arg(long, value_name = "NAME")]
-    configmap: Option<String>,
+    pub configmap: Option<String>,
     #[command(flatten)]
-    database: database::Flags,
+    pub database: database::Flags,
     #[arg(skip)]
     found: Arc<Found>,
 }

@@ -17,9 +17,12 @@ use std::collections::BTreeMap;
 
 use argosy_core::config::Config;
 use argosy_runtime::{ApiError, Component};
+use indicatif::ProgressBar;
 
+pub(crate) use self::report::Status;
 use self::report::{Check, Report, Section};
 use crate::cluster::install::{Deployment, Product, USUAL_CONFIG_MAP};
+use crate::cluster::store::Store;
 use crate::cluster::{self, Cluster};
 use crate::{Outcome, output};
 
@@ -32,7 +35,7 @@ Examples:
 
 Exit status: 0 if all is well, 1 for problems or warnings, 2 if the cluster cannot be reached.";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// The namespaces whose workflows and templates to look at [default: all that the controller serves]
@@ -62,13 +65,20 @@ struct Install {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let report = arguments.cluster.run(async |cluster| examine(cluster, &arguments).await)?;
+    let report = arguments
+        .cluster
+        .run(async |cluster| examine(cluster, &arguments, output::progress("Looking at the install")).await)?;
     arguments.output.print(&report, || report.text())?;
     Ok(Outcome::findings_if(report.has_findings()))
 }
 
-async fn examine(cluster: &Cluster, arguments: &Arguments) -> anyhow::Result<Report> {
-    let progress = output::progress("Looking at the install");
+pub(crate) async fn examine_for_page(cluster: &Cluster, store: &Store) -> anyhow::Result<Report> {
+    let arguments =
+        Arguments { configmap: store.configmap.clone(), database: store.database.clone(), ..Arguments::default() };
+    examine(cluster, &arguments, ProgressBar::hidden()).await
+}
+
+async fn examine(cluster: &Cluster, arguments: &Arguments, progress: ProgressBar) -> anyhow::Result<Report> {
     let install = Install::find(cluster, arguments.configmap.as_deref()).await?;
     let (mut deployments, crds, mut rights, webhook, database, image_volumes, settings, survey) = tokio::join!(
         deployments::check(cluster, &install),

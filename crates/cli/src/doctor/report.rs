@@ -10,7 +10,7 @@ use crate::output::{self, Tone, plain};
 const DETAILS_IN_TEXT: usize = 8;
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub cluster: String,
     pub kubernetes: String,
     pub namespace: String,
@@ -18,14 +18,14 @@ pub(super) struct Report {
 }
 
 #[derive(Serialize)]
-pub(super) struct Section {
+pub(crate) struct Section {
     pub name: &'static str,
     pub checks: Vec<Check>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Status {
+pub(crate) enum Status {
     /// Something does not work, or would not after the switch.
     Problem,
     Warning,
@@ -37,7 +37,7 @@ pub(super) enum Status {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Check {
+pub(crate) struct Check {
     pub status: Status,
     pub summary: String,
     pub details: Vec<String>,
@@ -97,13 +97,17 @@ impl Report {
                 );
             }
         }
+        lines.extend([String::new(), self.total()]);
+        lines.join("\n") + "\n"
+    }
+
+    pub(crate) fn total(&self) -> String {
         let (problems, warnings) = (self.count(Status::Problem), self.count(Status::Warning));
         let mut total = format!("{}, {}", output::count(problems, "problem"), output::count(warnings, "warning"));
         if let unknown @ 1.. = self.count(Status::Unknown) {
             total += &format!(", and {} that could not be made", output::count(unknown, "check"));
         }
-        lines.extend([String::new(), total]);
-        lines.join("\n") + "\n"
+        total
     }
 
     fn count(&self, status: Status) -> usize {

@@ -1,11 +1,12 @@
-//! Fetches the logs that `archiveLogs` has saved, with the Secrets that the step's pod had for the store.
+//! Fetches artifacts, such as the logs that `archiveLogs` has saved, with the Secrets that the step's pod had for the store.
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use argosy_core::NodeStatus;
 use argosy_core::location::{Driver, Location};
+use argosy_core::{Artifact, NodeStatus};
 use argosy_runner::{Objects, Store};
 use argosy_runtime::{ApiRequest, Resource};
 use serde_json::Value;
@@ -13,7 +14,7 @@ use serde_json::Value;
 use crate::cluster::{Cluster, is_local_to_cluster};
 use crate::why::Subject;
 
-pub(super) struct Archive<'a> {
+pub(crate) struct Archive<'a> {
     cluster: &'a Cluster,
     /// Takes the place of an S3 store's endpoint.
     address: Option<&'a str>,
@@ -22,7 +23,7 @@ pub(super) struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    pub(super) fn new(cluster: &'a Cluster, address: Option<&'a str>) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, address: Option<&'a str>) -> Self {
         Self { cluster, address, secrets: Objects::default(), secret_names: HashSet::new() }
     }
 
@@ -35,21 +36,27 @@ impl<'a> Archive<'a> {
     ) -> Result<Option<File>> {
         let name = format!("{container}-logs");
         let mut artifacts = node.outputs.iter().flat_map(|outputs| outputs.artifacts.iter());
-        let Some(mut artifact) = artifacts.find(|artifact| artifact.name == *name).cloned() else { return Ok(None) };
-        let store = subject.store(subject.template(node));
-        let location = Location::of(&artifact.unknown).and_then(|location| location.completed(store.as_ref()));
-        let mut location = location.context("the workflow does not say which store has it")?;
+        let Some(artifact) = artifacts.find(|artifact| artifact.name == *name) else { return Ok(None) };
+        // The open file outlives its folder.
+        let folder = tempfile::tempdir()?;
+        Ok(Some(File::open(self.load(subject, node, artifact, folder.path()).await?)?))
+    }
+
+    /// Puts one of the node's artifacts in `folder`, and says where.
+    pub(crate) async fn load(
+        &mut self,
+        subject: &Subject,
+        node: &NodeStatus,
+        artifact: &Artifact,
+        folder: &Path,
+    ) -> Result<PathBuf> {
+        let mut location = subject.locate(node, artifact)?;
         self.redirect(&mut location)?;
         for (name, _) in location.secrets() {
             self.read_secret(&subject.metadata.namespace, name).await?;
         }
-        location.clone().put_in(&mut artifact.unknown);
-
-        // The open file outlives its folder.
-        let folder = tempfile::tempdir()?;
-        let path = folder.path().join("log");
-        Store::open(&self.secrets, [location], None, None, folder.path())?.load(&artifact, &path).await?;
-        Ok(Some(File::open(path)?))
+        load_from(&Store::open(&self.secrets, [location.clone()], None, None, folder)?, location, artifact, folder)
+            .await
     }
 
     fn redirect(&self, location: &mut Location) -> Result<()> {
@@ -74,4 +81,16 @@ impl<'a> Archive<'a> {
         }
         Ok(())
     }
+}
+
+/// Unpacks the artifact at this location into `folder`, and says where.
+pub(crate) async fn load_from(
+    store: &Store,
+    location: Location,
+    artifact: &Artifact,
+    folder: &Path,
+) -> Result<PathBuf> {
+    let (mut artifact, path) = (Artifact { optional: None, mode: None, ..artifact.clone() }, folder.join("artifact"));
+    location.put_in(&mut artifact.unknown);
+    store.load(&artifact, &path).await.map(|()| path)
 }

@@ -16,7 +16,7 @@ use argosy_expr::spelling;
 use argosy_runtime::ApiError;
 use futures::stream::{FuturesUnordered, StreamExt};
 
-use self::archive::Archive;
+pub(crate) use self::archive::{Archive, load_from};
 use self::log::{Log, Progress, ReaderGone};
 use self::workers::WorkerLogs;
 use crate::Outcome;

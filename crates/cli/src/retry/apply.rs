@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 use crate::cluster::store::{Form, Store, WORKFLOWS};
 
-const MOST_TRIES: usize = 10;
+pub(super) const MOST_TRIES: usize = 10;
 const DELETIONS_AT_ONCE: usize = 32;
 const SELF_REVIEWS: Resource = Resource { prefix: "/apis/authentication.k8s.io/v1", plural: "selfsubjectreviews" };
 
@@ -79,22 +79,34 @@ async fn write(cluster: &Cluster, mut workflow: Workflow, form: &Form, plan: &mu
     form.pack(&mut workflow).await?;
     // Listed now, they cannot be those of an attempt that someone else has begun.
     let pods = spent_pods(cluster, &workflow.metadata, &plan.spent_nodes).await;
-    let metadata = &workflow.metadata;
-    let update = ApiRequest::update(WORKFLOWS, &metadata.namespace, &metadata.name, &json!(workflow));
-    let update = update.without_warnings().metadata_only();
-    let send = async |request: &ApiRequest| match cluster.bytes(request).await {
-        Ok(reply) => Ok(reply.is_some()),
-        Err(error) if error.is_conflict() => Ok(false),
-        Err(error @ ApiError::Unreachable(_)) => bail!("{error}. See with `argosy why` whether it has been retried"),
-        Err(error) => Err(error.into()),
-    };
-    if pods.as_ref().is_ok_and(|pods| !pods.is_empty()) && !send(&update.clone().query("dryRun", "All")).await? {
+    let update = update(&workflow);
+    if pods.as_ref().is_ok_and(|pods| !pods.is_empty())
+        && !send(cluster, &update.clone().query("dryRun", "All")).await?
+    {
         return Ok(false);
     }
     if let Err(error) = async { delete(cluster, pods?).await }.await {
         plan.notes.push(format!("Its old pods are left, for Argosy's controller to replace: {error}"));
     }
-    send(&update).await
+    send(cluster, &update).await
+}
+
+/// It is conditional on the workflow's `resourceVersion`.
+pub(super) fn update(workflow: &Workflow) -> ApiRequest {
+    let metadata = &workflow.metadata;
+    ApiRequest::update(WORKFLOWS, &metadata.namespace, &metadata.name, &json!(workflow))
+        .without_warnings()
+        .metadata_only()
+}
+
+/// Returns whether the workflow was still as it had been read.
+pub(super) async fn send(cluster: &Cluster, update: &ApiRequest) -> Result<bool> {
+    match cluster.bytes(update).await {
+        Ok(reply) => Ok(reply.is_some()),
+        Err(error) if error.is_conflict() => Ok(false),
+        Err(error @ ApiError::Unreachable(_)) => bail!("{error}. The change may have been made all the same"),
+        Err(error) => Err(error.into()),
+    }
 }
 
 async fn spent_pods(cluster: &Cluster, workflow: &ObjectMeta, nodes: &[String]) -> Result<Vec<ApiRequest>, ApiError> {
@@ -127,7 +139,7 @@ async fn delete(cluster: &Cluster, deletions: Vec<ApiRequest>) -> Result<(), Api
 }
 
 /// Whom the API server takes the caller for.
-async fn user(cluster: &Cluster) -> Option<String> {
+pub(super) async fn user(cluster: &Cluster) -> Option<String> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let reply = cluster.get::<Value>(&ApiRequest::create(SELF_REVIEWS, "", &review)).await.ok()??;
     reply["status"]["userInfo"]["username"].as_str().map(String::from)

@@ -2,6 +2,7 @@
 
 mod apply;
 mod flags;
+pub(crate) mod steer;
 mod text;
 
 use argosy_repair::Wishes;
@@ -64,6 +65,10 @@ fn parse_image(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    anyhow::ensure!(
+        arguments.output.flags().format != output::PageFormat::Html,
+        "a plan is printed as text, json or yaml"
+    );
     let wishes = Wishes {
         skip: arguments.skip,
         outputs: arguments.output.values(),

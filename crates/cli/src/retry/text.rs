@@ -23,18 +23,9 @@ impl Report {
 }
 
 fn describe(plan: &Plan) -> String {
-    let with_image = |step: &str, remark: String| {
-        let image = plan.images.get(step).map(|image| format!("with the image {image}"));
-        Vec::from_iter(Some(remark).filter(|remark| !remark.is_empty()).into_iter().chain(image)).join("; ")
-    };
-    let again = plan.run_again.iter().map(|rerun| {
-        let condition = if rerun.conditional { ", if its condition holds again" } else { "" };
-        (&rerun.step, with_image(&rerun.step, format!("{}{condition}", rerun.cause.describe())))
-    });
-    let skipped = plan.skipped.iter().map(|skip| {
-        (&skip.step, Vec::from_iter(skip.outputs.iter().map(|(name, value)| format!("{name}={value}"))).join(", "))
-    });
-    let later = plan.not_reached.iter().map(|step| (step, with_image(step, String::new())));
+    let again = plan.run_again.iter().map(|rerun| (&rerun.step, plan.remark(&rerun.step, rerun.remark())));
+    let skipped = plan.skipped.iter().map(|skip| (&skip.step, skip.remark()));
+    let later = plan.not_reached.iter().map(|step| (step, plan.remark(step, String::new())));
     let sections = [
         section("Skip", Tone::Warning.paint("↷"), skipped),
         section("Run again", Tone::Active.paint("↻"), again),

@@ -16,10 +16,13 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::display::Display;
 use super::folder::{Folder, STATUS_FILE};
+use super::local::Order;
+use super::page::ORDER_INTERVAL;
 use super::suspend::{self, Answers};
 use super::{Ended, artifacts, cache};
 use crate::offline::{Address, FileHost};
 use crate::output::Tone;
+use crate::retry::steer;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -93,6 +96,7 @@ impl<'a> Driver<'a> {
             workflow: self.files.take_workflow()?,
             executions: ran + kept + self.files.backend.builder.count,
             kept,
+            was_interrupted: self.interruptions > 0,
             unused_mocks: self.files.backend.mocks.unused(),
         })
     }
@@ -103,6 +107,10 @@ impl<'a> Driver<'a> {
         let mut others = [listen(SignalKind::terminate())?, listen(SignalKind::hangup())?];
         let mut redraw = interval(REDRAW_INTERVAL);
         redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (local, mut orders) = (self.folder.run(), interval(ORDER_INTERVAL));
+        orders.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // They were for an earlier process.
+        local.take_orders();
         if has_shell {
             self.display
                 .note("This shell has the step's inputs and variables. `eval \"$ARGOSY_COMMAND\"` runs its command.");
@@ -132,6 +140,7 @@ impl<'a> Driver<'a> {
                         self.display.draw(run);
                     }
                 }
+                _ = orders.tick() => local.take_orders().into_iter().for_each(|order| self.obey(order)),
                 Some(answer) = self.answers.next() => self.files.backend.resumed.push(answer),
                 notices = self.runner.listen() => self.display.show(notices?),
                 Some(()) = OptionFuture::from(wait.map(sleep)) => {}
@@ -139,10 +148,29 @@ impl<'a> Driver<'a> {
         }
     }
 
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Stop { is_at_once } => self.stop(is_at_once),
+            Order::Resume { node, values } => {
+                let waiting = self.files.host.run.as_ref().and_then(|run| run.node(&node));
+                if let Ok(answer) = steer::answer(waiting, &values) {
+                    let node = NodeId::from(node.as_str());
+                    self.answers.withdraw(&node);
+                    self.files.backend.resumed.push((node, answer));
+                }
+            }
+            Order::Repair { .. } => {}
+        }
+    }
+
     fn interrupt(&mut self) {
         self.interruptions += 1;
+        self.stop(self.interruptions > 1);
+    }
+
+    fn stop(&mut self, is_at_once: bool) {
         self.answers.give_up();
-        if self.interruptions == 1 {
+        if !is_at_once {
             self.display.note(
                 &Tone::Warning
                     .paint("Stopping the steps, and then running the exit handlers. Ctrl-C again kills them."),
@@ -157,7 +185,8 @@ impl<'a> Driver<'a> {
     /// Ends a workflow that cannot go on, and returns whether it has just done so.
     fn find_fault(&mut self, has_deadline: bool) -> Result<bool> {
         let needs = &self.files.backend.needs;
-        let is_stuck = !has_deadline && !self.answers.is_asking() && !self.runner.is_busy();
+        let is_stuck =
+            !has_deadline && !self.answers.is_asking() && !self.answers.awaits_page() && !self.runner.is_busy();
         let fault = match self.fault.take() {
             Some(fault) if is_stuck => return Err(fault),
             Some(fault) => {

@@ -1,7 +1,7 @@
 //! The folder that keeps a project's runs.
 //!
 //! ```text
-//! runs/<id>/    request.json, workflow.json, steps.jsonl, logs/, artifacts/, volumes/
+//! runs/<id>/    request.json, workflow.json, steps.jsonl, logs/, artifacts/, volumes/, orders/
 //! artifacts/    the store: a link to each run's artifacts, and the keys that workflows choose themselves
 //! cache/        memoized results
 //! volumes/      the claims that no workflow makes
@@ -11,17 +11,20 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use argosy_core::Workflow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::LocalRun;
 use crate::manifests::{HOME_MARK, Object};
 use crate::offline::{Identity, Submission};
 
 const REQUEST: &str = "request.json";
 pub(super) const STATUS_FILE: &str = "workflow.json";
+pub(super) const LOCK_FILE: &str = "lock";
 
 /// What a run was asked, which holds when it is resumed.
 #[derive(Serialize, Deserialize)]
@@ -78,7 +81,7 @@ fn key_of(subject: &Object) -> String {
 }
 
 #[derive(Clone)]
-pub(super) struct Home(PathBuf);
+pub(crate) struct Home(PathBuf);
 
 /// One run's. It is locked while the run lasts.
 pub(super) struct Folder {
@@ -89,8 +92,16 @@ pub(super) struct Folder {
 }
 
 impl Home {
-    pub(super) fn at(path: &Path) -> Result<Self> {
+    pub(crate) fn at(path: &Path) -> Result<Self> {
         Ok(Self(std::path::absolute(path).context("cannot find the folder for runs")?))
+    }
+
+    pub(crate) fn shown(&self) -> String {
+        shown(&self.0)
+    }
+
+    pub(super) fn runs_folder(&self) -> PathBuf {
+        self.0.join("runs")
     }
 
     pub(super) fn artifacts(&self) -> PathBuf {
@@ -107,7 +118,7 @@ impl Home {
 
     /// The run of this name or folder, or else the subject's newest.
     pub(super) fn find(&self, subject: &Object, id: Option<&str>) -> Result<Request> {
-        let runs = self.0.join("runs");
+        let runs = self.runs_folder();
         let read = |folder: PathBuf| anyhow::Ok(serde_json::from_slice::<Request>(&fs::read(folder.join(REQUEST))?)?);
         let Some(id) = id else {
             let all = fs::read_dir(&runs).into_iter().flatten().flatten().filter_map(|entry| read(entry.path()).ok());
@@ -123,7 +134,7 @@ impl Home {
 
     pub(super) fn open(&self, workflow: &Workflow, request: &Request) -> Result<Folder> {
         let id = request.id(workflow);
-        let path = self.0.join("runs").join(&id);
+        let path = self.runs_folder().join(&id);
         let create = || {
             let is_new = !self.0.exists();
             // Volumes are open to any user of a container, and may hold Secrets.
@@ -134,11 +145,14 @@ impl Home {
                 fs::write(self.0.join(".gitignore"), "*\n")?;
                 fs::write(self.0.join(HOME_MARK), "")?;
             }
-            File::create(path.join("lock"))
+            File::create(path.join(LOCK_FILE))
         };
         let lock =
             create().with_context(|| format!("cannot create {}. Name another folder with --home", path.display()))?;
-        ensure!(lock.try_lock().is_ok(), "the run {id} is still going");
+        // A page that looks whether the run is going holds the lock for an instant.
+        let is_free =
+            (0..5).any(|_| lock.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(20))).is_ok());
+        ensure!(is_free, "the run {id} is still going");
         Ok(Folder { home: self.clone(), id, path, _lock: lock })
     }
 }
@@ -165,12 +179,6 @@ impl Folder {
         write_whole(&self.path.join(name), &serde_json::to_vec(content)?)
     }
 
-    /// The workflow as the last run left it.
-    pub(super) fn last_status(&self) -> Result<Workflow> {
-        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(self.path.join(STATUS_FILE))?)?);
-        read().with_context(|| format!("cannot read {STATUS_FILE} in {}", self.path.display()))
-    }
-
     /// Whether an earlier run has made any.
     pub(super) fn has_claims(&self) -> bool {
         self.path.join("volumes").exists()
@@ -183,11 +191,18 @@ impl Folder {
         }
     }
 
-    /// Its path, from the current folder if it is within that.
     pub(super) fn shown(&self) -> String {
-        let current = std::env::current_dir().unwrap_or_default();
-        self.path.strip_prefix(current).unwrap_or(&self.path).display().to_string()
+        shown(&self.path)
     }
+
+    pub(super) fn run(&self) -> LocalRun {
+        self.home.run_to_be(&self.id)
+    }
+}
+
+/// The path from the current folder, if it is within that.
+fn shown(path: &Path) -> String {
+    path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path).display().to_string()
 }
 
 pub(super) fn write_whole(path: &Path, content: &[u8]) -> Result<()> {

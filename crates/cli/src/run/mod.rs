@@ -6,10 +6,13 @@ mod display;
 mod driver;
 mod folder;
 mod from_cluster;
+mod local;
+mod page;
 mod refusals;
-mod skips;
-mod suspend;
+mod repairs;
+pub(crate) mod suspend;
 
+use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::PathBuf;
 
@@ -22,11 +25,14 @@ use argosy_runtime::local_zone;
 
 use self::display::Display;
 use self::driver::Driver;
-use self::folder::{Home, Request};
+pub(crate) use self::folder::Home;
+use self::folder::Request;
+pub(crate) use self::local::{LocalRun, Order};
+pub(crate) use self::repairs::plan_repair;
 use self::suspend::Answers;
 use crate::manifests::{Finding, Kind, Manifests, Object, render_all};
 use crate::offline::{self, Case, FileHost, Identity, parse_pair, tree};
-use crate::output::{self, Format, Tone, count};
+use crate::output::{self, PageFormat, Tone, count};
 use crate::retry::OutputFlags;
 use crate::{Outcome, cluster};
 
@@ -35,6 +41,7 @@ Examples:
   argosy run workflow.yaml -p who=you             in containers, on Docker or Podman
   argosy run workflow.yaml templates/ --host      as processes of this machine
   argosy run workflow.yaml --resume               only what failed or has changed, and what follows it
+  argosy run workflow.yaml --ui                   with a page that follows it
   argosy run --from-cluster report-x7k2p --step total --shell
 
 Exit status: 0 if the workflow has succeeded, 1 if it has not, 2 if it cannot run here.";
@@ -46,6 +53,7 @@ const FEWEST_JOBS: usize = 16;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(mut_arg("paths", |paths| paths.required(false).required_unless_present("from_cluster")))]
+#[command(mut_arg("port", |port| port.requires("ui")), mut_arg("no_browser", |flag| flag.requires("ui")))]
 #[command(mut_arg("mocks", |mocks| mocks.help("A mock file. The steps that it picks are mocked, and the others run")))]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -58,12 +66,20 @@ pub(crate) struct Arguments {
     /// Run only the steps that failed or have changed, and those after them [default: the workflow's newest run]
     #[arg(long, value_name = "RUN", require_equals = true)]
     resume: Option<Option<String>>,
-    /// With --resume, run this step again too, and those after it
-    #[arg(long, visible_alias = "from", value_name = "STEP", requires = "resume")]
+    /// With --resume, run this step again too, and those after it. It is named as for `argosy retry`
+    #[arg(long, value_name = "STEP", requires = "resume")]
+    from: Vec<String>,
+    /// The same for every step of this name, at any depth
+    #[arg(long, value_name = "STEP", requires = "resume")]
     rerun: Vec<String>,
     /// With --resume, go on as if this failed step had succeeded. --output gives its outputs
     #[arg(long, value_name = "STEP", requires = "resume")]
     skip: Vec<String>,
+    /// Follow the run in a browser. The page stays when the run has ended, and can repair it
+    #[arg(long, conflicts_with = "from_cluster")]
+    ui: bool,
+    #[command(flatten)]
+    serving: crate::ui::Flags,
     /// Give a file or folder as the input artifact of this name
     #[arg(long = "artifact", value_name = "NAME=PATH", value_parser = parse_pair)]
     artifacts: Vec<(String, String)>,
@@ -94,13 +110,29 @@ pub(crate) struct Arguments {
     database: cluster::database::Flags,
 }
 
-pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub(crate) fn run(mut arguments: Arguments) -> anyhow::Result<Outcome> {
+    let (skip, from) = (arguments.skip.clone(), arguments.from.clone());
+    let wishes = Wishes { skip, from, outputs: arguments.output.values(), ..Wishes::default() };
     ensure!(
-        arguments.output.values().is_empty() || !arguments.skip.is_empty(),
+        wishes.outputs.is_empty() || !wishes.skip.is_empty(),
         "--output NAME=VALUE is for a step that --skip names"
     );
+    let mut followed = None;
+    let mut outcome = run_once(&arguments, &wishes, &mut followed)?;
+    while let Some(run) = followed.clone()
+        && let Some(wishes) = page::await_repair(&run)?
+    {
+        arguments.resume = Some(Some(run.id));
+        arguments.rerun.clear();
+        outcome = run_once(&arguments, &wishes, &mut followed).inspect_err(crate::report).unwrap_or(Outcome::Findings);
+    }
+    Ok(outcome)
+}
+
+/// `followed` is the run that has a page, for as long as that is to stay.
+fn run_once(arguments: &Arguments, wishes: &Wishes, followed: &mut Option<LocalRun>) -> anyhow::Result<Outcome> {
     let mut manifests = Manifests::read(&arguments.inputs.manifests)?;
-    let stored = from_cluster::fetch(&arguments, &mut manifests)?;
+    let stored = from_cluster::fetch(arguments, &mut manifests)?;
     let subject = match stored {
         Some(_) => manifests.objects.last(),
         None => arguments.inputs.subject(&manifests, |text| arguments.say(text))?,
@@ -111,9 +143,10 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 
     let home = Home::at(&arguments.home)?;
     let earlier = arguments.resume.as_ref().map(|id| home.find(subject, id.as_deref())).transpose()?;
-    let request = arguments.request(subject, case, earlier, stored)?;
+    let mut request = arguments.request(subject, case, earlier, stored)?;
+    request.parameters.extend(wishes.parameters.iter().cloned());
     let mut workflow = request.submission().workflow(&manifests, subject)?;
-    refusals::check(&manifests, subject, &workflow, &request, &case.mocks, &arguments)?;
+    refusals::check(&manifests, subject, &workflow, &request, &case.mocks, arguments)?;
     let inputs = artifacts::attach(
         &manifests,
         subject,
@@ -123,15 +156,9 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     )?;
 
     let folder = home.open(&workflow, &request)?;
-    let wishes = Wishes {
-        skip: arguments.skip.clone(),
-        outputs: arguments.output.values(),
-        is_forced: true,
-        ..Wishes::default()
-    };
-    if !wishes.skip.is_empty() {
-        skips::carry_over(folder.last_status()?, &wishes, &mut workflow)?;
-    }
+    let is_repaired = !wishes.skip.is_empty() || !wishes.from.is_empty();
+    let again =
+        if is_repaired { repairs::carry_over(folder.run().read()?, wishes, &mut workflow)? } else { Vec::new() };
     let setup = Setup {
         id: request.token.clone(),
         folder: folder.path.clone(),
@@ -144,31 +171,43 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         opens_shell: arguments.shell,
     };
     let mut display =
-        Display::new(&workflow.metadata.name, arguments.output.flags().format == Format::Text, arguments.shell);
+        Display::new(&workflow.metadata.name, arguments.output.flags().format == PageFormat::Text, arguments.shell);
     let files = FileHost::new(&manifests, subject, workflow, &case.mocks, Zone(local_zone()?));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let ended = runtime.block_on(async {
         let mut runner = Runner::start(setup).await.inspect_err(|_| folder.remove_if_unused())?;
-        let begun = folder.begin(&request, &inputs).and_then(|()| arguments.forget(&mut runner, &display));
-        if let Err(error) = begun {
+        let mut begin = || {
+            folder.begin(&request, &inputs)?;
+            arguments.forget(&mut runner, &display, &again)?;
+            if arguments.ui && followed.is_none() {
+                folder.save(folder::STATUS_FILE, &files.host.workflow)?;
+                crate::ui::follow(&arguments.serving, home.clone(), &folder.id)?;
+                *followed = Some(folder.run());
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = begin() {
             runner.finish().await;
             return Err(error);
         }
         if folder.has_claims() {
             display.warn("the claims hold what the last run left in them, so a step that runs again sees its own earlier changes");
         }
-        Driver::new(files, runner, &folder, display, Answers::new(&arguments.answers)).drive(arguments.shell).await
+        Driver::new(files, runner, &folder, display, Answers::new(&arguments.answers, arguments.ui)).drive(arguments.shell).await
     });
     // Dropping it would wait for a look-up of a host that is still hanging.
     runtime.shutdown_background();
     let ended = ended?;
+    followed.take_if(|_| ended.was_interrupted);
 
     let faults = offline::refusal(&manifests, subject, case, &ended.workflow);
     if !faults.is_empty() {
         arguments.say(&(render_all(&faults) + &request.submission().changes()))?;
     }
     let status = ended.workflow.status.as_ref().context("the workflow has no status")?;
-    if faults.is_empty() || arguments.output.flags().format != Format::Text {
+    if arguments.output.flags().format == PageFormat::Html {
+        output::print_data(&crate::ui::export_offline(ended.workflow.clone(), Some(&folder.run())))?;
+    } else if faults.is_empty() || arguments.output.flags().format != PageFormat::Text {
         arguments.output.flags().print(&ended.workflow, || format!("\n{}", tree::render(&ended.workflow, status)))?;
     }
     let name = &ended.workflow.metadata.name;
@@ -185,7 +224,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 impl Arguments {
     /// Prints what is for people, where it does not get in the way of data.
     fn say(&self, text: &str) -> anyhow::Result<()> {
-        if self.output.flags().format == Format::Text {
+        if self.output.flags().format == PageFormat::Text {
             return output::print(text);
         }
         for line in text.trim().lines() {
@@ -194,11 +233,14 @@ impl Arguments {
         Ok(())
     }
 
-    fn forget(&self, runner: &mut Runner, display: &Display) -> anyhow::Result<()> {
+    /// `again` has the names of the nodes that a repair runs again.
+    fn forget(&self, runner: &mut Runner, display: &Display, again: &[String]) -> anyhow::Result<()> {
         for step in &self.rerun {
             let is_meant = |node_name: &str| tree::is_within(&display.label(node_name), step);
             ensure!(runner.journal.forget(is_meant)? > 0, "--rerun: no step named {step} has succeeded in this run");
         }
+        let again = HashSet::<&str>::from_iter(again.iter().map(String::as_str));
+        runner.journal.forget(|node_name| again.contains(node_name))?;
         Ok(())
     }
 
@@ -267,5 +309,6 @@ struct Ended {
     /// How many executions there were, whether they ran, were kept or were mocked.
     executions: usize,
     kept: usize,
+    was_interrupted: bool,
     unused_mocks: Vec<crate::manifests::Remark>,
 }

@@ -1,6 +1,6 @@
 //! Answers Suspend steps, from the flags or by asking on the terminal.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io::{self, IsTerminal, Write};
 
 use argosy_core::{NodeResult, NodeStatus, Outputs, Parameter, Phase};
@@ -32,12 +32,22 @@ pub(super) struct Answers<'a> {
     flags: &'a Flags,
     /// Those that wait for the terminal, each with its label.
     queue: VecDeque<(String, NodeStatus)>,
-    asking: Option<oneshot::Receiver<(NodeId, NodeResult)>>,
+    asking: Option<(NodeId, oneshot::Receiver<NodeResult>)>,
+    /// Those that wait for an answer from the page. `None` if the run has no page of its own.
+    on_page: Option<HashSet<NodeId>>,
+}
+
+/// An output that a Suspend step asks for.
+pub(crate) struct Question<'n> {
+    pub name: &'n str,
+    pub description: Option<&'n str>,
+    pub choices: Vec<&'n str>,
+    pub default: Option<String>,
 }
 
 impl<'a> Answers<'a> {
-    pub(super) fn new(flags: &'a Flags) -> Self {
-        Self { flags, queue: VecDeque::new(), asking: None }
+    pub(super) fn new(flags: &'a Flags, has_page: bool) -> Self {
+        Self { flags, queue: VecDeque::new(), asking: None, on_page: has_page.then(HashSet::new) }
     }
 
     /// The answer that the flags give to this step, if they give any.
@@ -55,6 +65,11 @@ impl<'a> Answers<'a> {
 
     /// Has the user asked, or gives a failure if there is no terminal to ask on.
     pub(super) fn ask(&mut self, label: String, node: NodeStatus) -> Option<NodeResult> {
+        if let Some(on_page) = &mut self.on_page {
+            output::note(&Tone::Strong.paint(format!("ǁ {} waits for you on the page", plain(&label))));
+            on_page.insert(node.id.as_str().into());
+            return None;
+        }
         if !io::stdin().is_terminal() {
             return Some(failure("there is no terminal to ask on. Pass --approve, or --supply NAME=VALUE".to_owned()));
         }
@@ -66,7 +81,19 @@ impl<'a> Answers<'a> {
         self.asking.is_some() || !self.queue.is_empty()
     }
 
+    pub(super) fn awaits_page(&self) -> bool {
+        self.on_page.as_ref().is_some_and(|waiting| !waiting.is_empty())
+    }
+
+    /// Stops asking about a step that the page has answered.
+    pub(super) fn withdraw(&mut self, id: &NodeId) {
+        self.on_page.as_mut().map(|waiting| waiting.remove(id));
+        self.queue.retain(|(_, node)| node.id != **id);
+        self.asking.take_if(|(asked, _)| asked == id);
+    }
+
     pub(super) fn give_up(&mut self) {
+        self.on_page.iter_mut().for_each(HashSet::clear);
         self.queue.clear();
         self.asking = None;
     }
@@ -77,12 +104,11 @@ impl<'a> Answers<'a> {
             let (label, node) = self.queue.pop_front()?;
             let (sender, receiver) = oneshot::channel();
             // A read of standard input cannot be cancelled, so it has a thread that nothing waits for.
-            std::thread::spawn(move || sender.send((node.id.as_str().into(), converse(&label, &node))).is_ok());
-            self.asking = Some(receiver);
+            self.asking = Some((node.id.as_str().into(), receiver));
+            std::thread::spawn(move || sender.send(converse(&label, &node)).is_ok());
         }
-        let answer = self.asking.as_mut()?.await.ok();
-        self.asking = None;
-        answer
+        let answer = (&mut self.asking.as_mut()?.1).await.ok();
+        self.asking.take().map(|(id, _)| id).zip(answer)
     }
 }
 
@@ -108,7 +134,20 @@ fn value_of(node: &NodeStatus, output: &Parameter, given: Option<&str>) -> Resul
     }
 }
 
-fn answer(node: &NodeStatus, values: &BTreeMap<String, String>) -> NodeResult {
+pub(crate) fn questions(node: &NodeStatus) -> impl Iterator<Item = Question<'_>> {
+    outputs_of(node).iter().filter(|output| output.value.is_none()).map(|output| {
+        let input = input_for(node, output);
+        Question {
+            name: &output.name,
+            description: input.and_then(|input| input.description.as_deref()).or(output.description.as_deref()),
+            choices: input.iter().flat_map(|input| &input.choices).map(|choice| choice.as_str()).collect(),
+            default: value_of(node, output, None).ok(),
+        }
+    })
+}
+
+/// It is a failure if a value is missing, or is none of the choices.
+pub(crate) fn answer(node: &NodeStatus, values: &BTreeMap<String, String>) -> NodeResult {
     let filled = |output: &Parameter| {
         let value = value_of(node, output, values.get(output.name.as_str()).map(String::as_str))?;
         Ok(Parameter { value: Some(value.into()), value_from: None, ..output.clone() })
@@ -137,14 +176,13 @@ fn converse(label: &str, node: &NodeStatus) -> NodeResult {
     let declined = || failure("declined on the terminal".to_owned());
     output::note(&Tone::Strong.paint(format!("ǁ {} waits for you", plain(label))));
     let mut values = BTreeMap::new();
-    for output in outputs_of(node).iter().filter(|output| output.value.is_none()) {
-        let input = input_for(node, output);
-        if let Some(description) = input.and_then(|input| input.description.as_deref()) {
+    for (output, question) in outputs_of(node).iter().filter(|output| output.value.is_none()).zip(questions(node)) {
+        let Question { description, choices, default, .. } = question;
+        if let Some(description) = description {
             output::note(&format!("  {}", plain(description.trim())));
         }
-        let choices = Vec::from_iter(input.iter().flat_map(|input| &input.choices).map(|choice| choice.as_str()));
         let choices = if choices.is_empty() { String::new() } else { format!(" ({})", choices.join(", ")) };
-        let default = value_of(node, output, None).map(|default| format!(" [{default}]")).unwrap_or_default();
+        let default = default.map(|default| format!(" [{default}]")).unwrap_or_default();
         let value = loop {
             let Some(typed) = prompt(&format!("  {}{choices}{default}: ", output.name)) else { return declined() };
             match value_of(node, output, Some(typed.as_str()).filter(|typed| !typed.is_empty() || default.is_empty())) {

@@ -39,7 +39,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     Ok(Outcome::findings_if(!report.problems.is_empty()))
 }
 
-async fn read(cluster: &Cluster, instance: Option<String>) -> anyhow::Result<Report> {
+pub(crate) async fn read(cluster: &Cluster, instance: Option<String>) -> anyhow::Result<Report> {
     let namespace = cluster.install_namespace().await?;
     let instance = match instance {
         Some(given) => Some(given).filter(|given| !given.is_empty()),

@@ -10,45 +10,45 @@ use serde::Serialize;
 use crate::cluster::install::Leases;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Report {
-    pub(super) namespace: String,
+pub(crate) struct Report {
+    pub(crate) namespace: String,
     #[serde(rename = "instanceID")]
-    pub(super) instance: Option<String>,
+    pub(crate) instance: Option<String>,
     /// The holder of Argo's Lease, if no replica shares its work.
-    pub(super) alone: Option<String>,
-    pub(super) groups: Vec<GroupReport>,
-    pub(super) problems: Vec<String>,
+    pub(crate) alone: Option<String>,
+    pub(crate) groups: Vec<GroupReport>,
+    pub(crate) problems: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct GroupReport {
-    pub(super) group: String,
-    pub(super) part: String,
-    pub(super) pool: Option<String>,
+pub(crate) struct GroupReport {
+    pub(crate) group: String,
+    pub(crate) part: String,
+    pub(crate) pool: Option<String>,
     /// Those whose label names the pool, or whose workflows wait for it.
-    pub(super) namespaces: Vec<String>,
-    pub(super) replicas: Vec<Replica>,
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) replicas: Vec<Replica>,
     /// The buckets that no live replica holds.
-    pub(super) unserved: Buckets,
-    pub(super) autoscaler: Option<Scaling>,
+    pub(crate) unserved: Buckets,
+    pub(crate) autoscaler: Option<Scaling>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Replica {
-    pub(super) name: String,
-    pub(super) state: State,
-    pub(super) version: String,
-    pub(super) renewed: Option<Timestamp>,
-    pub(super) buckets: Buckets,
-    pub(super) load: Load,
+pub(crate) struct Replica {
+    pub(crate) name: String,
+    pub(crate) state: State,
+    pub(crate) version: String,
+    pub(crate) renewed: Option<Timestamp>,
+    pub(crate) buckets: Buckets,
+    pub(crate) load: Load,
     /// An idle bucket is left out.
-    pub(super) bucket_loads: BTreeMap<u32, Load>,
+    pub(crate) bucket_loads: BTreeMap<u32, Load>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum State {
+pub(crate) enum State {
     Planner,
     Member,
     Leaving,

@@ -69,6 +69,8 @@ enum Format {
     Mermaid,
     /// The graph of the nodes, for Graphviz
     Dot,
+    /// One file that shows the run: of several cases, the first that fails, or else the first
+    Html,
     /// Only what is not as expected
     None,
 }
@@ -91,7 +93,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         return Ok(Outcome::Findings);
     }
     let cases = arguments.inputs.cases(&manifests)?;
-    let mut failures = 0;
+    let (mut failures, mut shown) = (0, None);
     for (position, case) in cases.iter().enumerate() {
         let workflow = arguments.workflow(&manifests, subject, case).map_err(|error| match case.title() {
             Some(title) => error.context(format!("cannot run {title:?}")),
@@ -108,7 +110,14 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         if is_refused {
             arguments.say(&(arguments.inputs.submission(case).changes() + &verdict(case, false)))?;
         }
-        failures += usize::from(is_refused || !arguments.conclude(case, &simulation, position)?);
+        let fails = is_refused || !arguments.conclude(case, &simulation, position)?;
+        if arguments.format == Format::Html && (position == 0 || fails && failures == 0) {
+            shown = Some(simulation.workflow);
+        }
+        failures += usize::from(fails);
+    }
+    if let Some(workflow) = shown {
+        output::print_data(&crate::ui::export_offline(workflow, None))?;
     }
     if cases.len() > 1 {
         let verdict =
@@ -185,7 +194,7 @@ impl Arguments {
             Format::Pods => simulation.manifests.iter().map(yaml_document).collect::<anyhow::Result<_>>()?,
             Format::Mermaid => gap + &Graph::of(status).mermaid(),
             Format::Dot => Graph::of(status).dot(),
-            Format::None => String::new(),
+            Format::Html | Format::None => String::new(),
         })
     }
 }

@@ -18,39 +18,6 @@ const LOG_WAIT: Duration = Duration::from_secs(10);
 const MAX_LINE_LETTERS: usize = 400;
 
 impl Inquiry<'_> {
-    /// For a workflow that has failed, and for one that runs on after a step has.
-    pub(super) async fn failures(&mut self, subject: &Subject, tree: &Tree<'_>) -> Vec<Cause> {
-        let status = &subject.status;
-        if status.phase == Phase::Succeeded || (subject.lacks_nodes && !status.phase.is_final()) {
-            return Vec::new();
-        }
-        let steps = self.failures_from(subject, tree, outermost(subject, tree)).await;
-        if !status.phase.is_final() {
-            return steps;
-        }
-        let message = status.message.as_str();
-        let deadline = subject.specs().find_map(|spec| spec.active_deadline_seconds);
-        let took = status.started_at.get().zip(status.finished_at.get()).map(|(start, end)| end.duration_since(start));
-        let overdue = deadline.filter(|deadline| took.is_some_and(|took| took.as_secs() + 1 >= *deadline));
-        let was_cut_short = steps.is_empty() || steps.iter().any(|step| step.reason == Reason::DeadlineExceeded);
-        let cause = match (subject.spec.shutdown.get(), overdue) {
-            _ if message.starts_with("invalid spec") => Cause::new(Reason::InvalidSpec, "Its spec is not valid")
-                .detail(message.trim_start_matches("invalid spec: "))
-                .advice("argosy lint shows each mistake in its file"),
-            (Some(strategy), _) => {
-                Cause::new(Reason::Stopped, format!("It was shut down, with the strategy {strategy}"))
-            }
-            (None, Some(seconds)) if was_cut_short => {
-                Cause::new(Reason::DeadlineExceeded, format!("It ran past its activeDeadlineSeconds, {seconds}"))
-            }
-            _ if steps.is_empty() || status.conditions.iter().any(|condition| condition.kind == "LimitExceeded") => {
-                Cause::new(Reason::WorkflowFailed, "The workflow itself failed").detail(message)
-            }
-            _ => return steps,
-        };
-        [cause].into_iter().chain(steps).collect()
-    }
-
     /// What made these nodes fail, the earliest first.
     pub(super) async fn failures_from(
         &mut self,
@@ -58,19 +25,8 @@ impl Inquiry<'_> {
         tree: &Tree<'_>,
         tops: impl IntoIterator<Item = usize>,
     ) -> Vec<Cause> {
-        let found = culprits(subject, tree, tops).into_iter().map(|at| {
-            let node = tree.nodes[at];
-            let mut cause = subject.at(node, verdict(subject, node));
-            let retry = tree.outwards(at).find(|&outer| tree.nodes[outer].kind == NodeKind::Retry);
-            if let Some(retry) = retry.filter(|&retry| tree.nodes[retry].phase.is_final()) {
-                let (count, why) = (tree.attempts(retry).count(), &tree.nodes[retry].message);
-                let why = if *why == node.message { "its retryPolicy does not cover this" } else { why.as_str() };
-                cause.details.push(format!("Attempt {count} was the last: {why}"));
-            }
-            (cause, format!("{} {}", node.template(), node.message), node)
-        });
         let mut causes = Vec::new();
-        for (mut cause, node) in self.fold(found.collect()) {
+        for (mut cause, node) in self.fold(failed_steps(subject, tree, tops)) {
             if node.kind == NodeKind::Pod {
                 self.add_evidence(subject, node, &mut cause).await;
             }
@@ -114,10 +70,66 @@ impl Inquiry<'_> {
                 return self.note(format!("The log takes long to read. Try argosy logs {}", subject.as_argument()));
             }
         };
-        cause.log =
-            tail.lines.iter().map(|line| console::truncate_str(line, MAX_LINE_LETTERS, "…").into_owned()).collect();
-        cause.details.push(format!("{place} {}", if cause.log.is_empty() { "is empty" } else { "ends:" }));
+        add_log(cause, &tail, &place);
     }
+}
+
+/// The innermost failures under these nodes, the earliest first, each with what makes it like another.
+pub(super) fn failed_steps<'a>(
+    subject: &Subject,
+    tree: &Tree<'a>,
+    tops: impl IntoIterator<Item = usize>,
+) -> Vec<(Cause, String, &'a NodeStatus)> {
+    let found = culprits(subject, tree, tops).into_iter().map(|at| {
+        let node = tree.nodes[at];
+        let mut cause = subject.at(node, verdict(subject, node));
+        let retry = tree.outwards(at).find(|&outer| tree.nodes[outer].kind == NodeKind::Retry);
+        if let Some(retry) = retry.filter(|&retry| tree.nodes[retry].phase.is_final()) {
+            let (count, why) = (tree.attempts(retry).count(), &tree.nodes[retry].message);
+            let why = if *why == node.message { "its retryPolicy does not cover this" } else { why.as_str() };
+            cause.details.push(format!("Attempt {count} was the last: {why}"));
+        }
+        (cause, format!("{} {}", node.template(), node.message), node)
+    });
+    found.collect()
+}
+
+/// The failures of steps, after that of the workflow as a whole if it has one of its own.
+pub(super) fn with_whole(subject: &Subject, steps: Vec<Cause>) -> Vec<Cause> {
+    let status = &subject.status;
+    if !status.phase.is_unsuccessful() {
+        return steps;
+    }
+    let message = status.message.as_str();
+    let deadline = subject.specs().find_map(|spec| spec.active_deadline_seconds);
+    let took = status.started_at.get().zip(status.finished_at.get()).map(|(start, end)| end.duration_since(start));
+    let overdue = deadline.filter(|deadline| took.is_some_and(|took| took.as_secs() + 1 >= *deadline));
+    let was_cut_short = steps.is_empty() || steps.iter().any(|step| step.reason == Reason::DeadlineExceeded);
+    let cause = match (subject.spec.shutdown.get(), overdue) {
+        _ if message.starts_with("invalid spec") => Cause::new(Reason::InvalidSpec, "Its spec is not valid")
+            .detail(message.trim_start_matches("invalid spec: "))
+            .advice("argosy lint shows each mistake in its file"),
+        (Some(strategy), _) => Cause::new(Reason::Stopped, format!("It was shut down, with the strategy {strategy}")),
+        (None, Some(seconds)) if was_cut_short => {
+            Cause::new(Reason::DeadlineExceeded, format!("It ran past its activeDeadlineSeconds, {seconds}"))
+        }
+        _ if steps.is_empty() || status.conditions.iter().any(|condition| condition.kind == "LimitExceeded") => {
+            Cause::new(Reason::WorkflowFailed, "The workflow itself failed").detail(message)
+        }
+        _ => return steps,
+    };
+    [cause].into_iter().chain(steps).collect()
+}
+
+/// The step that made the workflow fail, or the first of those.
+pub(super) fn first_culprit(subject: &Subject, tree: &Tree<'_>) -> Option<usize> {
+    culprits(subject, tree, outermost(subject, tree)).first().copied()
+}
+
+/// `place` is what to call the log.
+pub(super) fn add_log(cause: &mut Cause, tail: &Tail, place: &str) {
+    cause.log = tail.lines.iter().map(|line| console::truncate_str(line, MAX_LINE_LETTERS, "…").into_owned()).collect();
+    cause.details.push(format!("{place} {}", if cause.log.is_empty() { "is empty" } else { "ends:" }));
 }
 
 /// Of the containers whose logs the node lists, the one that its message begins with, or else the first.
@@ -128,7 +140,10 @@ fn archived_container(node: &NodeStatus) -> &str {
 }
 
 /// The roots, and what is directly inside a node that runs on, unless a retry or `continueOn` may get past it.
-fn outermost(subject: &Subject, tree: &Tree<'_>) -> Vec<usize> {
+pub(super) fn outermost(subject: &Subject, tree: &Tree<'_>) -> Vec<usize> {
+    if subject.status.phase == Phase::Succeeded || subject.lacks_nodes && !subject.status.phase.is_final() {
+        return Vec::new();
+    }
     let runs_on = |outer: usize| {
         let outer = tree.nodes[outer];
         !outer.phase.is_final() && !matches!(outer.kind, NodeKind::Retry | NodeKind::Pod)

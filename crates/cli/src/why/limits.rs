@@ -22,7 +22,7 @@ use crate::output;
 
 const POSTPONED: &str = "Workflow processing has been postponed";
 const FOLLOWED_FOR_ONE_LIMIT: usize = 3;
-const FOLLOWED_IN_ALL: usize = 12;
+pub(super) const FOLLOWED_IN_ALL: usize = 12;
 
 /// The unfinished workflows of one `instanceID`.
 #[derive(Default)]

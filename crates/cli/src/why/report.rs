@@ -1,15 +1,17 @@
 //! The answer, as data and as text.
 
 use argosy_core::Phase;
-use jiff::SignedDuration;
+use argosy_repair::Tree;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::remedy::Remedy;
+use super::subject::Subject;
 use super::timeline::Timeline;
 use crate::output::{self, Tone, plain};
 
 #[derive(Debug, Serialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub namespace: String,
     pub name: String,
     pub phase: Phase,
@@ -26,7 +28,7 @@ pub(super) struct Report {
 
 /// Scripts match on these names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     Running,
     Starting,
     NoController,
@@ -53,7 +55,7 @@ pub(super) enum Reason {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Cause {
+pub(crate) struct Cause {
     pub reason: Reason,
     /// Its name below the workflow. There is none if the cause is the whole workflow's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,7 +83,7 @@ pub(super) struct Cause {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub(super) struct Limit {
+pub(crate) struct Limit {
     pub name: String,
     pub size: Option<usize>,
     /// `<namespace>/<workflow>`, with a node's ID added if a step holds it. The oldest come first.
@@ -92,22 +94,26 @@ pub(super) struct Limit {
 }
 
 impl Reason {
-    pub(super) fn is_finding(self) -> bool {
+    pub(crate) fn is_wait(self) -> bool {
+        use Reason::*;
+        matches!(self, NotStarted | Limit | Parallelism | Suspended | Backoff | Quota | Waiting)
+    }
+
+    pub(crate) fn is_finding(self) -> bool {
         !matches!(self, Self::Running | Self::Starting)
     }
 
     fn mark(self) -> String {
-        use Reason::*;
         match self {
-            Running | Starting => Tone::Active.paint("●"),
-            NotStarted | Limit | Parallelism | Suspended | Backoff | Quota | Waiting => Tone::Warning.paint("◷"),
+            _ if !self.is_finding() => Tone::Active.paint("●"),
+            _ if self.is_wait() => Tone::Warning.paint("◷"),
             _ => Tone::Bad.paint("✖"),
         }
     }
 }
 
 impl Cause {
-    pub(super) fn new(reason: Reason, summary: impl Into<String>) -> Self {
+    pub(crate) fn new(reason: Reason, summary: impl Into<String>) -> Self {
         Self { reason, summary: summary.into(), ..Self::default() }
     }
 
@@ -143,6 +149,32 @@ impl Cause {
 }
 
 impl Report {
+    pub(super) fn new(
+        subject: &Subject,
+        tree: &Tree<'_>,
+        causes: Vec<Cause>,
+        notes: Vec<String>,
+        now: Timestamp,
+    ) -> Self {
+        Self { timeline: Timeline::new(subject, tree), ..Self::without_timeline(subject, causes, notes, now) }
+    }
+
+    pub(super) fn without_timeline(subject: &Subject, causes: Vec<Cause>, notes: Vec<String>, now: Timestamp) -> Self {
+        let (metadata, status) = (&subject.metadata, &subject.status);
+        let (created, ended) = (metadata.creation_timestamp.unwrap_or_default().get(), status.finished_at.get());
+        Self {
+            namespace: metadata.namespace.to_string(),
+            name: metadata.name.to_string(),
+            phase: if status.phase == Phase::Unset { Phase::Pending } else { status.phase },
+            message: status.message.to_string(),
+            seconds: created.map_or(0, |created| (ended.unwrap_or(now).as_second() - created.as_second()).max(0)),
+            remedy: Remedy::default(),
+            causes,
+            timeline: None,
+            notes,
+        }
+    }
+
     pub(super) fn has_findings(&self) -> bool {
         self.causes.iter().any(|cause| cause.reason.is_finding())
     }

@@ -2,10 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anyhow::Context;
 use argosy_core::keys::{annotation, label};
 use argosy_core::location::Location;
 use argosy_core::names::PodNames;
-use argosy_core::{NodeKind, NodeStatus, ObjectMeta, Phase, Template, Workflow, WorkflowSpec, WorkflowStatus};
+use argosy_core::{
+    Artifact, NodeKind, NodeStatus, ObjectMeta, Phase, Template, Workflow, WorkflowSpec, WorkflowStatus,
+};
 use argosy_engine::worker_pool;
 use argosy_pods::observed::PodPhase;
 use argosy_repair::Templates;
@@ -41,7 +44,7 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(workflow: Workflow) -> Self {
+    pub(crate) fn new(workflow: Workflow) -> Self {
         let Workflow { metadata, spec, status, .. } = workflow;
         Self { metadata, spec, status: status.unwrap_or_default(), ..Self::default() }
     }
@@ -52,7 +55,7 @@ impl Subject {
     }
 
     /// What follows `argo resume` or `argo logs`.
-    pub(super) fn as_argument(&self) -> String {
+    pub(crate) fn as_argument(&self) -> String {
         format!("{} -n {}", self.metadata.name, self.metadata.namespace)
     }
 
@@ -73,7 +76,7 @@ impl Subject {
         Templates::new(&self.spec, &self.status)
     }
 
-    pub(super) fn pod(&self, node: &NodeStatus) -> Option<&Pod> {
+    pub(crate) fn pod(&self, node: &NodeStatus) -> Option<&Pod> {
         self.pods.get(node.id.as_str())
     }
 
@@ -99,6 +102,13 @@ impl Subject {
         let reference = self.status.artifact_repository_ref.as_ref();
         let repository = || Location::of_repository(reference?.get("artifactRepository")?.as_object()?);
         own.filter(Location::is_complete).or_else(repository)
+    }
+
+    /// Where one of the node's artifacts is.
+    pub(crate) fn locate(&self, node: &NodeStatus, artifact: &Artifact) -> anyhow::Result<Location> {
+        let location =
+            Location::of(&artifact.unknown).and_then(|it| it.completed(self.store(self.template(node)).as_ref()));
+        location.context("the workflow does not say which store has it")
     }
 
     /// The name that its pod has, or had.
@@ -146,9 +156,8 @@ impl Subject {
 }
 
 impl Inquiry<'_> {
-    pub(super) async fn find_subject(&mut self) -> anyhow::Result<Subject> {
-        let (workflow, is_archived) =
-            self.arguments.store.live_or_archived(self.cluster, &self.arguments.workflow).await?;
+    pub(super) async fn find_subject(&mut self, name: &str) -> anyhow::Result<Subject> {
+        let (workflow, is_archived) = self.arguments.store.live_or_archived(self.cluster, name).await?;
         if is_archived {
             self.note("It has been deleted, and this is its copy in the archive".to_owned());
         }

@@ -9,6 +9,7 @@ use argosy_repair::{Tree, does_work};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use super::failure::first_culprit;
 use super::subject::Subject;
 use crate::output::{self, Tone, plain};
 
@@ -24,11 +25,11 @@ const CLOCK_SKEW: i64 = 2;
 /// The three totals add up to the time from the workflow's creation, or from its last retry, to its end.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Timeline {
+pub(crate) struct Timeline {
     critical_path: Vec<Leg>,
-    queueing_seconds: i64,
-    pod_start_seconds: i64,
-    work_seconds: i64,
+    pub queueing_seconds: i64,
+    pub pod_start_seconds: i64,
+    pub work_seconds: i64,
     /// Of the whole workflow, on the path or not.
     steps: usize,
     /// Whether it begins at a retry, and leaves out the steps that were kept from before.
@@ -40,15 +41,17 @@ pub(super) struct Timeline {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Leg {
-    node: String,
+pub(crate) struct Leg {
+    pub node: String,
+    #[serde(skip)]
+    pub node_id: String,
     phase: Phase,
     /// When the leg before it ended, from the timeline's beginning.
-    offset_seconds: i64,
-    queueing_seconds: i64,
+    pub offset_seconds: i64,
+    pub queueing_seconds: i64,
     /// `None` if neither a pod nor the node tells. Its start then counts as work.
-    pod_start_seconds: Option<i64>,
-    work_seconds: i64,
+    pub pod_start_seconds: Option<i64>,
+    pub work_seconds: i64,
 }
 
 /// The order in which nodes ran.
@@ -61,10 +64,10 @@ struct Order<'a> {
 }
 
 impl Timeline {
-    /// `None` until the workflow has ended, and if no step ran. The path leads through `culprit`, which made it fail.
-    pub(super) fn new(subject: &Subject, tree: &Tree<'_>, culprit: Option<usize>) -> Option<Self> {
+    /// `None` until the workflow has ended, and if no step ran. The path leads through the step that made it fail.
+    pub(crate) fn new(subject: &Subject, tree: &Tree<'_>) -> Option<Self> {
         let end = subject.status.finished_at.get().filter(|_| !subject.lacks_nodes)?.as_second();
-        let mut path = Order::new(subject, tree).critical_path(culprit);
+        let mut path = Order::new(subject, tree).critical_path(first_culprit(subject, tree));
         let retried = retried_at(subject);
         path.retain(|&at| {
             span(tree.nodes[at]).is_some_and(|(began, _)| retried.is_none_or(|retried| began >= retried))
@@ -76,31 +79,9 @@ impl Timeline {
         let mut legs = Vec::new();
         let mut cursor = origin;
         for node in path.into_iter().map(|at| tree.nodes[at]) {
-            let ((started, ended), pod) = (span(node)?, subject.pod(node));
-            let ended = ended.max(cursor);
-            let fitted = |moment: Timestamp| moment.as_second().clamp(cursor, ended);
-            let usage = Usage::parse(&node.usage).filter(|_| !subject.is_on_worker(node));
-            let (queued, began) = match (pod.and_then(|pod| Some((pod, pod.metadata.creation_timestamp.get()?))), usage)
-            {
-                (Some((pod, created)), _) => {
-                    (fitted(created), Some(pod.work_began().map_or(ended, fitted).max(fitted(created))))
-                }
-                (None, Some(Usage { start, work, .. })) => {
-                    let began = ended.saturating_sub(work.round() as i64).max(cursor);
-                    (began.saturating_sub(start as i64).max(cursor), Some(began))
-                }
-                (None, None) if node.kind == NodeKind::Suspend => (ended, None),
-                (None, None) => (started.clamp(cursor, ended), None),
-            };
-            legs.push(Leg {
-                node: subject.label(node),
-                phase: node.phase,
-                offset_seconds: cursor - origin,
-                queueing_seconds: queued - cursor,
-                pod_start_seconds: began.map(|began| began - queued),
-                work_seconds: ended - began.unwrap_or(queued),
-            });
-            cursor = ended;
+            let leg = Leg::new(subject, node, origin, cursor, end)?;
+            cursor += leg.parts().iter().sum::<i64>();
+            legs.push(leg);
         }
         Some(Self {
             queueing_seconds: legs.iter().map(|leg| leg.queueing_seconds).sum::<i64>() + (end - cursor).max(0),
@@ -116,13 +97,9 @@ impl Timeline {
     pub(super) fn text(&self) -> String {
         let time = |seconds| output::duration(SignedDuration::from_secs(seconds));
         let total = (self.queueing_seconds + self.pod_start_seconds + self.work_seconds).max(1);
-        let mut shown: Vec<&Leg> = self.critical_path.iter().collect();
-        shown.sort_by_key(|leg| -leg.parts().iter().sum::<i64>());
-        shown.truncate(MAX_ROWS);
-        let is_shown = |leg: &&Leg| shown.iter().any(|one| std::ptr::eq(*one, *leg));
         let heads = ["STEP", "· QUEUEING", "░ POD START", "█ WORK"];
         let mut rows = vec![heads.map(|head| Tone::Faint.paint(head)).to_vec()];
-        rows.extend(self.critical_path.iter().filter(is_shown).map(|leg| {
+        rows.extend(self.longest_legs(MAX_ROWS).into_iter().map(|leg| {
             let mark = if leg.phase.is_unsuccessful() { Tone::Bad.paint("✖") } else { Tone::Good.paint("✔") };
             let start = leg.pod_start_seconds.map_or("-".to_owned(), time);
             let name = format!("{mark} {}", plain(&leg.node));
@@ -131,25 +108,67 @@ impl Timeline {
         let share = |seconds| format!("{} {}%", time(seconds), (seconds * 100 + total / 2) / total);
         let totals = [self.queueing_seconds, self.pod_start_seconds, self.work_seconds].map(share);
         rows.push(["in all".to_owned()].into_iter().chain(totals).collect());
+        let text = format!("{}\n{}", Tone::Strong.paint(self.title(MAX_ROWS)), output::table(&rows).trim_end());
+        self.advice().map_or_else(|| text.clone(), |advice| format!("{text}\n{advice}"))
+    }
+
+    /// In their order.
+    pub(crate) fn longest_legs(&self, most: usize) -> Vec<&Leg> {
+        let mut legs = Vec::from_iter(self.critical_path.iter().enumerate());
+        legs.sort_by_key(|(_, leg)| -leg.parts().iter().sum::<i64>());
+        legs.truncate(most);
+        legs.sort_by_key(|(place, _)| *place);
+        legs.into_iter().map(|(_, leg)| leg).collect()
+    }
+
+    /// For a table of at most so many legs.
+    pub(crate) fn title(&self, most: usize) -> String {
         let since = if self.since_retry { " since it was retried" } else { "" };
-        let mut title =
-            format!("Critical path{since}: {} of {}", self.critical_path.len(), output::count(self.steps, "step"));
-        if self.critical_path.len() > MAX_ROWS {
-            title += &format!("; the longest {MAX_ROWS} are shown");
-        }
-        let text = format!("{}\n{}", Tone::Strong.paint(title), output::table(&rows).trim_end());
+        let shown =
+            if self.critical_path.len() > most { format!("; the longest {most} are shown") } else { String::new() };
+        format!("Critical path{since}: {} of {}{shown}", self.critical_path.len(), output::count(self.steps, "step"))
+    }
+
+    pub(crate) fn advice(&self) -> Option<&'static str> {
+        let is_mostly_start = self.pod_start_seconds > self.queueing_seconds + self.work_seconds;
         if self.is_pooled {
-            format!("{text}\n{POOLED_NOTE}")
-        } else if self.steps >= STEPS_FOR_POOL && 2 * self.pod_start_seconds > total {
-            format!("{text}\n{POOL_ADVICE}")
+            Some(POOLED_NOTE)
         } else {
-            text
+            (self.steps >= STEPS_FOR_POOL && is_mostly_start).then_some(POOL_ADVICE)
         }
     }
 }
 
 impl Leg {
-    fn parts(&self) -> [i64; 3] {
+    /// The step's time from `cursor` on, in a timeline that begins at `origin`. One that has not ended counts until `now`.
+    pub(crate) fn new(subject: &Subject, node: &NodeStatus, origin: i64, cursor: i64, now: i64) -> Option<Self> {
+        let (started, pod) = (node.started_at.get()?.as_second(), subject.pod(node));
+        let ended = node.finished_at.get().map_or(now, Timestamp::as_second).max(cursor);
+        let fitted = |moment: Timestamp| moment.as_second().clamp(cursor, ended);
+        let usage = Usage::parse(&node.usage).filter(|_| !subject.is_on_worker(node));
+        let (queued, began) = match (pod.and_then(|pod| Some((pod, pod.metadata.creation_timestamp.get()?))), usage) {
+            (Some((pod, created)), _) => {
+                (fitted(created), Some(pod.work_began().map_or(ended, fitted).max(fitted(created))))
+            }
+            (None, Some(Usage { start, work, .. })) => {
+                let began = ended.saturating_sub(work.round() as i64).max(cursor);
+                (began.saturating_sub(start as i64).max(cursor), Some(began))
+            }
+            (None, None) if node.kind == NodeKind::Suspend || node.phase == Phase::Pending => (ended, None),
+            (None, None) => (started.clamp(cursor, ended), None),
+        };
+        Some(Self {
+            node_id: node.id.to_string(),
+            node: subject.label(node),
+            phase: node.phase,
+            offset_seconds: cursor - origin,
+            queueing_seconds: queued - cursor,
+            pod_start_seconds: began.map(|began| began - queued),
+            work_seconds: ended - began.unwrap_or(queued),
+        })
+    }
+
+    pub(crate) fn parts(&self) -> [i64; 3] {
         [self.queueing_seconds, self.pod_start_seconds.unwrap_or(0), self.work_seconds]
     }
 
@@ -280,7 +299,7 @@ mod tests {
     use crate::why::subject::tests::subject;
 
     fn timeline(subject: &Subject) -> Timeline {
-        Timeline::new(subject, &Tree::new(&subject.status.nodes), None).unwrap()
+        Timeline::new(subject, &Tree::new(&subject.status.nodes)).unwrap()
     }
 
     fn path(rows: &[&str]) -> Vec<String> {
@@ -326,7 +345,7 @@ mod tests {
         ];
         let subject = subject("{}", &rows);
         let tree = Tree::new(&subject.status.nodes);
-        let timeline = Timeline::new(&subject, &tree, tree.with_id("w.bad")).unwrap();
+        let timeline = Timeline::new(&subject, &tree).unwrap();
         let legs = Vec::from_iter(timeline.critical_path.iter().map(|leg| (leg.node.as_str(), leg.work_seconds)));
         assert_eq!(legs, [("a", 5), ("bad", 0), ("slow", 25)]);
     }

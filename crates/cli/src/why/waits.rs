@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use argosy_core::keys::label;
-use argosy_core::{NodeKind, NodeStatus, Phase, Workflow};
+use argosy_core::{NodeKind, NodeStatus, Phase, Time, Workflow};
 use argosy_pods::build::agent;
 use argosy_pods::observed::PodPhase;
 use argosy_repair::Tree;
 use argosy_runtime::{ApiRequest, Resource};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::Inquiry;
@@ -32,24 +32,7 @@ impl Inquiry<'_> {
         chain: &[Waiter],
     ) -> Vec<Cause> {
         let mut causes = self.workflow_waits(subject, chain).await;
-        let is_inside = |at| within.is_none_or(|id| tree.outwards(at).any(|outer| tree.nodes[outer].id == id));
-        let mut open: Vec<_> =
-            (0..tree.nodes.len()).filter(|&at| !tree.nodes[at].phase.is_final() && is_inside(at)).collect();
-        open.sort_by_key(|&at| tree.nodes[at].started_at);
-        let found = open.into_iter().filter_map(|at| {
-            let node = tree.nodes[at];
-            let cause = subject.at(node, self.state_of(subject, tree, at)?);
-            let likeness = match (cause.reason, awaited(node)) {
-                (_, Some(lock)) => lock,
-                (Reason::Quota, _) => "",
-                (Reason::ImagePull, _) => &cause.summary,
-                _ => node.template(),
-            };
-            let likeness = likeness.to_owned();
-            Some((cause, likeness, at))
-        });
-        let found = found.collect();
-        for (mut cause, at) in self.fold(found) {
+        for (mut cause, at) in self.fold(states(subject, tree, within, self.now)) {
             let node = tree.nodes[at];
             if let Some(lock) = awaited(node) {
                 let waiter = Waiter::new(subject, tree.outwards(at).map(|outer| tree.nodes[outer].id.to_string()));
@@ -102,28 +85,6 @@ impl Inquiry<'_> {
         let warnings = self.cluster.warnings(&metadata.namespace, "Workflow", &metadata.name, &metadata.uid).await;
         cause.details.extend(self.or_note("the events", warnings).iter().map(ToString::to_string));
         cause
-    }
-
-    /// `None` for a node that only waits for those inside it.
-    fn state_of(&self, subject: &Subject, tree: &Tree<'_>, at: usize) -> Option<Cause> {
-        let node = tree.nodes[at];
-        let age = self.since(node.started_at.get());
-        if awaited(node).is_some() {
-            return Some(Cause::new(Reason::Limit, ""));
-        }
-        match node.kind {
-            NodeKind::Steps | NodeKind::Dag => full_slots(subject, &node.message, &node.id),
-            NodeKind::Retry => {
-                let pause = node.message.strip_prefix("Backoff for ")?;
-                let (count, last) = (tree.attempts(at).count(), tree.nodes[tree.attempts(at).next_back()?]);
-                let since = self.since(last.finished_at.get());
-                let summary = format!("backs off for {pause} before attempt {}; the last ended {since} ago", count + 1);
-                last.phase.is_final().then(|| Cause::new(Reason::Backoff, summary))
-            }
-            NodeKind::Suspend => Some(suspension(subject, node, &age)),
-            NodeKind::Pod | NodeKind::Http | NodeKind::Plugin => Some(work(subject, node, &age)),
-            _ => None,
-        }
     }
 
     /// Adds what the scheduler and the kubelet say of a pod that has not started, and of its claims.
@@ -187,6 +148,55 @@ impl Inquiry<'_> {
         if !users.is_empty() {
             cause.details.push(format!("Pods in the namespace: {}", output::some_of(&users)));
         }
+    }
+}
+
+/// What each unfinished node does, in the order of starting, each with what makes it like another and with its node.
+pub(super) fn states(
+    subject: &Subject,
+    tree: &Tree<'_>,
+    within: Option<&str>,
+    now: Timestamp,
+) -> Vec<(Cause, String, usize)> {
+    let is_inside = |at| within.is_none_or(|id| tree.outwards(at).any(|outer| tree.nodes[outer].id == id));
+    let mut open: Vec<_> =
+        (0..tree.nodes.len()).filter(|&at| !tree.nodes[at].phase.is_final() && is_inside(at)).collect();
+    open.sort_by_key(|&at| tree.nodes[at].started_at);
+    let found = open.into_iter().filter_map(|at| {
+        let node = tree.nodes[at];
+        let cause = subject.at(node, state_of(subject, tree, at, now)?);
+        let likeness = match (cause.reason, awaited(node)) {
+            (_, Some(lock)) => lock,
+            (Reason::Quota, _) => "",
+            (Reason::ImagePull, _) => &cause.summary,
+            _ => node.template(),
+        };
+        let likeness = likeness.to_owned();
+        Some((cause, likeness, at))
+    });
+    found.collect()
+}
+
+/// `None` for a node that only waits for those inside it.
+fn state_of(subject: &Subject, tree: &Tree<'_>, at: usize, now: Timestamp) -> Option<Cause> {
+    let node = tree.nodes[at];
+    let since = |moment: Time| output::duration(now.duration_since(moment.get().unwrap_or(now)));
+    let age = since(node.started_at);
+    if awaited(node).is_some() {
+        return Some(Cause::new(Reason::Limit, ""));
+    }
+    match node.kind {
+        NodeKind::Steps | NodeKind::Dag => full_slots(subject, &node.message, &node.id),
+        NodeKind::Retry => {
+            let pause = node.message.strip_prefix("Backoff for ")?;
+            let (count, last) = (tree.attempts(at).count(), tree.nodes[tree.attempts(at).next_back()?]);
+            let since = since(last.finished_at);
+            let summary = format!("backs off for {pause} before attempt {}; the last ended {since} ago", count + 1);
+            last.phase.is_final().then(|| Cause::new(Reason::Backoff, summary))
+        }
+        NodeKind::Suspend => Some(suspension(subject, node, &age)),
+        NodeKind::Pod | NodeKind::Http | NodeKind::Plugin => Some(work(subject, node, &age)),
+        _ => None,
     }
 }
 

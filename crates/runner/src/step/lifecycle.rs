@@ -75,9 +75,7 @@ impl<'a> Lifecycle<'a> {
         let (retries, retry_delay) = argosy_work::container_retries(&declared.template).map_err(anyhow::Error::msg)?;
         let slot = |(member, container): (&'a Member, &'a Container<'a>)| {
             let name = Some(member.recipe.name.as_str()).filter(|name| *name != container::MAIN);
-            let file =
-                [Some(plan.pod_name.as_str()), name, Some("log")].into_iter().flatten().collect::<Vec<_>>().join(".");
-            let path = task.machine.setup.folder.join("logs").join(file.replace('/', "_"));
+            let path = crate::log_path(&task.machine.setup.folder, &plan.pod_name, name);
             let mut log = Log::new(path, &plan.node_name, name.unwrap_or_default(), task.machine.news.clone());
             log.disguises = container.disguises();
             let retries_left = if member.role == Role::Main { retries } else { 0 };

@@ -6,12 +6,12 @@ mod text;
 use std::collections::BTreeSet;
 
 use argosy_engine::schedule::{self, Fate};
+use argosy_repair::Tree;
 use argosy_runtime::ApiRequest;
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::causes::{CronCause, CronReason};
-use super::remedy::Remedy;
 use super::report::Report;
 use super::{Arguments, Inquiry};
 use crate::cluster::Cluster;
@@ -44,10 +44,10 @@ pub(crate) struct CronReport {
     pub backfill: Option<BackfillSummary>,
     /// The report of the active workflow that ticks wait for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    blocker: Option<Report>,
+    pub blocker: Option<Report>,
     /// The report of the latest failed workflow that still exists.
     #[serde(skip_serializing_if = "Option::is_none")]
-    latest_failure: Option<Report>,
+    pub latest_failure: Option<Report>,
     pub notes: Vec<String>,
     /// The command for the gravest cause that has one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,7 +116,8 @@ pub(crate) async fn gather(
             Ok(Some(workflow)) => {
                 let mut inquiry = Inquiry::new(cluster, flags);
                 let subject = inquiry.subject(workflow).await;
-                *place = Some(Report { timeline: None, remedy: Remedy::default(), ..inquiry.explain(subject).await? });
+                let causes = inquiry.causes(&subject, &Tree::new(&subject.status.nodes)).await;
+                *place = Some(Report::without_timeline(&subject, causes, inquiry.notes, inquiry.now));
             }
             Ok(None) => {}
             Err(error) => report.notes.push(format!("Cannot read the workflow {name}: {error}")),

@@ -9,7 +9,9 @@ impl CronReport {
         let schedules = plain(&output::some_of(&self.schedules)).into_owned();
         let policy = plain(&self.concurrency_policy);
         let title = Tone::Strong.paint(format!("{}/{}", self.namespace, self.name));
-        let heading = format!("{title} {}\nSchedule: {schedules} in {}, {policy}\n", self.state(), self.timezone);
+        let (state, tone) = self.state();
+        let heading =
+            format!("{title} is {}\nSchedule: {schedules} in {}, {policy}\n", tone.paint(state), self.timezone);
         let mut parts = vec![heading];
         parts.extend(self.causes.iter().map(|cause| cause.text(self.repair.as_ref())));
         parts.push(self.ticks());
@@ -31,13 +33,14 @@ impl CronReport {
         parts.join("\n")
     }
 
-    fn state(&self) -> String {
+    /// What to say after "is".
+    pub(crate) fn state(&self) -> (&'static str, Tone) {
         use CronReason::*;
         match self.causes.first().map(|cause| cause.reason) {
-            None | Some(When) => format!("is {}", Tone::Good.paint("on schedule")),
-            Some(RunFailed | TicksMissed) => format!("is on schedule, and {}", Tone::Bad.paint("has ticks to repair")),
-            Some(Forbid | Backfill | Overdue) => format!("is {}", Tone::Warning.paint("held up")),
-            Some(_) => format!("is {}", Tone::Bad.paint("not running")),
+            None | Some(When) => ("on schedule", Tone::Good),
+            Some(RunFailed | TicksMissed) => ("on schedule, and has ticks to repair", Tone::Bad),
+            Some(Forbid | Backfill | Overdue) => ("held up", Tone::Warning),
+            Some(_) => ("not running", Tone::Bad),
         }
     }
 
@@ -56,11 +59,14 @@ impl CronReport {
 }
 
 impl CronCause {
+    pub(crate) fn is_wait(&self) -> bool {
+        use CronReason::*;
+        matches!(self.reason, Suspended | Forbid | Backfill | When | Overdue)
+    }
+
     /// `last` is the command that the report ends with.
     fn text(&self, last: Option<&String>) -> String {
-        use CronReason::*;
-        let is_wait = matches!(self.reason, Suspended | Forbid | Backfill | When | Overdue);
-        let mark = if is_wait { Tone::Warning.paint("◷") } else { Tone::Bad.paint("✖") };
+        let mark = if self.is_wait() { Tone::Warning.paint("◷") } else { Tone::Bad.paint("✖") };
         let details = self.details.iter().flat_map(|detail| detail.lines()).map(|line| format!("  {}\n", plain(line)));
         let repair = self.repair.iter().filter(|command| Some(*command) != last);
         let repair = repair.map(|command| format!("  {} {}\n", Tone::Active.paint("→"), plain(command)));
