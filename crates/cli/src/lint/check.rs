@@ -12,7 +12,7 @@ use argosy_engine::validate::{
 
 use super::{hazards, problems};
 use crate::manifests::rules::{Breach, SUBDOMAIN};
-use crate::manifests::schema::{self, Faults};
+use crate::manifests::schema::Faults;
 use crate::manifests::{Decoded, Finding, Kind, Manifests, Object, Path, Remark, Severity, decode};
 
 /// What stands for a parameter's value that is to be given at submission. Rules pass over a value with a tag.
@@ -20,7 +20,7 @@ const GIVEN_LATER: &str = "{{submitted}}";
 
 /// All that is wrong with an object, and with the templates that it uses.
 pub(crate) fn check(manifests: &Manifests, object: &Object) -> Vec<Finding> {
-    let mut faults = schema::ARGO.check(object.kind.as_str(), &object.value);
+    let mut faults = object.faults();
     let breaches = std::mem::take(&mut faults.breaches);
     let is_decodable = !faults.has_wrong_type && object.kind != Kind::WorkflowEventBinding;
     let mut findings = place_faults(faults, |remark| object.place(remark));
@@ -64,7 +64,7 @@ pub(crate) fn check_beforehand(manifests: &Manifests, subject: &Object, is_renam
             let own = problems.iter().filter(|it| it.path.starts_with("metadata.") || problems::is_crons_own(&it.path));
             findings.extend(own.map(|problem| problems::place(manifests, object, problem)));
         }
-        let breaches = schema::ARGO.check(object.kind.as_str(), &object.value).breaches;
+        let breaches = object.faults().breaches;
         findings.extend(all_warnings(manifests, object, decoded, breaches));
     }
     super::in_order(manifests, findings)

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::finding::{Finding, Remark};
 use super::path::Path;
+use super::schema::{self, Faults};
 use super::source::Source;
 
 /// The kinds that are read. All others are skipped.
@@ -88,6 +89,7 @@ pub(crate) struct Object {
     document: usize,
     /// Where it is in its document, if that is a list of objects.
     root: Path,
+    faults: OnceLock<Faults>,
     decoded: OnceLock<Result<Decoded, Remark>>,
 }
 
@@ -107,7 +109,12 @@ impl Decoded {
 
 impl Object {
     pub(super) fn new(source: Arc<Source>, document: usize, root: Path, kind: Kind, value: Value) -> Self {
-        Self { source, kind, value, document, root, decoded: OnceLock::new() }
+        Self { source, kind, value, document, root, decoded: OnceLock::new(), faults: OnceLock::new() }
+    }
+
+    /// What the schema and its rules find in it.
+    pub(crate) fn faults(&self) -> Faults {
+        self.faults.get_or_init(|| schema::ARGO.check(self.kind.as_str(), &self.value)).clone()
     }
 
     /// A copy whose workflow spec is changed. Findings on it still point into the file.

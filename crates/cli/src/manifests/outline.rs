@@ -1,4 +1,4 @@
-//! Where each key and value of a file is in its text. This is worked out only for a file that has a finding.
+//! Where each key and value of a file is in its text. This is worked out only for a file that has a finding, or is large.
 
 use std::collections::HashSet;
 use std::ops::Range;

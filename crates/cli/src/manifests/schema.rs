@@ -33,7 +33,7 @@ struct Fields {
 }
 
 /// What a check has found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Faults {
     pub remarks: Vec<Remark>,
     /// Whether a value has the wrong type, so that the document cannot be decoded.

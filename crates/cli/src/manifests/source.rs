@@ -12,6 +12,9 @@ use serde_json::Value;
 use super::finding::{Finding, Remark, Severity};
 use super::outline;
 
+/// A file that is longer keeps the outline from its first reading. It is likely to get a warning, if only of its size.
+const LONGEST_READ_TWICE: usize = 512 << 10;
+
 pub(crate) struct Source {
     pub name: String,
     pub text: String,
@@ -55,13 +58,19 @@ impl Contents {
             let finding = Finding::new(&source, Severity::Warning, start..start, message);
             findings.push(Finding { help: Some("save the file as UTF-8".to_owned()), ..finding });
         }
-        let mut repeated = Vec::new();
+        let (mut repeated, mut kept) = (Vec::new(), (source.text.len() > LONGEST_READ_TWICE).then(Vec::new));
         let documents = yaml::documents_and_trees(&source.text, |tree| {
             repeated.extend(outline::repeated_keys(&tree).map(|(key, span)| {
                 let message = format!("the key `{key}` is repeated, and only its last value counts");
                 Finding::new(&source, Severity::Warning, span, message)
             }));
+            if let Some(trees) = &mut kept {
+                trees.push(tree);
+            }
         });
+        if let Some(trees) = kept {
+            source.outline.get_or_init(|| trees);
+        }
         findings.extend(documents.as_ref().map_or_else(|error| vec![source.broken(error)], |_| repeated));
         let documents = documents.unwrap_or_default();
         Self { source, documents, findings }
@@ -94,9 +103,12 @@ impl Source {
     /// The number of the line that holds a byte, from 1, and the line without its ending.
     pub(super) fn line_at(&self, offset: usize) -> (usize, Range<usize>) {
         let starts = self.line_starts.get_or_init(|| {
-            let ends = self.text.match_indices(['\n', '\r']).map(|(end, _)| end);
-            let ends = ends.filter(|&end| !self.text[end..].starts_with("\r\n"));
-            [0].into_iter().chain(ends.map(|end| end + 1)).collect()
+            // Two searches for one character are much faster than one for either.
+            let returns = self.text.match_indices('\r').filter(|&(end, _)| !self.text[end..].starts_with("\r\n"));
+            let ends = self.text.match_indices('\n').chain(returns);
+            let mut starts = Vec::from_iter([0].into_iter().chain(ends.map(|(end, _)| end + 1)));
+            starts.sort_unstable();
+            starts
         });
         let number = starts.partition_point(|&start| start <= offset);
         let (start, end) = (starts[number - 1], starts.get(number).copied().unwrap_or(self.text.len()));

@@ -26,7 +26,7 @@ use self::case::Names;
 pub(crate) use self::host::FileHost;
 pub(crate) use self::mocks::Mock;
 pub(crate) use self::submission::{Identity, Submission};
-use crate::manifests::{self, Finding, Manifests, Object, render_all, schema};
+use crate::manifests::{self, Finding, Manifests, Object, render_all};
 use crate::{lint, output};
 
 #[derive(clap::Args)]
@@ -71,9 +71,10 @@ impl Flags {
         }
         let subject = submission::pick(manifests, self.workflow.as_deref())?;
         // The engine would pass over a misspelt field, but `argo submit` does not.
-        let faults = manifests.reached(subject).into_iter().flat_map(|object| {
-            lint::place_faults(schema::ARGO.check(object.kind.as_str(), &object.value), |remark| object.place(remark))
-        });
+        let faults = manifests
+            .reached(subject)
+            .into_iter()
+            .flat_map(|object| lint::place_faults(object.faults(), |remark| object.place(remark)));
         Ok((!has_error(&Vec::from_iter(faults))?).then_some(subject))
     }
 

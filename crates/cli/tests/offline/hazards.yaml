@@ -136,3 +136,60 @@
 - {cron: {schedules: ["0 9 1-7 * 1"]}, said: and also on each}
 - {cron: {schedules: ["30 2 * * *"], timezone: Europe/Berlin}, said: "is skipped when they go forward, and comes twice"}
 - {cron: {schedules: ["0 3 * * *"], timezone: Europe/Berlin}}
+
+# Variables that nothing expands
+- {container: {env: [{name: A, value: a}, {name: B, value: "${A}/b"}]}, said: "write `$(A)`"}
+- {container: {env: [{name: PATH, value: "$PATH:/b"}]}, said: set it in the command}
+- {container: {env: [{name: B, value: "$(A)/b"}, {name: A, value: a}]}, said: is not listed before this}
+- {container: {env: [{name: B, value: "$(HOST)/b"}]}, said: has no variable HOST}
+- {container: {env: [{name: B, value: "$(HOST)/b"}], envFrom: [{secretRef: {name: s}}]}}
+- {container: {env: [{name: A, value: a}, {name: B, value: "$(A)/$$(C)/$(DB_SERVICE_HOST)"}, {name: C, value: "echo $A"}]}}
+- {container: {command: [build, "app:$SHA"]}, said: list it under `env`}
+- {container: {command: [build, "app:$(SHA)"]}, said: has no variable SHA}
+- {container: {command: [awk, "{print$NF}"]}}
+
+# Scripts and their outputs
+- {template: {script: {image: a, command: [bash], source: "# sums\nimport json\n"}}, said: the script is Python}
+- {template: {script: {image: a, command: [python3, -u], source: "set -e\nls"}}, said: is run by python3}
+- {template: {script: {image: a, command: [bash], source: "python - <<E\nimport json\nE"}}}
+- {first: {template: work}, task: {depends: a, when: "{{tasks.a.outputs.result}} == 1"}, template: {script: {image: a, command: [python], source: "import json\nmax(1, 2)"}}, said: prints nothing}
+- {first: {template: work}, task: {depends: a, when: "{{tasks.a.outputs.result}} == 1"}, template: {script: {image: a, command: [python], source: "import app\napp.run()"}}}
+- {container: {command: [sh, -c, "date > /tmp/day.txt"]}, template: {outputs: {parameters: [{name: o, valueFrom: {path: /tmp/day}}]}}, said: but names /tmp/day.txt}
+- {container: {command: [unzip, /tmp/day.zip]}, template: {outputs: {artifacts: [{name: o, path: /tmp/day}]}}}
+- {template: {outputs: {artifacts: [{name: o, path: "/out/*.xml"}]}}, said: has a wildcard}
+- {template: {outputs: {parameters: [{name: o, valueFrom: {path: $HOME/o}}]}}, said: is not expanded}
+
+# Manifests
+- {template: {resource: {action: apply, manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {generateName: a-}}"}}, said: needs a name}
+- {template: {resource: {action: get, flags: [job, a], successCondition: status.succeeded >= 1}}, said: "write `> 0`"}
+- {template: {resource: {action: get, flags: [job, a], successCondition: .status.succeeded > 0}}, said: label selector}
+- {template: {resource: {action: get, flags: [job, a]}, outputs: {parameters: [{name: o, valueFrom: {jsonPath: .metadata.name}}]}}, said: has no braces}
+- {template: {resource: {action: get, flags: [job, a]}, outputs: {parameters: [{name: o, valueFrom: {jqFilter: "{.a}"}}]}}, said: is a JSONPath}
+- template: {resource: {action: create, manifest: "{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {template: {spec: {containers: [{name: a, image: a}]}}}}"}}
+  said: Never or OnFailure
+- template: {resource: {action: create, manifest: "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: '{{workflow.name}}', arg: [a]}]}}"}}
+  said: did you mean `args`?
+
+# Probes, volumes, resources and affinity
+- {container: {ports: [{name: pg, containerPort: 1}], readinessProbe: {tcpSocket: {port: db}}}, said: is no port of the container}
+- {container: {ports: [{name: pg, containerPort: 1}], readinessProbe: {tcpSocket: {port: pg}}}}
+- {container: {resources: {requests: {cpu: 1, hugepages-2Mi: 4Mi}}}, said: has no limit of the same amount}
+- {spec: {volumes: [{name: v, nfs: {server: s, path: data}}]}, said: does not begin with}
+- {spec: {volumes: [{name: v, hostPath: {path: /a/../b}}]}, said: "has `..` in it"}
+- {spec: {volumes: [{name: v, downwardAPI: {items: [{path: a}]}}]}, said: exactly one of fieldRef}
+- {spec: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: a b}]}}}, said: is not a valid key}
+- spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Gt, values: ["1", "2"]}]}]}}}}
+  said: more than one value
+
+# Repetition, and conditions that a caller has tested
+- {task: {withItems: [1, 2], arguments: {parameters: [{name: in, value: "{{workflow.name}}"}]}}}
+- {task: {withParam: "[1, 2]", arguments: {parameters: [{name: in, value: "{{workflow.name}}"}]}}}
+- {task: {withItems: [1, 2], arguments: {parameters: [{name: in, value: "1"}]}}, said: never reads its item}
+- task: {when: "{{workflow.name}} != x", arguments: {parameters: [{name: in, value: "{{workflow.name}}"}]}}
+  template: &guarded
+    steps:
+      - [{name: c, template: give, when: "{{inputs.parameters.in}} != x"}]
+      - [{name: d, template: give, arguments: {parameters: [{name: in, value: "x{{steps.c.outputs.result}}"}]}}]
+- task: {when: "{{workflow.name}} != y", arguments: {parameters: [{name: in, value: "{{workflow.name}}"}]}}
+  template: *guarded
+  said: whenever c is skipped

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use argosy_core::Template;
-use argosy_expr::spelling::{nearest, suggestion};
+use argosy_expr::spelling::nearest;
 use regex::Regex;
 use serde_json::Value;
 
+use super::environment::Environment;
 use super::{Warnings, is_fixed, pattern};
-use crate::lint::suggestions::names;
 use crate::manifests::Trail;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "ash", "dash", "zsh"];
@@ -20,8 +20,6 @@ const OPERATORS: [&str; 5] = ["&&", "||", "|", ">", ">>"];
 const USE_A_SHELL: &str = "use `command: [sh, -c]`, with the whole line as one argument";
 
 static POSITIONAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?[0-9@*#]|getopts|shift"));
-static SHELL_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?([A-Za-z_][A-Za-z0-9_]*)"));
-static POD_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\(([A-Z_][A-Z0-9_]*)\)"));
 static OPTION_AND_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^--?[a-zA-Z][a-zA-Z0-9_-]* +[^ ]"));
 static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"/[A-Za-z0-9_./-]+"));
 
@@ -40,60 +38,49 @@ fn words(container: &Value) -> Vec<Word<'_>> {
     of_list("command").chain(of_list("args")).collect()
 }
 
-fn is_shell(word: &Word<'_>) -> bool {
-    word.text.rsplit('/').next().is_some_and(|program| SHELLS.contains(&program))
+pub(super) fn is_shell(program: &str) -> bool {
+    program.rsplit('/').next().is_some_and(|name| SHELLS.contains(&name))
 }
 
-pub(super) fn check(container: &Value, at: &Trail<'_>, out: &mut Warnings) {
+pub(super) fn check(container: &Value, environment: &Environment<'_>, at: &Trail<'_>, out: &mut Warnings) {
     let words = words(container);
+    let has_shell = words.iter().any(|word| is_shell(word.text));
+    let has_code = has_shell || words.iter().any(|word| ["-c", "-e"].contains(&word.text));
+    // Without a command, the image's entrypoint may be a shell.
+    let program = words.first().filter(|first| first.list == "command");
+    let direct =
+        program.map(|it| it.text).filter(|text| is_fixed(text) && !has_code && !text.trim().contains([' ', '\n']));
+    let operator = words.iter().position(|word| direct.is_some() && OPERATORS.contains(&word.text));
+    for word in &words[..operator.unwrap_or(words.len())] {
+        environment.check_word(word.text, direct, &at.key(word.list).index(word.index), out);
+    }
     let mut warn =
         |word: &Word<'_>, message: String, help: String| out.add(&at.key(word.list).index(word.index), message, help);
-    let variables = Vec::from_iter(names(&container["env"]));
-    for word in words.iter().filter(|word| word.text.contains("$(") && container["envFrom"].is_null()) {
-        for found in POD_VARIABLE.captures_iter(word.text) {
-            if let Some(help) = suggestion(&found[1], &variables) {
-                warn(
-                    word,
-                    format!("the container has no variable {}, so {} stays as it is", &found[1], &found[0]),
-                    help,
-                );
-            }
-        }
-    }
     // After an option, it may be that option's value.
-    for [before, word] in words.array_windows().filter(|_| !words.iter().any(is_shell)) {
+    for [before, word] in words.array_windows().filter(|_| !has_shell) {
         if !before.text.starts_with('-') && word.text.starts_with('-') && OPTION_AND_VALUE.is_match(word.text) {
             let help = "give each as an item of the list, or join them with `=`".to_owned();
             warn(word, "the option and its value are one argument".to_owned(), help);
         }
     }
     if let ([program, .., last], true) = (&words[..], container["source"].is_string())
-        && !is_shell(program)
+        && !is_shell(program.text)
         && INTERPRETERS.iter().any(|(name, flag)| last.text == *flag && program.text.contains(name))
     {
         let message = format!("a script is passed as a file, and {} makes its path the program", last.text);
         warn(last, message, format!("leave out {}", last.text));
     }
-    // Without a command, the image's entrypoint may be a shell.
-    let Some((program, rest)) = words.split_first().filter(|(first, _)| first.list == "command") else { return };
+    let Some(program) = program else { return };
     if is_fixed(program.text) && program.text.trim().contains([' ', '\n']) {
         let help = "give each word as an item of the list".to_owned();
         warn(program, "all of this is taken for the name of one program".to_owned(), help);
-    } else if is_shell(program) && container["source"].is_null() {
-        if let Some((word, message, help)) = shell_fault(rest) {
+    } else if is_shell(program.text) && container["source"].is_null() {
+        if let Some((word, message, help)) = shell_fault(&words[1..]) {
             warn(word, message.to_owned(), help.to_owned());
         }
-    } else if is_fixed(program.text) && !words.iter().any(|word| is_shell(word) || ["-c", "-e"].contains(&word.text)) {
-        for word in rest {
-            let mut found = SHELL_VARIABLE.captures_iter(word.text);
-            if OPERATORS.contains(&word.text) {
-                let message = format!("no shell reads this, so {} gets it as an argument", program.text);
-                return warn(word, message, USE_A_SHELL.to_owned());
-            } else if let Some(found) = found.find(|found| variables.contains(&&found[1])) {
-                let name = &found[1];
-                warn(word, format!("no shell reads this, so ${name} is not expanded"), format!("write `$({name})`"));
-            }
-        }
+    } else if let Some(position) = operator {
+        let message = format!("no shell reads this, so {} gets it as an argument", program.text);
+        warn(&words[position], message, USE_A_SHELL.to_owned());
     }
 }
 
@@ -134,8 +121,11 @@ pub(super) fn check_paths(template: &Template, container: &Value, holder: &Trail
     let named = Vec::from_iter(named.filter(|file| !taken.contains(file)).filter_map(|file| file.rsplit_once('/')));
     for (side, list, index, path) in declared {
         let Some((folder, file)) = path.trim_end_matches('/').rsplit_once('/') else { continue };
-        let is_named =
-            text.match_indices(file).any(|(at, _)| !text[at + file.len()..].starts_with(char::is_alphanumeric));
+        // An artifact may be unpacked or built from a file of its name with an ending, and a parameter hardly is.
+        let goes_on = |rest: &str| {
+            rest.strip_prefix('.').filter(|_| list == "parameters").unwrap_or(rest).starts_with(char::is_alphanumeric)
+        };
+        let is_named = text.match_indices(file).any(|(at, _)| !goes_on(&text[at + file.len()..]));
         if is_named || text.contains(&format!("{side}.{list}.")) {
             continue;
         }

@@ -1,5 +1,6 @@
 //! A `when` or `depends` that cannot mean what it seems to. A `when` is tried out with samples in place of its tags.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use argosy_core::Parameter;
@@ -7,8 +8,9 @@ use argosy_expr::spelling::suggestion;
 use argosy_expr::{Depends, QUOTE_HINT, TaskResult, evaluate_when};
 use regex::{Captures, Regex};
 
+use super::tags::step_variable;
 use super::{Warnings, expressions, pattern};
-use crate::manifests::Trail;
+use crate::manifests::{Trail, with_samples};
 
 /// One of each sort of text that a tag can stand for.
 const SAMPLES: [&str; 5] = ["x", "1", "true", "2026-01-31", "=="];
@@ -16,7 +18,6 @@ const SAMPLES: [&str; 5] = ["x", "1", "true", "2026-01-31", "=="];
 const MOST_COMBINED: usize = 3;
 const QUOTE_BOTH: &str = "put both sides in quotes, as in \"'{{tag}}' == 'a-b'\"";
 
-static TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{(.*?)\}\}"));
 /// The number of a tag, between two control characters.
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x01([0-9]+)\x02"));
 static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,11 +44,11 @@ struct Side<'a> {
 impl<'a> Condition<'a> {
     fn new(when: &'a str) -> Self {
         let mut tags = Vec::new();
-        let text = TAG.replace_all(when, |found: &Captures<'_>| {
-            tags.extend(found.get(1).map(|tag| when[tag.range()].trim()));
+        let text = with_samples(when, |tag| {
+            tags.push(tag);
             format!("\x01{}\x02", tags.len() - 1)
         });
-        Self { text: text.into_owned(), tags }
+        Self { text, tags }
     }
 
     fn side(&'a self, written: &'a str) -> Side<'a> {
@@ -82,17 +83,41 @@ impl Side<'_> {
     }
 }
 
-/// `parameter` gives the one that a variable reads. At most one fault is told.
-pub(super) fn check_when<'p>(
-    when: &str,
+/// Checks the conditions of one template's steps.
+#[derive(Default)]
+pub(super) struct Conditions<'a> {
+    /// The texts and tags of those that have no fault. A tag is without its step's name, which makes no difference.
+    sound: HashSet<(String, Vec<&'a str>)>,
+}
+
+impl<'a> Conditions<'a> {
+    /// `parameter` gives the one that a variable reads. At most one fault is told.
+    pub(super) fn check_when<'p>(
+        &mut self,
+        when: &'a str,
+        parameter: impl Fn(&str) -> Option<&'p Parameter>,
+        at: &Trail<'_>,
+        out: &mut Warnings,
+    ) {
+        if when.is_empty() {
+            return;
+        }
+        let condition = Condition::new(when);
+        let unnamed = |tag: &&'a str| step_variable(tag).map_or(*tag, |(_, member)| member);
+        let (shape, told) = ((condition.text.clone(), condition.tags.iter().map(unnamed).collect()), out.0.len());
+        if !self.sound.contains(&shape) {
+            check_condition(&condition, parameter, at, out);
+            self.sound.extend((out.0.len() == told).then_some(shape));
+        }
+    }
+}
+
+fn check_condition<'p>(
+    condition: &Condition<'_>,
     parameter: impl Fn(&str) -> Option<&'p Parameter>,
     at: &Trail<'_>,
     out: &mut Warnings,
 ) {
-    if when.is_empty() {
-        return;
-    }
-    let condition = Condition::new(when);
     if condition.tags.iter().any(|tag| tag.contains("{{")) || condition.text.contains("{{") {
         return;
     }
@@ -109,7 +134,7 @@ pub(super) fn check_when<'p>(
             out.add(at, format!("the condition does not parse: invalid token: '{token}' {QUOTE_HINT}"), None)
         }
         None => {
-            let help = match condition.tags.is_empty() && when.contains('.') {
+            let help = match condition.tags.is_empty() && condition.text.contains('.') {
                 true => "a variable needs its braces here",
                 false => "join conditions with && and ||, and put both sides of a comparison in quotes, or neither",
             };

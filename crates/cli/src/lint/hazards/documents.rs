@@ -4,8 +4,9 @@ use argosy_core::{Http, ResourceTemplate, Step, Template, yaml};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::patches::{TAG, check_pod_spec};
 use super::{Warnings, is_fixed};
-use crate::manifests::{Trail, with_samples};
+use crate::manifests::{Path, Trail, with_samples};
 
 /// What a tag in JSON may stand for: a value, nothing, or members of an object.
 const JSON_SAMPLES: [&str; 3] = ["1", "", "\"a\":1"];
@@ -54,7 +55,7 @@ fn check_manifest(resource: &ResourceTemplate, at: &Trail<'_>, out: &mut Warning
         return;
     }
     let is_nested = manifest.split("}}").any(|part| part.matches("{{").count() > 1);
-    let documents = match yaml::embedded_documents(&with_samples(manifest, |_| "1")) {
+    let documents = match yaml::embedded_documents(&with_samples(manifest, |_| TAG)) {
         Ok(documents) => documents,
         Err(_) if is_fixed(manifest) || is_nested => return,
         Err(error) => return out.add(at, format!("the manifest is not YAML, so the step will fail: {error}"), None),
@@ -65,6 +66,38 @@ fn check_manifest(resource: &ResourceTemplate, at: &Trail<'_>, out: &mut Warning
             format!("the manifest has no {field}, so the step will fail"),
             "see how its lines are indented".to_owned(),
         );
+    }
+    for object in &documents {
+        let metadata = &object["metadata"];
+        if resource.action != "create" && metadata["name"].is_null() && metadata["generateName"].is_string() {
+            let message = format!("the action {} needs a name, so the step will fail", resource.action);
+            out.add_at_word(at, "generateName", message, "give a `name`, or use `action: create`".to_owned());
+        }
+        // A flag may turn validation off, and an object that is applied may be only a part of one that exists.
+        if resource.flags.is_empty() && resource.action != "apply" {
+            check_workload(manifest, object, at, out);
+        }
+    }
+}
+
+/// Checks the pod of one of Kubernetes' own kinds.
+fn check_workload(manifest: &str, object: &Value, at: &Trail<'_>, out: &mut Warnings) {
+    let keys: &[_] = match object["apiVersion"].as_str().zip(object["kind"].as_str()) {
+        Some(("v1", "Pod")) => &["spec"],
+        Some(("batch/v1", "Job") | ("apps/v1", "Deployment" | "StatefulSet" | "DaemonSet")) => {
+            &["spec", "template", "spec"]
+        }
+        Some(("batch/v1", "CronJob")) => &["spec", "jobTemplate", "spec", "template", "spec"],
+        _ => return,
+    };
+    let spec = keys.iter().fold(object, |value, key| &value[key]);
+    if !spec.is_object() {
+        return;
+    }
+    check_pod_spec(manifest, spec, &Path::of(&[&["manifest"], keys].concat()), at, out);
+    if object["apiVersion"] == "batch/v1" && spec["restartPolicy"].as_str().is_none_or(|policy| policy == "Always") {
+        let message = "a Job's pod must have the restartPolicy Never or OnFailure, so the step will fail";
+        out.add(at, message, "set it beside `containers`".to_owned());
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use argosy_core::{Artifact, Step, Template};
 
-use super::tags::{plain_reads, reads};
-use super::{Subject, Warnings};
-use crate::manifests::Trail;
+use super::tags::{plain_reads, reads, step_variable};
+use super::{Subject, Warnings, scripts};
+use crate::manifests::{Trail, with_samples};
 use crate::offline::artifacts::key as key_of;
 
 /// What those who open the object expect to find uncompressed, or in another form than a tar.
@@ -17,18 +17,22 @@ pub(super) struct Siblings<'a> {
     calls: HashMap<&'a str, (&'a Step, Option<&'a Template>)>,
     /// Whether a `depends` may keep a task from running after one that was skipped.
     has_guards: bool,
+    /// The steps through which the template is reached. The entrypoint has none.
+    callers: Vec<&'a Step>,
 }
 
 impl<'a> Siblings<'a> {
-    pub(super) fn of(subject: Subject<'a>, template: &'a Template) -> Self {
+    pub(super) fn of(subject: Subject<'a>, template: &'a Template, callers: &[&'a Step]) -> Self {
         let calls = template.calls().map(|step| (step.name.as_str(), (step, subject.callee(step)))).collect();
-        Self { calls, has_guards: template.calls().any(|task| task.depends.contains('.')) }
+        let is_entrypoint = subject.entrypoint().is_some_and(|it| it.name == template.name);
+        let callers = if is_entrypoint { Vec::new() } else { callers.to_vec() };
+        Self { calls, has_guards: template.calls().any(|task| task.depends.contains('.')), callers }
     }
 
     /// The step whose output a variable is, with its template and the rest of the variable's name.
     fn producer<'v>(&self, variable: &'v str) -> Option<(&'a Step, Option<&'a Template>, &'v str)> {
-        let (name, output) =
-            variable.strip_prefix("steps.").or(variable.strip_prefix("tasks."))?.split_once(".outputs.")?;
+        let (name, member) = step_variable(variable)?;
+        let output = member.strip_prefix(".outputs.")?;
         self.calls.get(name).map(|&(step, callee)| (step, callee, output))
     }
 
@@ -42,6 +46,7 @@ impl<'a> Siblings<'a> {
             let has_default =
                 input.is_none_or(|it| it.default.is_some() || it.value.is_some()) && sole_tag(text).is_some();
             for variable in plain_reads(text) {
+                self.check_result(variable, &item.key("value"), out);
                 if is_artifact(variable) {
                     let message = format!("{variable} is an artifact, so this parameter gets the tag as text");
                     out.add_at_word(
@@ -55,7 +60,11 @@ impl<'a> Siblings<'a> {
                 }
             }
         }
+        for variable in plain_reads(&step.when) {
+            self.check_result(variable, &holder.key("when"), out);
+        }
         for variable in plain_reads(&step.with_param) {
+            self.check_result(variable, &holder.key("withParam"), out);
             self.check_skipped(step, variable, &holder.key("withParam"), out);
         }
         for (index, argument) in step.arguments.iter().flat_map(|given| &given.artifacts).enumerate() {
@@ -82,6 +91,31 @@ impl<'a> Siblings<'a> {
         }
     }
 
+    fn check_result(&self, variable: &str, at: &Trail<'_>, out: &mut Warnings) {
+        if let Some((producer, Some(callee), "result")) = self.producer(variable)
+            && scripts::is_silent(callee)
+        {
+            let message = format!("the script of {} prints nothing, so its result is empty", producer.name);
+            out.add_at_word(at, variable, message, "a result is what the script prints".to_owned());
+        }
+    }
+
+    /// Whether each step that calls the template has this condition too, so that it holds whenever it is reached.
+    fn is_implied(&self, when: &str) -> bool {
+        let is_repeated_by = |caller: &&Step| {
+            let mut is_shared = true;
+            let as_called = with_samples(when, |tag| {
+                let passed = tag
+                    .strip_prefix("inputs.parameters.")
+                    .and_then(|name| caller.parameters().iter().find(|it| it.name == name)?.value.as_deref());
+                is_shared &= passed.is_some() || tag.starts_with("workflow.parameters.");
+                with_samples(passed.unwrap_or(tag), |tag| tag)
+            });
+            is_shared && as_called == with_samples(&caller.when, |tag| tag)
+        };
+        !self.callers.is_empty() && self.callers.iter().all(is_repeated_by)
+    }
+
     /// A reader with a `when` of its own is taken to know.
     fn check_skipped(&self, reader: &Step, variable: &str, at: &Trail<'_>, out: &mut Warnings) {
         let Some((producer, Some(callee), output)) = self.producer(variable) else { return };
@@ -89,7 +123,12 @@ impl<'a> Siblings<'a> {
             !reader.when.is_empty() || (self.has_guards && reader.depends.trim() != producer.name.as_str());
         let declared = output.strip_prefix("parameters.").and_then(|name| callee.outputs.as_ref()?.parameter(name));
         let has_default = declared.and_then(|it| it.value_from.as_ref()).is_some_and(|from| from.default.is_some());
-        if producer.when.is_empty() || producer.is_loop() || is_guarded || has_default {
+        if producer.when.is_empty()
+            || producer.is_loop()
+            || is_guarded
+            || has_default
+            || self.is_implied(&producer.when)
+        {
             return;
         }
         let name = &producer.name;

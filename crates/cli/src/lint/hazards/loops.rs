@@ -115,7 +115,11 @@ impl<'a> Loops<'a> {
 fn check_items(step: &Step, value: &Value, callee: Option<&Template>, at: &Trail<'_>, out: &mut Warnings) {
     let fields = || value.as_object().into_iter().flatten().filter(|(key, _)| !key.starts_with("with"));
     let takes_inputs = callee.is_some_and(|callee| !callee.input_parameters().is_empty());
-    if takes_inputs && step.with_sequence.is_none() && !fields().any(|(_, field)| tags::mentions(field, "item")) {
+    if takes_inputs
+        && step.with_sequence.is_none()
+        && !fields().any(|(_, field)| tags::mentions(field, "item"))
+        && !callee.is_some_and(|callee| is_repetition(step, callee))
+    {
         out.add(
             at,
             "the step never reads its item, so it does the same for each",
@@ -135,4 +139,14 @@ fn check_items(step: &Step, value: &Value, callee: Option<&Template>, at: &Trail
             out.add(&at.index(index), format!("this item has no {key}, so its step will end in an error"), None);
         }
     }
+}
+
+/// Whether the items only count, as in `[1, 2, 3]`, and each input gets a variable, so that none is left for the item.
+fn is_repetition(step: &Step, callee: &Template) -> bool {
+    let listed = || step.with_items.iter().map(Value::as_u64).collect();
+    let numbers: Option<Vec<u64>> = serde_json::from_str(&step.with_param).ok().or_else(listed);
+    let counts = |numbers: Vec<u64>| !numbers.is_empty() && numbers.iter().copied().eq(1..=numbers.len() as u64);
+    let variables = step.parameters().iter().filter(|it| it.value.as_deref().is_some_and(|value| value.contains("{{")));
+    numbers.is_some_and(counts)
+        && callee.input_parameters().iter().all(|input| variables.clone().any(|it| it.name == input.name))
 }

@@ -6,22 +6,26 @@ mod arguments;
 mod commands;
 mod conditions;
 mod documents;
+mod environment;
 mod expressions;
 mod flow;
 mod loops;
 mod patches;
 mod references;
 mod schedules;
+mod scripts;
 mod size;
 mod tags;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use argosy_core::{Dict, Hook, Parameter, RetryStrategy, Step, Template, TemplateRef, WorkflowSpec};
 use argosy_expr::spelling::suggestion;
 use regex::Regex;
 use serde_json::Value;
 
+use self::conditions::Conditions;
+use self::environment::Environment;
 use self::flow::Siblings;
 use self::loops::Loops;
 use super::suggestions::{Site, names};
@@ -30,9 +34,11 @@ use crate::manifests::{Decoded, Kind, Manifests, Mark, Object, Remark, Trail, fo
 pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -> Vec<Remark> {
     let (spec, path) = (&*decoded.spec, object.spec_path());
     let subject = Subject { manifests, object, spec, home: manifests.home(object) };
-    let looped = spec.templates.iter().flat_map(Template::calls).filter(|step| step.is_loop());
-    let looped = looped.map(|step| step.template.as_str()).collect();
-    let mut walk = Walk { subject, looped, loops: Loops::new(subject), out: Warnings::default() };
+    let mut callers = HashMap::<_, Vec<_>>::new();
+    for step in spec.templates.iter().flat_map(Template::calls) {
+        callers.entry(step.template.as_str()).or_default().push(step);
+    }
+    let mut walk = Walk { subject, callers, loops: Loops::new(subject), out: Warnings::default() };
     let at = Trail::Start(&path);
     walk.check_retry(spec.retry_strategy.as_deref(), &at);
     walk.check_hooks(&spec.hooks, &at);
@@ -110,13 +116,17 @@ impl Warnings {
 
 struct Walk<'a> {
     subject: Subject<'a>,
-    /// The names of the templates that a loop calls.
-    looped: HashSet<&'a str>,
+    /// By a template's name, the steps that call it.
+    callers: HashMap<&'a str, Vec<&'a Step>>,
     loops: Loops<'a>,
     out: Warnings,
 }
 
 impl<'a> Walk<'a> {
+    fn callers(&self, template: &Template) -> &[&'a Step] {
+        template.name.get().and_then(|name| self.callers.get(name)).map_or(&[], Vec::as_slice)
+    }
+
     /// `value` is the template as it is written. One that is inline in a loop `has_item`.
     fn check_template(&mut self, template: &'a Template, value: &Value, has_item: bool, at: &Trail<'_>) {
         self.check_retry(template.retry_strategy.as_deref(), at);
@@ -127,16 +137,27 @@ impl<'a> Walk<'a> {
         if template.calls().next().is_none() {
             return self.check_leaf(template, value, has_item, at);
         }
-        let siblings = Siblings::of(self.subject, template);
+        let siblings = Siblings::of(self.subject, template, self.callers(template));
+        let mut conditions = Conditions::default();
         for (group, steps) in template.steps.iter().enumerate() {
             for (index, step) in steps.0.iter().enumerate() {
                 let call = (step, &value["steps"][group][index]);
-                self.check_step((template, &siblings), call, has_item, &at.key("steps").index(group).index(index));
+                self.check_step(
+                    (template, &siblings, &mut conditions),
+                    call,
+                    has_item,
+                    &at.key("steps").index(group).index(index),
+                );
             }
         }
         for (index, task) in template.dag.iter().flat_map(|dag| &dag.tasks).enumerate() {
             let call = (task, &value["dag"]["tasks"][index]);
-            self.check_step((template, &siblings), call, has_item, &at.key("dag").key("tasks").index(index));
+            self.check_step(
+                (template, &siblings, &mut conditions),
+                call,
+                has_item,
+                &at.key("dag").key("tasks").index(index),
+            );
         }
     }
 
@@ -165,8 +186,15 @@ impl<'a> Walk<'a> {
     fn check_leaf(&mut self, template: &Template, value: &Value, has_item: bool, at: &Trail<'_>) {
         let Subject { spec, manifests, .. } = self.subject;
         let volumes = self.volumes(template);
+        let is_whole = spec.template_defaults.is_none()
+            && manifests.config.workflow_defaults.is_none()
+            && manifests.config.main_container.is_none()
+            && [&spec.pod_spec_patch, &template.pod_spec_patch].iter().all(|patch| !patch.contains("env"));
+        scripts::check(template, at, &mut self.out);
         let mut check_container = |container: &Value, at: &Trail<'_>| {
-            commands::check(container, at, &mut self.out);
+            let environment = Environment::of(container, is_whole);
+            environment.check_values(at, &mut self.out);
+            commands::check(container, &environment, at, &mut self.out);
             volumes.check_mounts(container, at, &mut self.out);
         };
         let set = at.key("containerSet");
@@ -184,7 +212,7 @@ impl<'a> Walk<'a> {
         }
         let main = if template.script.is_some() { &value["script"] } else { &value["container"] };
         commands::check_paths(template, main, at, &mut self.out);
-        if !has_item && template.name.get().is_some_and(|name| self.looped.contains(name)) {
+        if !has_item && self.callers(template).iter().any(|step| step.is_loop()) {
             let why = ("only the step with the loop has an item", "pass it as an input parameter");
             tags::refuse("item", value, at, why, &mut self.out);
         }
@@ -213,7 +241,7 @@ impl<'a> Walk<'a> {
 
     fn check_step(
         &mut self,
-        (holder, siblings): (&'a Template, &Siblings<'_>),
+        (holder, siblings, conditions): (&'a Template, &Siblings<'_>, &mut Conditions<'a>),
         (step, value): (&'a Step, &Value),
         has_item: bool,
         at: &Trail<'_>,
@@ -226,7 +254,7 @@ impl<'a> Walk<'a> {
             self.check_template(inline, &value["inline"], has_item, &at.key("inline"));
         }
         let out = &mut self.out;
-        conditions::check_when(&step.when, |variable| subject.parameter(holder, variable), &at.key("when"), out);
+        conditions.check_when(&step.when, |variable| subject.parameter(holder, variable), &at.key("when"), out);
         conditions::check_depends(&step.depends, &at.key("depends"), out);
         siblings.check_step(step, callee, at, out);
         if let Some((given, callee)) = step.arguments.as_ref().zip(callee) {

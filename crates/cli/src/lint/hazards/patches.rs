@@ -2,6 +2,7 @@
 
 use argosy_core::{Template, yaml};
 use argosy_expr::spelling::suggestion;
+use serde_json::Value;
 
 use super::{Warnings, is_fixed};
 use crate::manifests::rules::Breach;
@@ -10,7 +11,7 @@ use crate::manifests::{Mark, Path, Remark, Trail, schema, with_samples};
 /// The containers that Argo or Argosy may add to a pod.
 const OWN_CONTAINERS: [&str; 3] = ["wait", "init", "supervisor"];
 /// What stands for a tag.
-const TAG: &str = "__tag__";
+pub(super) const TAG: &str = "__tag__";
 
 /// `template` is the one that has the patch, unless the workflow does.
 pub(super) fn check(patch: &str, template: Option<&Template>, holder: &Trail<'_>, out: &mut Warnings) {
@@ -25,17 +26,7 @@ pub(super) fn check(patch: &str, template: Option<&Template>, holder: &Trail<'_>
         }
         _ => return,
     };
-    let faults = schema::ARGO.check_at("PodSpec", &value, &Path::of(&["podSpecPatch"]));
-    // A directive such as `$patch` is no field, and a tag may stand for any key or value.
-    let is_certain = |remark: &Remark| {
-        let place = remark.path.to_string();
-        !place.contains('$') && !place.contains(TAG) && (remark.mark == Mark::Key || is_fixed(patch))
-    };
-    let breaches = faults.breaches.into_iter().filter(|_| !patch.contains("$patch")).map(Breach::foretold);
-    for Remark { path, message, help, .. } in faults.remarks.into_iter().chain(breaches).filter(is_certain) {
-        let keys = path.keys().skip(1).map(String::from).collect();
-        out.0.push(Remark::warning(at.path(), message).marking(Mark::Nested(keys)).help(help));
-    }
+    check_pod_spec(patch, &value, &Path::of(&["podSpecPatch"]), &at, out);
     let Some(template) = template else { return };
     let mut known = template.main_containers();
     known.extend(template.sidecars.iter().filter_map(|sidecar| sidecar.get("name")?.as_str()).chain(OWN_CONTAINERS));
@@ -46,5 +37,20 @@ pub(super) fn check(patch: &str, template: Option<&Template>, holder: &Trail<'_>
             let help = suggestion(name, &known).unwrap_or_else(|| format!("the step's own is named {}", known[0]));
             out.add_at_word(&at, name, message, help);
         }
+    }
+}
+
+/// Checks a pod's spec that was parsed from `text`, with [`TAG`] for each tag. `within` begins with the text's own field.
+pub(super) fn check_pod_spec(text: &str, spec: &Value, within: &Path, at: &Trail<'_>, out: &mut Warnings) {
+    let faults = schema::ARGO.check_at("PodSpec", spec, within);
+    // A directive such as `$patch` is no field, and a tag may stand for any key or value.
+    let is_certain = |remark: &Remark| {
+        let place = remark.path.to_string();
+        !place.contains('$') && !place.contains(TAG) && (remark.mark == Mark::Key || is_fixed(text))
+    };
+    let breaches = faults.breaches.into_iter().filter(|_| !text.contains("$patch")).map(Breach::foretold);
+    for Remark { path, message, help, .. } in faults.remarks.into_iter().chain(breaches).filter(is_certain) {
+        let keys = path.keys().skip(1).map(String::from).collect();
+        out.0.push(Remark::warning(at.path(), message).marking(Mark::Nested(keys)).help(help));
     }
 }

@@ -20,9 +20,8 @@ const EXPRESSION_FIELDS: [&str; 4] = ["expression", "fromExpression", "when", "e
 const OURS: &str =
     r"(?:(?:workflow|inputs)\.(?:parameters|artifacts)|(?:steps|tasks)\.[A-Za-z0-9-]+\.outputs)(?:\.[A-Za-z0-9_-]+)+";
 
-static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"\{\{(?:= *| *)((?:workflow|inputs|steps|tasks|pod|item)\.[A-Za-z0-9_.-]*|item(?-u:\b))")
-});
+static OPENING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\{\{=? *(?:(?:workflow|inputs|steps|tasks|pod|item)\.[A-Za-z0-9_.-]*|item(?-u:\b))"));
 static ONE_BRACE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"(?:^|[^{{])\{{ *({OURS}) *\}}")));
 static BARE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("^{OURS}$")));
 
@@ -56,6 +55,9 @@ pub(super) fn check(text: &str, parameters: &Parameters<'_>, at: &Trail<'_>, out
     let Ok(tagged) = Tagged::parse(text) else { return };
     let check_name = |name: &str, shown: &str, out: &mut Warnings| {
         let (root, rest) = name.split_once('.').unwrap_or_default();
+        if ROOTS.contains(&root) {
+            return;
+        }
         let meant = nearest(root, ROOTS).map(|root| format!("{root}.{rest}"));
         if let Some(meant) = meant.or_else(|| parameters.meant_by(name).filter(|_| !FOREIGN_FIELDS.contains(&field))) {
             let message = format!("{shown} is no variable, so its tag is not filled in");
@@ -81,8 +83,8 @@ pub(super) fn check(text: &str, parameters: &Parameters<'_>, at: &Trail<'_>, out
 }
 
 fn check_braces(text: &str, at: &Trail<'_>, out: &mut Warnings) {
-    for found in OPENING.captures_iter(text) {
-        let (Some(opening), name) = (found.get(0), &found[1]) else { continue };
+    for opening in OPENING.find_iter(text) {
+        let name = opening.as_str().trim_start_matches(['{', '=', ' ']);
         let rest = &text[opening.end()..];
         // In `{{a.{{b}}}}`, the inner tag follows the name at once.
         let before_next = if rest.starts_with("{{") { rest } else { rest.split("{{").next().unwrap_or_default() };
@@ -113,6 +115,12 @@ pub(super) fn reads(text: &str) -> Vec<String> {
 pub(super) fn plain_reads(text: &str) -> impl Iterator<Item = &str> {
     let tags = text.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
     tags.filter(|tag| !tag.starts_with('=')).map(str::trim)
+}
+
+/// The step that a variable belongs to, and the rest of its name from the dot on.
+pub(super) fn step_variable(variable: &str) -> Option<(&str, &str)> {
+    let rest = variable.strip_prefix("steps.").or(variable.strip_prefix("tasks."))?;
+    Some(rest.split_at(rest.find('.')?))
 }
 
 /// Warns of each tag in the value that is this variable, which has no value there.

@@ -41,7 +41,11 @@ pub(super) fn check(kind: &str, it: Part<'_>) {
             check_url(it.get("url"));
         }
         "S3" | "S3Repository" | "Gcs" | "GcsRepository" => check_bucket(it),
-        "Artifact" => it.get("mode").check_mode(Other),
+        "Artifact" => {
+            it.get("mode").check_mode(Other);
+            check_path(it.get("path"));
+        }
+        "ValueFrom" => check_value_source(it),
         "Tar" if it.value["compressionLevel"].as_i64().is_some_and(|level| !(-2..=9).contains(&level)) => {
             it.get("compressionLevel").warn(format_args!("is out of range, {FAILS}"), "use a level from 0 to 9");
         }
@@ -132,10 +136,38 @@ fn check_resource(it: Part<'_>) {
         let text = condition.text().unwrap_or_default();
         if it.value["action"] == "delete" && condition.is_given() {
             condition.warn(format_args!("cannot go with the action delete, {FAILS}"), "leave it out");
-        } else if ["&&", "||", "'", "\""].iter().any(|mark| text.contains(mark)) && !text.contains("#(") {
+        } else if text.contains(">=") || text.contains("<=") {
+            let help = "it has only `>` and `<`, so write `> 0` for `>= 1`";
+            condition.warn(format_args!("is not in the form of a label selector, {FAILS}"), help);
+        } else if (["&&", "||", "'", "\""].iter().any(|mark| text.contains(mark)) || text.starts_with(['.', '$', '{']))
+            && !text.contains("#(")
+        {
             let help = "write it as in `status.phase == Succeeded`, with no quotes, and with `,` between conditions";
             condition.warn("is not in the form of a label selector, so it does not work as it reads", help);
         }
+    }
+}
+
+fn check_path(path: Part<'_>) {
+    let text = with_samples(path.value.as_str().unwrap_or_default(), |_| "x");
+    if text.contains('*') {
+        path.warn("has a wildcard, which is taken as part of the name", "name one file, or the folder that holds them");
+    } else if ["~/", "$"].iter().any(|start| text.starts_with(start)) || text.contains("/$") {
+        path.warn("is read by no shell, so it is not expanded", "write the whole path, or use a tag");
+    }
+}
+
+fn check_value_source(it: Part<'_>) {
+    check_path(it.get("path"));
+    let (path, filter) = (it.get("jsonPath"), it.get("jqFilter"));
+    if let Some(text) = path.text().filter(|text| !text.contains('{')) {
+        path.warn(
+            "has no braces, so the output is this very text",
+            format!("write '{{.{}}}'", text.trim_start_matches(['$', '.'])),
+        );
+    }
+    if filter.text().is_some_and(|text| text.starts_with("{.")) {
+        filter.warn("is a JSONPath, which jq does not parse", "leave out the braces, or use `jsonPath`");
     }
 }
 

@@ -100,6 +100,22 @@ fn check_container(it: Part<'_>) {
     for probe in &PROBES[..2] {
         it.get(probe).get("successThreshold").bound(0, 1);
     }
+    // One with no image is a patch or a default, and has its ports elsewhere.
+    if it.get("image").is_given() {
+        PROBES.into_iter().for_each(|probe| check_probed_port(it.get(probe), it.get("ports")));
+    }
+}
+
+fn check_probed_port(probe: Part<'_>, ports: Part<'_>) {
+    let names = || ports.value.as_array().into_iter().flatten().filter_map(|port| port["name"].as_str());
+    for handler in ["httpGet", "tcpSocket"].map(|key| probe.get(key)) {
+        let port = handler.get("port");
+        let is_unknown = |name: &&str| names().all(|known| known != *name && ports.is_settled(known));
+        if let Some(name) = port.text().filter(|name| PORT_NAME.fits(name)).filter(is_unknown) {
+            let fault = format_args!("{name:?} is no port of the container, so the probe never succeeds");
+            port.report(Other, Mark::Value, fault, spelling::suggestion(name, names()));
+        }
+    }
 }
 
 /// Only an init container that runs on beside the others may be probed.
@@ -141,10 +157,14 @@ fn is_extended(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/")
 }
 
+fn is_huge_pages(name: &str) -> bool {
+    name.starts_with("hugepages-")
+}
+
 fn check_resources(it: Part<'_>) {
     let (requests, limits) = (it.get("requests"), it.get("limits"));
     for (name, given) in requests.entries().chain(limits.entries()).filter(|(name, _)| it.is_settled(name)) {
-        if !RESOURCES.contains(&name) && !name.contains('/') && !name.starts_with("hugepages-") {
+        if !RESOURCES.contains(&name) && !name.contains('/') && !is_huge_pages(name) {
             let help = spelling::suggestion(name, RESOURCES)
                 .unwrap_or_else(|| "use cpu, memory, ephemeral-storage, or a name such as nvidia.com/gpu".to_owned());
             given.report(Refused, Mark::Key, "is no resource of a container", Some(help));
@@ -157,7 +177,7 @@ fn check_resources(it: Part<'_>) {
             (Some(asked), Some(most)) if asked > most * (1.0 + f64::EPSILON * 4.0) => {
                 request.refuse(format_args!("is above its limit of {}", shown(limit)));
             }
-            (Some(asked), most) if is_extended(name) && most != Some(asked) => {
+            (Some(asked), most) if (is_extended(name) || is_huge_pages(name)) && most != Some(asked) => {
                 request.refuse("has no limit of the same amount");
             }
             _ => {}

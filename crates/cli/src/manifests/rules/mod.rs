@@ -30,6 +30,7 @@ pub(crate) enum Harm {
     Other,
 }
 
+#[derive(Clone)]
 pub(crate) struct Breach {
     pub harm: Harm,
     pub remark: Remark,

@@ -72,6 +72,21 @@ fn check_storage(kind: &str, it: Part<'_>) {
         "HostPathVolumeSource" => {
             it.require(&["path"]);
             it.get("type").choose(&HOST_PATH_TYPES, Refused);
+            if it.get("path").text().is_some_and(|path| path.split('/').any(|part| part == "..")) {
+                it.get("path").refuse("has `..` in it");
+            }
+        }
+        "NFSVolumeSource" => {
+            it.require(&["server", "path"]);
+            if it.get("path").text().is_some_and(|path| !path.starts_with('/')) {
+                it.get("path").refuse("does not begin with `/`");
+            }
+        }
+        "DownwardAPIVolumeFile" => {
+            it.require(&["path"]);
+            it.needs_one_of(&["fieldRef", "resourceFieldRef"]);
+            it.get("path").conform(&INNER_PATH, Refused);
+            it.get("mode").check_mode(Refused);
         }
         "EmptyDirVolumeSource" if it.get("medium").text().is_some_and(|name| !name.starts_with("HugePages")) => {
             it.get("medium").choose(&["Memory", "HugePages"], Unstartable);
@@ -96,7 +111,11 @@ fn check_placement(kind: &str, it: Part<'_>) {
         "NodeSelectorRequirement" => check_requirement(it, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]),
         "LabelSelectorRequirement" => check_requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"]),
         "LabelSelector" => check_labels(it.get("matchLabels")),
-        "PodAffinityTerm" => it.require(&["topologyKey"]),
+        "PodAffinityTerm" => {
+            it.require(&["topologyKey"]);
+            it.get("topologyKey").conform(&LABEL_KEY, Refused);
+            it.get("namespaces").items().for_each(|name| name.conform(&SHORT_NAME, Refused));
+        }
         "PreferredSchedulingTerm" | "WeightedPodAffinityTerm" => {
             it.require(&["weight"]);
             it.get("weight").bound(1, 100);
@@ -185,6 +204,9 @@ fn check_requirement(it: Part<'_>, operators: &[&str]) {
     it.get("key").conform(&LABEL_KEY, Refused);
     it.get("operator").choose(operators, Refused);
     match it.get("operator").text() {
+        Some(operator @ ("Gt" | "Lt")) if it.get("values").items().count() > 1 => {
+            it.get("values").refuse(format_args!("has more than one value, though the operator is {operator}"));
+        }
         Some("In" | "NotIn" | "Gt" | "Lt") => it.require(&["values"]),
         Some(operator @ ("Exists" | "DoesNotExist")) if it.get("values").is_given() => {
             it.get("values").refuse(format_args!("is given, though the operator is {operator}"));
