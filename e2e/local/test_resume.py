@@ -171,3 +171,6 @@ def test_a_skipped_step_gives_its_outputs_to_the_next_and_the_others_are_kept(la
     assert "--output x=VALUE" in laptop.run(manifest, "--resume", "--skip=middle", exit_code=2).stderr
     ending = laptop.run(manifest, "--resume", "--skip=middle", "--output=x=given")
     assert ending.log() == ["given"] and ending.nodes["inner(1)"]["phase"] == "Succeeded"
+    ending = laptop.run(manifest, "--resume", "--from=last")
+    assert ending.log() == ["given"] and ending.phases("first", "middle") == ["Succeeded", "Succeeded"]
+    assert laptop.run(manifest, "--resume", exit_code=1).log() == ["tried", "tried"]

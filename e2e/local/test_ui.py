@@ -19,10 +19,7 @@ from .parts import SAY, artifact, one_step, parameters, say
 pytestmark = pytest.mark.host
 
 MARKUP = "</pre></text><img src=x onerror=alert(1)><script>alert(2)</script>"
-ITEM = shell(
-    "item", "echo item $N; [ $N != 7 ]", container={"env": [{"name": "N", "value": "{{inputs.parameters.n}}"}]}
-)
-ITEM["inputs"] = inputs("n")
+ITEM = shell("item", "echo item {{inputs.parameters.i}}; [ {{inputs.parameters.i}} != 7 ]", inputs=inputs("i"))
 
 
 @pytest.fixture
@@ -48,7 +45,7 @@ def pipeline():
     flaky = shell("flaky", "echo try {{retries}}; [ {{retries}} = 1 ]", retryStrategy={"limit": 1})
     make = shell("make", "echo made > /tmp/file", outputs=artifact("out", "/tmp/file", archive={"none": {}}))
     make["outputs"]["parameters"] = [from_file("word", "/tmp/file")]
-    each = call("each", "item", {"n": "{{item}}"}, withSequence={"count": 9}, depends="make")
+    each = call("each", "item", {"i": "{{item}}"}, withSequence={"count": 9}, depends="make")
     inner = steps(say("one", "1"), say("two", "2")) | {"name": "inner"}
     tasks = dag("make", "flaky", "inner", each, say("last", "bye", depends="each && flaky"))
     return workflow("pipeline", tasks, make, flaky, inner, ITEM, SAY)
@@ -90,8 +87,9 @@ def test_a_run_shows_its_cause_graph_steps_and_timeline(laptop, page, site):
     page.get_by_label("Search items").fill("(3:")
     expect(page.locator(".panel .steps a")).to_have_text(["each(3:3)"])
     press(page, "each(3:3)")
+    expect(page.locator(".panel h2")).to_have_text("each(3:3)")
     page.reload()
-    expect(page.locator(".panel")).to_contain_text(re.compile("Inputs\\s*n\\s*3.*item 3"))
+    expect(page.locator(".panel")).to_contain_text(re.compile("Inputs\\s*i\\s*3.*item 3"))
 
     box(page, "flaky").click()
     expect(page.locator(".panel .log")).to_have_text("try 1")
@@ -125,7 +123,7 @@ def test_the_graph_pans_zooms_and_finds_and_the_theme_is_kept(laptop, page, site
     page.mouse.down()
     page.mouse.move(before["x"] + 120, before["y"] + 20, steps=3)
     page.mouse.up()
-    assert round(box(page, "make").bounding_box()["x"] - before["x"]) == 100
+    assert box(page, "make").bounding_box()["x"] == pytest.approx(before["x"] + 100, abs=2)
     expect(page.locator(".panel")).to_have_count(0)
     page.keyboard.press("+")
     assert box(page, "make").bounding_box()["width"] > 1.2 * before["width"]

@@ -106,7 +106,8 @@ pub(crate) fn reopen(
     status.nodes = edited.collect();
 }
 
-fn run_on(node: &mut NodeStatus, now: Timestamp) {
+/// Makes a finished template or group one that the engine works on again.
+pub fn run_on(node: &mut NodeStatus, now: Timestamp) {
     node.phase = Phase::Running;
     node.message = Text::default();
     node.finished_at = Time::default();

@@ -20,7 +20,7 @@ use argosy_engine::validate;
 use jiff::Timestamp;
 
 pub use self::calls::{Calls, step_name};
-pub use self::edit::is_skipped;
+pub use self::edit::{is_skipped, run_on};
 use self::fates::Fates;
 pub use self::names::{Names, label};
 pub use self::plan::{Cause, Plan, Rerun, Skip};

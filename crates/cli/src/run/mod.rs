@@ -117,20 +117,26 @@ pub(crate) fn run(mut arguments: Arguments) -> anyhow::Result<Outcome> {
         wishes.outputs.is_empty() || !wishes.skip.is_empty(),
         "--output NAME=VALUE is for a step that --skip names"
     );
+    let is_repaired = !wishes.skip.is_empty() || !wishes.from.is_empty();
     let mut followed = None;
-    let mut outcome = run_once(&arguments, &wishes, &mut followed)?;
+    let mut outcome = run_once(&arguments, is_repaired.then_some(&wishes), &mut followed)?;
     while let Some(run) = followed.clone()
         && let Some(wishes) = page::await_repair(&run)?
     {
         arguments.resume = Some(Some(run.id));
         arguments.rerun.clear();
-        outcome = run_once(&arguments, &wishes, &mut followed).inspect_err(crate::report).unwrap_or(Outcome::Findings);
+        outcome =
+            run_once(&arguments, Some(&wishes), &mut followed).inspect_err(crate::report).unwrap_or(Outcome::Findings);
     }
     Ok(outcome)
 }
 
 /// `followed` is the run that has a page, for as long as that is to stay.
-fn run_once(arguments: &Arguments, wishes: &Wishes, followed: &mut Option<LocalRun>) -> anyhow::Result<Outcome> {
+fn run_once(
+    arguments: &Arguments,
+    repair: Option<&Wishes>,
+    followed: &mut Option<LocalRun>,
+) -> anyhow::Result<Outcome> {
     let mut manifests = Manifests::read(&arguments.inputs.manifests)?;
     let stored = from_cluster::fetch(arguments, &mut manifests)?;
     let subject = match stored {
@@ -144,7 +150,7 @@ fn run_once(arguments: &Arguments, wishes: &Wishes, followed: &mut Option<LocalR
     let home = Home::at(&arguments.home)?;
     let earlier = arguments.resume.as_ref().map(|id| home.find(subject, id.as_deref())).transpose()?;
     let mut request = arguments.request(subject, case, earlier, stored)?;
-    request.parameters.extend(wishes.parameters.iter().cloned());
+    request.parameters.extend(repair.into_iter().flat_map(|wishes| wishes.parameters.clone()));
     let mut workflow = request.submission().workflow(&manifests, subject)?;
     refusals::check(&manifests, subject, &workflow, &request, &case.mocks, arguments)?;
     let inputs = artifacts::attach(
@@ -156,9 +162,10 @@ fn run_once(arguments: &Arguments, wishes: &Wishes, followed: &mut Option<LocalR
     )?;
 
     let folder = home.open(&workflow, &request)?;
-    let is_repaired = !wishes.skip.is_empty() || !wishes.from.is_empty();
-    let again =
-        if is_repaired { repairs::carry_over(folder.run().read()?, wishes, &mut workflow)? } else { Vec::new() };
+    let again = match repair {
+        Some(wishes) => repairs::carry_over(folder.run().read()?, wishes, &mut workflow)?,
+        None => Vec::new(),
+    };
     let setup = Setup {
         id: request.token.clone(),
         folder: folder.path.clone(),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use argosy_core::{Phase, Workflow, WorkflowStatus};
-use argosy_repair::{Current, Repair, Tree, Wishes};
+use argosy_repair::{Current, Repair, Tree, Wishes, is_skipped, run_on};
 use jiff::Timestamp;
 
 /// A local run keeps its claims and artifacts, and one whose process was killed has failed.
@@ -23,19 +23,23 @@ pub(super) fn carry_over(last: Workflow, wishes: &Wishes, workflow: &mut Workflo
     let nodes = repaired.status.unwrap_or_default().nodes;
     let tree = Tree::new(&nodes);
     let mut is_needed = vec![false; tree.nodes.len()];
-    for skip in &plan.skipped {
-        let skipped = tree.nodes.binary_search_by_key(&skip.node.as_str(), |node| node.name.as_str());
-        for outer in skipped.into_iter().flat_map(|at| tree.outwards(at)) {
-            is_needed[outer] = true;
-        }
+    for outer in tree.all().filter(|&at| is_skipped(tree.nodes[at])).flat_map(|at| tree.outwards(at)) {
+        is_needed[outer] = true;
     }
+    let is_around = is_needed.clone();
     // A step that is retried goes on from its last attempt.
     for at in tree.all().filter(|&at| tree.is_attempt(at)) {
         is_needed[at] = is_needed[tree.call(at)];
     }
-    let needed =
-        tree.all().filter(|&at| is_needed[at]).map(|at| (tree.nodes[at].id.to_string(), tree.nodes[at].clone()));
-    if !plan.skipped.is_empty() {
+    let needed = tree.all().filter(|&at| is_needed[at]).map(|at| {
+        let mut node = tree.nodes[at].clone();
+        // What encloses an earlier skip has ended, but its other steps have yet to come from the journal.
+        if is_around[at] && !is_skipped(&node) {
+            run_on(&mut node, Timestamp::now());
+        }
+        (node.id.to_string(), node)
+    });
+    if is_needed.contains(&true) {
         workflow.status = Some(WorkflowStatus { nodes: needed.collect(), ..WorkflowStatus::default() });
     }
     Ok(plan.run_again.into_iter().map(|rerun| rerun.node).collect())
