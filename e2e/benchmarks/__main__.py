@@ -24,6 +24,7 @@ from . import (
     shards,
     simulate,
     startup,
+    ui,
     webhook,
     workers,
 )
@@ -56,6 +57,7 @@ NAMED: dict[str, Benchmark] = {
     "shards": shards,
     "simulate": simulate,
     "startup": startup,
+    "ui": ui,
     "webhook": webhook,
     "workers": workers,
 }

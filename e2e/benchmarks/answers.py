@@ -5,15 +5,10 @@ compressed nodes on a real API server, beside a finished pod for each step that 
 """
 
 import argparse
-import base64
-import gzip
-import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from harness.kube import Object
 from harness.simulated import PREFIX, admit_pods, create_all
@@ -22,40 +17,13 @@ from .controllers import ours
 from .lab import WORK
 from .options import positive
 from .report import Report, Verdict, table
-from .simulate import WORK as STEP
-from .simulate import task
+from .stored import compressed, failed_loop
 
 CLUSTER = "api"
 BUILD = "argosy"
 
 TARGET_MS_PER_NODE = 0.2
 COMMANDS = [["retry", "--dry-run"], ["retry", "--dry-run", "--from=first"], ["why"], ["cost"]]
-
-
-def failed_workflow(name: str, size: int) -> Object:
-    """A loop between two steps, as a controller would have left it, with its nodes in `status.nodes`."""
-    each = task("each", "{{item}}", withSequence={"count": size - 4}, dependencies=["first"])
-    tasks = [task("first", "1"), each, task("sum", "{{tasks.each.outputs.parameters.out}}", dependencies=["each"])]
-    spec = {"entrypoint": "main", "templates": [{"name": "main", "dag": {"tasks": tasks}}, STEP]}
-    manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": name}, "spec": spec}
-    failure = {"step": "each", "index": min(150, size - 5), "exitCode": 1}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "workflow").write_text(json.dumps(manifest))
-        mocks = {"mocks": [{"outputs": {"out": "42"}}, failure], "expect": {"phase": "Failed"}}
-        Path(folder, "mocks").write_text(json.dumps(mocks))
-        command = [str(ours("argosy")), "simulate", "workflow", "--mocks", "mocks", "-o", "json"]
-        ended = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
-    for node in ended["status"]["nodes"].values():
-        if node["type"] == "Pod":
-            node["argosyUsage"] = "start=1 work=0.5 cpu=0.5 memory=1073741824"
-    return manifest | {"metadata": {"name": name, "labels": ended["metadata"]["labels"]}, "status": ended["status"]}
-
-
-def compressed(workflow: Object) -> Object:
-    status = dict(workflow["status"])
-    nodes = dict(sorted(status.pop("nodes").items(), key=lambda entry: entry[1]["name"]))
-    text = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
-    return workflow | {"status": status | {"compressedNodes": text}}
 
 
 def pod_of(node: Object, owner: Object) -> Object:
@@ -85,7 +53,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def measure(options: argparse.Namespace) -> Report:
     size, lines, verdicts = max(options.nodes, 5), [], []
-    workflow = failed_workflow("large", size)
+    workflow = failed_loop("large", size)
     owner = WORK.create(compressed(workflow))["metadata"]
     admit_pods(WORK.name)
     steps = [node for node in workflow["status"]["nodes"].values() if node["type"] == "Pod"]

@@ -16,7 +16,7 @@ PICTURE = files.E2E.parent / "docs/ui.png"
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        run = [program(), "run", "--host", Path(__file__).with_suffix(".yaml")]
+        run: list[str | Path] = [program(), "run", "--host", Path(__file__).with_suffix(".yaml")]
         subprocess.run(run, cwd=folder, env=environment(folder), capture_output=True, check=False)
         with (
             browser.ui(folder, environment=environment(folder)) as ui,

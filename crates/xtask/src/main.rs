@@ -69,6 +69,8 @@ enum Task {
     Images(images::Options),
     /// Write each install as one file. Needs kubectl
     Bundle(bundle::Options),
+    /// Make the README's screenshot, docs/ui.png, from a local run
+    Screenshot,
     /// Generate deploy/base/crds from the types in argosy-core
     Manifests {
         /// Change nothing, and fail if the files are out of date
@@ -128,6 +130,13 @@ fn run(task: Task) -> Result<()> {
         Task::Chaos { arguments } => chaos::run(project, &arguments),
         Task::Images(options) => images::release(project, &options),
         Task::Bundle(options) => bundle::write(project, options),
+        Task::Screenshot => {
+            project.install("python").and_then(|()| project.install("browser"))?;
+            binaries::build(Profile::Dev)?;
+            let mut python = process::command(project.python_tool("python"));
+            python.args(["-m", "local.screenshot"]).current_dir(project.path("e2e"));
+            python.env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?).run()
+        }
         Task::Manifests { check: true } => manifests::check(project),
         Task::Manifests { check: false } => manifests::write(project),
         Task::Cluster(ClusterTask::Up) => cluster::up(project),

@@ -12,6 +12,7 @@ pub(crate) enum Need {
     Python,
     Micromamba,
     Root,
+    Browser,
     /// For the cluster and the container engines that the tests start in namespaces of their own.
     Lab,
     Cluster,
@@ -33,6 +34,9 @@ impl Need {
             Self::Root => {
                 let is_root = process::command("id").arg("-u").read().is_ok_and(|id| id.trim() == "0");
                 (is_root && runs("apt-get", &["--version"]), "root on Debian")
+            }
+            Self::Browser => {
+                (runs("chromium", &["--version"]) || Self::Root.lack(project).is_none(), "Chromium, or root on Debian")
             }
             Self::Lab => {
                 let is_met = Self::Root.lack(project).is_none() && Path::new("/sys/fs/cgroup/memory").is_dir();

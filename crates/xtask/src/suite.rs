@@ -175,7 +175,10 @@ impl<'a> Suite<'a> {
             }
             command.args(arguments).env("ARGOSY_BIN", &folder).current_dir(project.path("e2e")).run()
         };
-        self.step("local runs on the host", || run(None, &["-m", "pytest", "local"]))?;
+        let left_out = self.browser("local/test_ui.py")?;
+        self.step("local runs on the host", || {
+            run(None, &Vec::from_iter(["-m", "pytest", "local"].into_iter().chain(left_out.as_deref())))
+        })?;
         if !self.can_run("local runs in containers", &[Need::Lab, Need::Micromamba]) {
             return Ok(());
         }
@@ -190,6 +193,15 @@ impl<'a> Suite<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Installs Chromium, or gives the flag that has pytest leave this file out.
+    fn browser(&mut self, file: &'static str) -> Result<Option<String>> {
+        let project = self.project;
+        match self.can_run(file, &[Need::Browser]) {
+            true => self.step("browser", || project.install("browser")).map(|()| None),
+            false => Ok(Some(format!("--ignore={file}"))),
+        }
     }
 
     /// Notes what is left out, if the machine lacks any of these.
@@ -221,7 +233,7 @@ impl<'a> Suite<'a> {
         self.project.install("databases")?;
         self.project.install("prometheus")?;
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
-        pytest.args(arguments).current_dir(self.project.path("e2e"));
+        pytest.args(self.browser("tests/test_ui.py")?).args(arguments).current_dir(self.project.path("e2e"));
         pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
         if let Some(source) = env::var_os("ARGO_SOURCE") {
             pytest.env("ARGO_SOURCE", path::absolute(source)?);

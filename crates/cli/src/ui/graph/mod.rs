@@ -11,7 +11,7 @@ use super::pages::parts;
 use super::pages::run::Page;
 
 /// More boxes than this are slow to draw, and nobody could read them.
-const MOST_BOXES: usize = 2_500;
+const MOST_BOXES: usize = 10_000;
 
 pub(super) fn view(page: &Page<'_>) -> Markup {
     let tree = &page.shape.tree;
