@@ -68,7 +68,7 @@ def create_tables(database: databases.Server) -> None:
     HOME.apply(database.secret())
     configure({"persistence": {**database.settings(), "nodeStatusOffLoad": True}})
     with running(ours("argosy"), ["controllers", "--roles=workflow", "--namespace=argo"]):
-        HOME.create(failed_loop("probe", 5) | {"status": {}})
+        HOME.create(failed_loop("probe", 5) | {"metadata": {"name": "probe"}, "status": {}})
         kube.until("the controller", lambda: HOME.get("Workflow", "probe")["status"].get("phase"))
     HOME.delete("Workflow", "probe")
 

@@ -62,6 +62,8 @@ def test_the_list_is_live_and_gives_reasons_and_filters(laptop, page, site):
     page.keyboard.press("/")
     page.keyboard.type("team=maps")
     expect(rows).to_have_text([re.compile("Succeeded.*fine")])
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Search names and labels")).to_have_value("team=maps")
     page.reload()
     expect(rows).to_have_count(1)
     page.goto(site)

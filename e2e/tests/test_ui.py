@@ -51,11 +51,15 @@ def test_the_list_says_why_a_run_waits_and_a_stop_lets_it_go_on(argo, page, visi
     expect(page.locator("h1")).to_have_text("holder")
     press(page, "Stop…")
     page.get_by_label("Terminate").check()
+    expect(page.locator("#preview")).to_contain_text("do not run")
+    press(page, "Stop…")
+    expect(page.get_by_label("Terminate")).not_to_be_checked()
+    page.get_by_label("Terminate").check()
     press(page, "Terminate")
     expect(page.locator("#phase")).to_have_text("Failed")
     assert argo.get("holder").object["spec"]["shutdown"] == "Terminate"
     page.locator(".brand").click()
-    expect(row(page, "waiter")).to_contain_text(re.compile("Waiting.*suspended"))
+    expect(row(page, "waiter")).to_contain_text(re.compile("Running.*suspended"))
     argo.namespace.delete("Workflow", "holder")
     expect(row(page, "holder")).to_have_count(0)
 

@@ -40,10 +40,7 @@ impl<'a> Calls<'a> {
             return Vec::new();
         };
         let mut groups = body.steps.iter().skip_while(|group| group.0.iter().all(|step| step.name != name)).skip(1);
-        let depends = |task: &&Step| {
-            let parsed = task.depends.get().and_then(|text| Depends::parse(text).ok());
-            parsed.as_ref().map_or(&*task.dependencies, Depends::tasks).iter().any(|task| task == name)
-        };
+        let depends = |task: &&Step| dependencies(task).iter().any(|task| task == name);
         groups.next().map_or_else(|| body.calls().filter(depends).collect(), |group| group.0.iter().collect())
     }
 
@@ -53,6 +50,12 @@ impl<'a> Calls<'a> {
             Some(true) == if tree.nodes[at].phase == argosy_core::Phase::Failed { on.failed } else { on.error }
         })
     }
+}
+
+/// The tasks that a task waits for.
+pub fn dependencies(task: &Step) -> Vec<String> {
+    let parsed = task.depends.get().and_then(|text| Depends::parse(text).ok());
+    parsed.as_ref().map_or(&*task.dependencies, Depends::tasks).to_vec()
 }
 
 /// The name of the step or task that the node came from.

@@ -123,7 +123,9 @@ pub fn run_on(node: &mut NodeStatus, now: Timestamp) {
 fn skip(node: &mut NodeStatus, outputs: &Outputs, wishes: &Wishes, now: Timestamp) {
     let by = wishes.user.as_deref().unwrap_or("a person");
     let before = node.message.get().map(|message| format!(": {message}")).unwrap_or_default();
-    node.message = format!("{SKIPPED_BY}{by}, after it had failed{before}").into();
+    if !is_skipped(node) {
+        node.message = format!("{SKIPPED_BY}{by}, after it had failed{before}").into();
+    }
     node.phase = Phase::Succeeded;
     node.outputs = Some(Box::new(outputs.clone()));
     node.finished_at = node.finished_at.get().unwrap_or(now).into();

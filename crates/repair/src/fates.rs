@@ -1,9 +1,11 @@
 //! Decides what becomes of each node.
 
-use argosy_core::{NodeKind, Phase, Step};
+use argosy_core::{NodeKind, Phase, Template};
+use foldhash::HashMap;
 
 use crate::Run;
-use crate::calls::step_name;
+use crate::calls::{dependencies, step_name};
+use crate::changes::Effect;
 use crate::plan::Cause;
 use crate::tree::does_work;
 
@@ -39,10 +41,10 @@ impl Fates {
         skipped: &[usize],
         chosen: &[usize],
         has_failed: bool,
-        has_new_parameters: bool,
+        effects: &[Option<Effect>],
     ) -> Self {
         let tree = &run.tree;
-        let mut fates = Self { fates: vec![Fate::Kept; tree.nodes.len()], successors: tree.successors() };
+        let mut fates = Self { fates: vec![Fate::Kept; tree.nodes.len()], successors: successors(run) };
         for &at in skipped {
             fates.fates[at] = Fate::Skipped;
         }
@@ -52,13 +54,17 @@ impl Fates {
         for &at in chosen {
             fates.fates[at] = Fate::Dropped(Cause::Chosen);
         }
-        fates.spread(run);
         for at in tree.all() {
-            let is_in_open_group = tree.parents[at].is_some_and(|group| fates[group] == Fate::Reopened);
-            if fates[at] == Fate::Kept && is_in_open_group && is_stale_item(run, at, has_new_parameters) {
-                fates.fates[at] = Fate::Dropped(Cause::ListChanged);
+            let (changed, fate) = match (effects[at], tree.parents[at]) {
+                (Some(Effect::StaleItem | Effect::StaleCondition), _) => (at, Fate::Dropped(Cause::ListChanged)),
+                (Some(Effect::LongerList), Some(group)) => (group, Fate::Reopened),
+                _ => continue,
+            };
+            if fates[changed] == Fate::Kept {
+                fates.fates[changed] = fate;
             }
         }
+        fates.spread(run);
         fates.drop_contents(run);
         fates.drop_what_keeps_nothing(run);
         fates.drop_contents(run);
@@ -103,10 +109,11 @@ impl Fates {
             }
         }
         let is_before_success = reached(&predecessors, tree.all().filter(|&at| has_success[at]), |_| true);
-        // A DAG fails for a task that never ran, and that nothing depends on, if a failure is why it did not.
+        // A failure is not past while a task has been omitted for it, or the last ones never ran.
         let never_ran = |at: usize| !tree.nodes[at].phase.is_completed();
-        let last_unrun = tree.all().filter(|&at| never_ran(at) && self.successors[at].is_empty());
-        let holds_back = reached(&predecessors, last_unrun, never_ran);
+        let is_missed =
+            |&at: &usize| tree.nodes[at].phase == Phase::Omitted || never_ran(at) && self.successors[at].is_empty();
+        let holds_back = reached(&predecessors, tree.all().filter(is_missed), never_ran);
 
         let mut is_open = vec![false; tree.nodes.len()];
         for at in tree.all() {
@@ -198,21 +205,31 @@ impl Fates {
     }
 }
 
+/// Those that the nodes' links give, and those that refreshed templates have added since.
+fn successors(run: &Run<'_>) -> Vec<Vec<usize>> {
+    let (tree, mut successors) = (&run.tree, run.tree.successors());
+    let mut edges = HashMap::<*const Template, Vec<(String, &str)>>::default();
+    for dag in tree.all().filter(|&at| tree.kind(at) == NodeKind::Dag) {
+        let Some(template) = run.new.templates[dag] else { continue };
+        let edges = edges.entry(template).or_insert_with(|| {
+            let tasks = template.calls();
+            tasks.flat_map(|task| dependencies(task).into_iter().map(|earlier| (earlier, task.name.as_str()))).collect()
+        });
+        let nodes: HashMap<_, _> =
+            tree.contents[dag].iter().filter_map(|&at| Some((step_name(tree, at)?, at))).collect();
+        for (&earlier, &later) in
+            edges.iter().filter_map(|(earlier, later)| nodes.get(&**earlier).zip(nodes.get(later)))
+        {
+            successors[earlier].push(later);
+        }
+    }
+    successors
+}
+
 /// Only daemons have an address.
 pub(crate) fn is_daemon(run: &Run<'_>, at: usize) -> bool {
     let node = run.tree.nodes[at];
     matches!(node.phase, Phase::Succeeded | Phase::Skipped) && !node.pod_ip.is_empty() && !node.is_hook()
-}
-
-/// Whether the node is a loop's item, and the loop may now have another in its place.
-fn is_stale_item(run: &Run<'_>, at: usize, has_new_parameters: bool) -> bool {
-    let name = run.tree.nodes[at].name.as_str();
-    let index = name.rsplit_once('(').and_then(|(_, item)| item.split_once(':')?.0.parse::<usize>().ok());
-    let index = index.filter(|_| name.ends_with(')') && !run.tree.is_attempt(at));
-    let (Some(index), Some(old), Some(new)) = (index, run.old.steps[at], run.new.steps[at]) else { return false };
-    let source = |step: &Step| serde_json::json!([step.with_items.get(index), step.with_param, step.with_sequence]);
-    let reads_parameters = |text: String| text.contains("workflow") || text.contains("inputs");
-    source(old) != source(new) || has_new_parameters && reads_parameters(source(new).to_string())
 }
 
 /// Whether each node is at least one link away from one of `starts`, by way of nodes that may be passed.

@@ -4,6 +4,7 @@
 //! are dropped or reopened, and the phase is emptied. So any controller can take the result from there.
 
 mod calls;
+mod changes;
 mod edit;
 mod fates;
 mod images;
@@ -19,7 +20,7 @@ use argosy_core::{Dict, NodeStatus, Phase, Time, Workflow};
 use argosy_engine::validate;
 use jiff::Timestamp;
 
-pub use self::calls::{Calls, step_name};
+pub use self::calls::{Calls, dependencies, step_name};
 pub use self::edit::{is_skipped, run_on};
 use self::fates::Fates;
 pub use self::names::{Names, label};
@@ -60,6 +61,13 @@ pub struct Repair {
 #[error("{0}")]
 pub struct Refusal(String);
 
+impl Refusal {
+    /// The `--output` flags for want of which a skip was refused.
+    pub fn missing_outputs(&self) -> Option<&str> {
+        self.0.rsplit_once(". Add ").map(|(_, flags)| flags).filter(|flags| flags.starts_with("--output "))
+    }
+}
+
 macro_rules! refuse {
     ($($words:tt)*) => {
         return Err($crate::Refusal(format!($($words)*)))
@@ -96,8 +104,9 @@ pub fn repair(mut workflow: Workflow, wishes: &Wishes, current: &Current, now: T
     for name in &wishes.from {
         chosen.extend(run.names.find(&run.tree, name)?);
     }
-    let fates = Fates::decide(&run, &skipped, &chosen, phase != Phase::Succeeded, !wishes.parameters.is_empty());
-    let mut plan = Plan::new(&run, &fates);
+    let effects = changes::effects(&run, wishes.refreshes_templates);
+    let fates = Fates::decide(&run, &skipped, &chosen, phase != Phase::Succeeded, &effects);
+    let mut plan = Plan::new(&run, &fates, &effects);
     let outputs = skip::outputs(&run, &fates, &skipped, wishes, &next, &mut plan)?;
     if wishes.refreshes_templates {
         refresh::check_fit(&run, &fates)?;

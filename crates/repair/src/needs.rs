@@ -13,9 +13,9 @@ use crate::fates::{Fate, Fates};
 use crate::plan::unreached;
 use crate::{Refusal, Run, refuse};
 
-/// A variable of a step, a task or the workflow, with its parts after dots or in brackets.
+/// A variable of a step, a task, the inputs or the workflow, with its parts after dots or in brackets.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"\b(?:steps|tasks|workflow)(?:\??\.[\w-]+|(?:\?\.)?\[\s*\\?["'][^"'\\]+\\?["']\s*\])+"#)
+    Regex::new(r#"\b(?:steps|tasks|workflow|inputs)(?:\??\.[\w-]+|(?:\?\.)?\[\s*\\?["'][^"'\\]+\\?["']\s*\])+"#)
         .expect("it is valid")
 });
 
@@ -51,7 +51,9 @@ pub(crate) fn reads(template: &Template, is_to_run: impl Fn(&str) -> bool) -> Re
     });
     let mut reads = Reads::default();
     for (reader, variables) in steps.chain([(format!("the template {}", template.name), variables(&json!(outputs)))]) {
-        for variable in variables.iter().filter(|variable| !variable.starts_with("workflow.")) {
+        for variable in
+            variables.iter().filter(|variable| variable.starts_with("steps.") || variable.starts_with("tasks."))
+        {
             if let [_, step, field] = Vec::from_iter(variable.splitn(3, '.'))[..] {
                 let fields = reads.entry(step.to_owned()).or_default();
                 if fields.iter().all(|(known, _)| known != field) {

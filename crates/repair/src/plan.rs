@@ -1,6 +1,6 @@
 //! What a repair will do, step by step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use argosy_core::{NodeKind, Phase, Step};
 use foldhash::HashSet;
@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use crate::Run;
 use crate::calls::step_name;
+use crate::changes::{Effect, item_index};
 use crate::fates::{Fate, Fates, is_daemon, reached};
+use crate::names::listed;
 use crate::tree::does_work;
 
 /// Steps go by their paths, in the order in which they began.
@@ -20,6 +22,8 @@ pub struct Plan {
     /// The steps that never began, and may now.
     pub not_reached: Vec<String>,
     pub kept: Vec<String>,
+    /// The failed steps that the workflow has got past. They do not run again.
+    pub kept_failed: Vec<String>,
     /// The new image of each step that gets one.
     pub images: BTreeMap<String, String>,
     pub notes: Vec<String>,
@@ -92,7 +96,7 @@ impl Plan {
         Vec::from_iter(Some(own).filter(|own| !own.is_empty()).into_iter().chain(image)).join("; ")
     }
 
-    pub(crate) fn new(run: &Run<'_>, fates: &Fates) -> Self {
+    pub(crate) fn new(run: &Run<'_>, fates: &Fates, effects: &[Option<Effect>]) -> Self {
         let tree = &run.tree;
         let is_conditional = conditions(run, fates);
         let mut plan = Self::default();
@@ -113,11 +117,20 @@ impl Plan {
                     plan.run_again.push(Rerun { step: step(), node, cause, conditional: is_conditional[at] });
                 }
                 Some(_) if node.kind == NodeKind::Skipped => plan.not_reached.push(step()),
+                None if fates.keeps_work(run, at) && node.phase.is_unsuccessful() => plan.kept_failed.push(step()),
                 None if fates.keeps_work(run, at) => plan.kept.push(step()),
                 _ => {}
             }
         }
         plan.not_reached.extend(unreached(run, fates).map(|(body, step)| run.names.path_within(body, &step.name)));
+        plan.not_reached.extend(unfinished_loops(run, fates, effects));
+        let stale = tree.all().filter(|&at| effects[at] == Some(Effect::StaleWork) && fates.keeps_work(run, at));
+        let stale = Vec::from_iter(BTreeSet::from_iter(stale.map(|at| run.names.outline(at).to_owned())));
+        if !stale.is_empty() {
+            let steps = listed(stale.clone(), stale.len());
+            plan.notes
+                .push(format!("these steps are kept as they ran, without the change: {steps}. --from runs one again"));
+        }
         let is_spent =
             |&at: &usize| tree.kind(at) == NodeKind::Pod && (fates.is_dropped(at) || fates.restarts_daemon(run, at));
         plan.spent_nodes = tree.all().filter(is_spent).map(|at| tree.nodes[at].id.to_string()).collect();
@@ -134,6 +147,27 @@ pub(crate) fn unreached<'a>(run: &Run<'a>, fates: &Fates) -> impl Iterator<Item 
     let steps = open
         .flat_map(|body| run.new.templates[body].into_iter().flat_map(|it| it.calls()).map(move |step| (body, step)));
     steps.filter(move |(body, step)| !known.contains(&(*body, step.name.as_str())))
+}
+
+/// The loops that go on, and may have items that have no node: they were cut short, or their lists have changed.
+fn unfinished_loops(run: &Run<'_>, fates: &Fates, effects: &[Option<Effect>]) -> BTreeSet<String> {
+    let (tree, spec) = (&run.tree, run.old.source.spec);
+    let may_be_stopped = !spec.shutdown.is_empty() || spec.active_deadline_seconds.is_some();
+    let mut loops = BTreeMap::<_, (&Step, usize, bool)>::new();
+    for at in tree.all().filter(|&at| run.names.is_live[at] && item_index(run, at).is_some()) {
+        let is_open = tree.parents[at].is_some_and(|group| !matches!(fates[group], Fate::Kept | Fate::Skipped));
+        let Some((body, step)) = tree.body(at).zip(run.new.steps[at]).filter(|_| is_open) else { continue };
+        let fails_fast = run.old.templates[body].is_some_and(|template| template.fail_fast == Some(true));
+        let (_, items, may_grow) = loops.entry((body, step.name.as_str())).or_insert((step, 0, false));
+        *items += 1;
+        *may_grow |= may_be_stopped || fails_fast || effects[at] == Some(Effect::StaleItem);
+    }
+    let has_more = |(step, items, may_grow): &(&Step, usize, bool)| match step.with_items.len() {
+        0 => *may_grow,
+        written => written > *items,
+    };
+    let unfinished = loops.into_iter().filter(|(_, found)| has_more(found));
+    unfinished.map(|((body, step), _)| format!("{}(any further items)", run.names.path_within(body, step))).collect()
 }
 
 /// For each node, whether a condition that it ran under may come out otherwise, even if every step before it succeeds.

@@ -8,6 +8,8 @@ use foldhash::HashMap;
 use serde_json::json;
 
 use crate::calls::step_name;
+use crate::changes::item_index;
+use crate::edit::is_skipped;
 use crate::fates::{Fate, Fates};
 use crate::names::listed;
 use crate::needs::{self, Reads};
@@ -16,7 +18,8 @@ use crate::{Refusal, Run, Wishes, refuse};
 
 const RESULT: &str = "result";
 
-/// The nodes of the named steps. Of a loop, those are the items that have failed.
+/// The nodes of the named steps. Of a loop, those are the items that have failed. What has been skipped can be skipped
+/// again, with other outputs.
 pub(crate) fn choose(run: &Run<'_>, names: &[String]) -> Result<Vec<usize>, Refusal> {
     let tree = &run.tree;
     let mut skipped = BTreeSet::new();
@@ -27,7 +30,10 @@ pub(crate) fn choose(run: &Run<'_>, names: &[String]) -> Result<Vec<usize>, Refu
             _ => vec![at],
         };
         let has_failed = |&at: &usize| tree.nodes[at].phase.is_unsuccessful() || !tree.nodes[at].phase.is_final();
-        let failed = Vec::from_iter(named.iter().flat_map(items).filter(has_failed));
+        let mut failed = Vec::from_iter(named.iter().flat_map(items).filter(has_failed));
+        if failed.is_empty() {
+            failed.extend(named.iter().flat_map(items).filter(|&at| is_skipped(tree.nodes[at])));
+        }
         if failed.is_empty() {
             let has_run = named.iter().any(|&at| tree.nodes[at].phase.is_completed());
             refuse!(
@@ -58,6 +64,7 @@ pub(crate) fn outputs(
         let given = given.remove(&at).unwrap_or_default();
         let outputs = stand_in(run, at, &given, workflow)?;
         needs.check(run, at, &outputs, plan)?;
+        check_lists(run, at, &given)?;
         plan.skipped.push(Skip {
             step: run.names.path(at).into(),
             node: run.tree.nodes[at].name.to_string(),
@@ -87,6 +94,25 @@ fn check_place(run: &Run<'_>, fates: &Fates, at: usize) -> Result<(), Refusal> {
         refuse!(
             "{outer} is memoized, so other workflows would take its result without {step} for a real one. Skip {outer} whole"
         );
+    }
+    Ok(())
+}
+
+/// A value that is a later loop's whole list must be a list.
+fn check_lists(run: &Run<'_>, at: usize, given: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    let tree = &run.tree;
+    let Some((body, step)) = tree.body(at).and_then(|body| run.new.templates[body]).zip(step_name(tree, at)) else {
+        return Ok(());
+    };
+    let is_no_list = |(_, value): &(&String, &String)| serde_json::from_str::<Vec<serde_json::Value>>(value).is_err();
+    for (name, _) in given.iter().filter(is_no_list).filter(|_| item_index(run, at).is_none()) {
+        let field = if name == RESULT { RESULT.to_owned() } else { format!("parameters.{name}") };
+        let tags = ["steps", "tasks"].map(|root| format!("{{{{{root}.{step}.outputs.{field}}}}}"));
+        if let Some(reader) =
+            body.calls().find(|it| !it.with_param.is_empty() && tags.contains(&it.with_param.replace(' ', "")))
+        {
+            refuse!("{} loops over the {name} of {step}, so that must be a JSON list, such as '[]'", reader.name);
+        }
     }
     Ok(())
 }
@@ -190,10 +216,11 @@ fn stand_in(
     // These stay listed for artifact GC, under names that no step reads.
     for artifact in saved.into_iter().filter(|_| node.kind == NodeKind::Pod) {
         let key = Location::of(&artifact.unknown);
-        if key.as_ref().and_then(Location::key).is_some_and(|key| given.values().any(|given| given == key)) {
+        let is_declared = declared.artifacts.iter().any(|it| it.name == artifact.name);
+        let is_given = key.as_ref().and_then(Location::key).is_some_and(|key| given.values().any(|given| given == key));
+        if is_given || is_declared && is_skipped(node) {
             continue;
         }
-        let is_declared = declared.artifacts.iter().any(|it| it.name == artifact.name);
         let name = if is_declared { format!("{}-failed", artifact.name).into() } else { artifact.name.clone() };
         outputs.artifacts.push(Artifact { name, global_name: Default::default(), ..artifact.clone() });
     }

@@ -38,8 +38,9 @@ impl Tail {
     fn push(&mut self, line: &[u8]) {
         let line = String::from_utf8_lossy(line);
         let last = line.rsplit(['\r', '\n']).find(|part| !part.is_empty()).unwrap_or_default();
+        let last = anstream::adapter::strip_str(last).to_string();
         if self.search.is_empty() || last.to_lowercase().contains(&self.search) {
-            self.lines.push_back(anstream::adapter::strip_str(last).to_string());
+            self.lines.push_back(last);
         }
         if self.lines.len() > self.most {
             self.lines.pop_front();
@@ -109,7 +110,7 @@ mod tests {
     #[test]
     fn the_last_matching_lines_are_kept_without_colours_or_redrawn_parts() {
         let mut tail = Tail::new(2, "DONE");
-        for line in ["done 1\n", "other\n", "10%\r\u{1b}[31mDone 2\u{1b}[0m\r\n", "done 3"] {
+        for line in ["done 1\n", "other\n", "10%\r\u{1b}[31mDo\u{1b}[0mne 2\r\n", "done 3"] {
             tail.push(line.as_bytes());
         }
         assert_eq!((Vec::from(tail.lines), tail.is_cut), (vec!["Done 2".to_owned(), "done 3".to_owned()], true));

@@ -3,7 +3,7 @@
 mod apply;
 mod flags;
 pub(crate) mod steer;
-mod text;
+pub(crate) mod text;
 
 use argosy_repair::Wishes;
 

@@ -7,6 +7,7 @@ use crate::output::{self, Tone, count, plain};
 
 /// Of each kind of step. `-o json` has them all.
 const MOST_ROWS: usize = 20;
+pub(crate) const KEPT_FAILED: &str = "Keep as failed, since the workflow got past it";
 
 impl Report {
     pub(super) fn text(&self) -> String {
@@ -31,6 +32,7 @@ fn describe(plan: &Plan) -> String {
         section("Run again", Tone::Active.paint("↻"), again),
         section("Run for the first time, if reached", Tone::Active.paint("○"), later),
         section("Keep", Tone::Good.paint("✔"), plan.kept.iter().map(|step| (step, String::new()))),
+        section(KEPT_FAILED, Tone::Bad.paint("✖"), plan.kept_failed.iter().map(|step| (step, String::new()))),
     ];
     let mut parts = Vec::from_iter(sections.into_iter().flatten());
     if parts.is_empty() {

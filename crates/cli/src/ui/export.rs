@@ -17,10 +17,14 @@ const MOST_STEPS: usize = 1_000;
 const LOG_LINES: usize = 200;
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
 
-/// For a run that no cluster has. The folder of a local run has its logs.
+/// For a local run, whose folder has its logs, or for a simulation.
 pub(crate) fn export_offline(workflow: Workflow, folder: Option<&LocalRun>) -> String {
     let subject = Subject::new(workflow);
-    export(&subject, &why::explain_offline(&subject, &Tree::new(&subject.status.nodes), folder), folder)
+    let mut report = why::explain_offline(&subject, &Tree::new(&subject.status.nodes), folder);
+    report.notes.extend(
+        folder.is_none().then(|| "This is a simulation. No step has run, and the times are not real.".to_owned()),
+    );
+    export(&subject, &report, folder)
 }
 
 pub(crate) fn export(subject: &Subject, report: &Report, folder: Option<&LocalRun>) -> String {

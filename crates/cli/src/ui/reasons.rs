@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use argosy_core::{Phase, Time};
-use argosy_repair::Tree;
+use argosy_core::{NodeKind, NodeStatus, Phase, Time};
+use argosy_repair::{Tree, does_work};
 use argosy_runtime::lock;
 use futures::stream::{self, StreamExt};
 
@@ -33,7 +33,8 @@ pub(super) struct Detail {
     /// The step that it waits for or that has failed, if it is one step's matter.
     pub step: String,
     pub reason: String,
-    pub is_waiting: bool,
+    /// What holds it up, if no step of it is at work.
+    pub holdup: Option<why::Reason>,
 }
 
 impl Reasons {
@@ -85,6 +86,8 @@ impl Site {
             }
         };
         let (status, cause) = (&subject.status, causes.into_iter().find(|cause| cause.reason.is_finding()));
+        let is_at_work =
+            |node: &NodeStatus| node.phase == Phase::Running && does_work(node.kind) && node.kind != NodeKind::Suspend;
         let Cause { reason, node, summary, details, .. } =
             cause.unwrap_or_else(|| Cause::new(why::Reason::Running, ""));
         let says_little = matches!(summary.as_str(), "failed" | "ended in an error")
@@ -98,7 +101,7 @@ impl Site {
                 .first()
                 .filter(|_| says_little)
                 .map_or_else(|| summary.clone(), |more| format!("{summary}: {more}")),
-            is_waiting: reason.is_wait(),
+            holdup: (reason.is_finding() && !status.nodes.values().any(is_at_work)).then_some(reason),
         })
     }
 }

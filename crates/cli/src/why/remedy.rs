@@ -63,16 +63,24 @@ impl Remedy {
             };
             self.repair =
                 stuck.map(|step| format!("argo stop {workflow}; argo wait {workflow}; {retry}{}", image(step)));
-        } else {
-            let wishes = Wishes { refreshes_templates, ..Wishes::default() };
-            let whole = workflow_of(subject, subject.status.clone());
-            let refusal = argosy_repair::repair(whole, &wishes, current, Timestamp::now()).err();
-            self.before_repair = refusal
+        } else if !is_invalid || refreshes_templates {
+            let refusal = |skip: Vec<String>| {
+                let wishes = Wishes { skip, refreshes_templates, ..Wishes::default() };
+                argosy_repair::repair(workflow_of(subject, subject.status.clone()), &wishes, current, Timestamp::now())
+                    .err()
+            };
+            self.before_repair = refusal(Vec::new())
                 .filter(|_| !subject.lacks_nodes)
                 .map(|refusal| format!("A retry is refused for now: {refusal}"));
             let failed = causes.iter().find(|cause| cause.reason != Reason::Stopped && cause.node_id.is_some());
             let failed = failed.and_then(step).filter(|step| subject.metadata.name != **step);
-            self.skip = failed.map(|step| format!("{retry} --skip {}", quoted(&step)));
+            self.skip = failed.and_then(|step| {
+                let command = format!("{retry} --skip {}", quoted(&step));
+                match refusal(vec![step]) {
+                    Some(refusal) => Some(format!("{command} {}", refusal.missing_outputs()?)),
+                    None => Some(command),
+                }
+            });
             self.repair = Some(retry);
         }
     }

@@ -1,4 +1,4 @@
-# Each row changes a workflow whose tasks `a` (`first`) and `b` (`task`) call `give` and `work` (`template`, `container`).
+# Each row changes a workflow whose tasks `a` (`first`) and `b` (`task`) call `give` (`give`) and `work` (`template`, `container`).
 # It must get one warning that has `said`, or none if it has no `said`.
 - {}
 
@@ -193,3 +193,25 @@
 - task: {when: "{{workflow.name}} != y", arguments: {parameters: [{name: in, value: "{{workflow.name}}"}]}}
   template: *guarded
   said: whenever c is skipped
+
+# Files on a volume
+- &files
+  spec: {volumeClaimTemplates: [{metadata: {name: v}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}
+  give: {container: {image: a, command: [sh, -c, "make > /v/a.csv"], volumeMounts: &v [{name: v, mountPath: /v}]}}
+  container: {command: [sh, -c, "cat /v/*.csv"], volumeMounts: *v}
+  task: {depends: a}
+- {<<: *files, task: {}, said: while a may still be writing it}
+- {<<: *files, task: {}, container: {command: [sh, -c, "cat /v/*.json"], volumeMounts: *v}}
+- {<<: *files, container: {command: [sh, -c, "cat /v/*.csv"]}, said: does not mount that}
+- {<<: *files, spec: {volumes: [{name: v, emptyDir: {}}]}, said: an emptyDir v of its own}
+- {<<: *files, first: {withSequence: {count: 2}}, said: every item of this loop writes over /v/a.csv}
+- {template: {inputs: {artifacts: [{name: f, path: /input/a.csv, raw: {data: x}}]}}, container: {command: [cat, /in/a.csv]}, said: but names /in/a.csv}
+
+# What a program needs
+- {container: {command: [bash, -c, "true"]}, said: the image busybox has no bash}
+- {container: {image: "team/busybox", command: [bash, -c, "true"]}}
+- {container: {command: [sh, -c, "login $DB_PASSWORD"], env: [{name: DB_PASS, value: x}]}, said: never reads $DB_PASS}
+- {container: {command: [sh, -c, "DB_PASSWORD=1; login $DB_PASSWORD"], env: [{name: DB_PASS, value: x}]}}
+- give: {script: {image: a, command: [python], source: "print(['a', 'b'])"}}
+  task: {depends: a, withParam: "{{tasks.a.outputs.result}}", arguments: {parameters: [{name: in, value: "{{item}}"}]}}
+  said: prints a Python list

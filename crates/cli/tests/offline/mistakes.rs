@@ -64,7 +64,11 @@ fn workflow(row: &Value) -> Value {
         over(json!({"name": "a", "template": "give"}), "first"),
         over(json!({"name": "b", "template": "work"}), "task"),
     ];
-    let templates = json!([{"name": "main", "dag": {"tasks": tasks}}, template, {"name": "give", "outputs": outputs, "container": {"image": "a"}}]);
+    let mut give = over(json!({"name": "give", "outputs": outputs, "container": {"image": "a"}}), "give");
+    if !give["script"].is_null() {
+        give["container"].take();
+    }
+    let templates = json!([{"name": "main", "dag": {"tasks": tasks}}, template, give]);
     let spec =
         over(json!({"entrypoint": "main", "arguments": {"parameters": parameters}, "templates": templates}), "spec");
     let mut workflow = yaml::parse(SOUND).unwrap();

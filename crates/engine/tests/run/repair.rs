@@ -127,6 +127,8 @@ fn a_skipped_step_counts_as_succeeded_and_needs_the_outputs_that_are_read() {
         assert!(named("b")["message"].as_str().unwrap().starts_with("Skipped by ada, after it had failed"));
         assert_refused(&mut sim, "mend", "it has succeeded");
         assert_eq!(ran(&mut sim, "--from c"), "c onExit");
+        assert_eq!(ran(&mut sim, "--skip b --output x=secs=3"), "c onExit");
+        assert!(sim.nodes().any(|node| node["inputs"]["parameters"][0]["value"] == "secs=3"));
         assert_eq!(ran(&mut sim, "--from a mend"), "a b c onExit");
     }
 }
@@ -151,7 +153,54 @@ fn what_argos_retry_passes_over_runs_again_too() {
 fn a_failure_that_the_workflow_got_past_is_kept() {
     let spec = "templates: [{name: main, steps: [[{name: a, template: bad, continueOn: {failed: true}}], [{name: b, template: ok}],
         [{name: c, template: broken}]]}]";
-    assert_eq!(ran(&mut failed(spec), "mend"), "c");
+    let (plan, ran) = try_repair(&mut failed(spec), &wishes("mend")).unwrap();
+    assert_eq!([plan.kept_failed, plan.kept, ran], [["a"], ["b"], ["c"]]);
+}
+
+#[test]
+fn a_failure_for_which_a_task_was_omitted_is_not_past() {
+    let spec =
+        "templates: [{name: main, dag: {tasks: [{name: a, template: broken}, {name: b, template: ok, depends: a},
+        {name: c, template: ok, depends: b || b.Omitted}, {name: d, template: broken, depends: c}]}}]";
+    assert_eq!(ran(&mut failed(spec), "mend"), "a b c d");
+}
+
+#[test]
+fn a_list_or_a_condition_that_reads_a_changed_parameter_is_decided_anew() {
+    let passing = r#"template: inner, arguments: {parameters: [{name: v, value: "{{workflow.parameters.code}}"}]}"#;
+    for (call, again) in [
+        (r#"template: ok, withParam: "[{{workflow.parameters.code}}, 7]""#, "a(0:0) a(1:7) b c"),
+        (r#"template: ok, when: "{{workflow.parameters.code}} == 0""#, "a b c"),
+        (passing, "a.x(0:0) b c"),
+        (r#"template: inner, arguments: {parameters: [{name: v, value: "5"}]}"#, "c"),
+    ] {
+        for main in [
+            format!("steps: [[{{name: a, {call}}}], [{{name: b, template: ok}}], [{{name: c, template: broken}}]]"),
+            format!(
+                "dag: {{tasks: [{{name: a, {call}}}, {{name: b, template: ok, depends: a}}, {{name: c, template: broken, depends: b}}]}}"
+            ),
+        ] {
+            let inner = r#"{name: inner, inputs: {parameters: [{name: v}]}, steps: [[{name: x, template: ok, withParam: "[{{inputs.parameters.v}}]"}]]}"#;
+            assert_eq!(
+                ran(&mut failed(&format!("templates: [{{name: main, {main}}}, {inner}]")), "mend"),
+                again,
+                "{main}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_plan_names_a_loop_that_was_cut_short_and_a_skip_must_give_a_loop_a_list() {
+    let mut sim = failed(
+        "templates: [{name: main, failFast: true, parallelism: 1, steps: [[{name: a, template: broken, withItems: [1, 2]}]]}]",
+    );
+    assert_eq!(try_repair(&mut sim, &wishes("mend")).unwrap().0.not_reached, ["a(any further items)"]);
+    let mut sim = failed(
+        r#"templates: [{name: main, steps: [[{name: a, template: broken}], [{name: b, template: ok, withParam: "{{steps.a.outputs.parameters.x}}"}]]}]"#,
+    );
+    assert_refused(&mut sim, "--skip a --output x=one", "must be a JSON list");
+    assert_eq!(ran(&mut sim, "--skip a --output x=[1]"), "b(0:1)");
 }
 
 const NESTED: &str = "templates:
@@ -219,6 +268,33 @@ fn refreshed_templates_run_if_the_kept_work_still_fits_them() {
             assert_eq!(last.template.container.as_ref().unwrap()["image"] == "new", !image.is_empty());
         }
     }
+}
+
+#[test]
+fn what_a_refresh_adds_to_a_loop_or_before_a_task_counts() {
+    let as_dag = |tasks: &str, code| library("[]", code).replace("steps: []", &format!("dag: {{tasks: [{tasks}]}}"));
+    let refreshed = |before: &str, after: &str| {
+        let mut sim = Sim::new("workflowTemplateRef: {name: lib}").with("WorkflowTemplate/lib", before);
+        sim.finish();
+        sim.with("WorkflowTemplate/lib", after)
+    };
+    let each = |items: &str| format!("{{name: a, template: fine, withItems: {items}}}");
+    let steps = |items, code| {
+        library(&format!("[[{}], [{{name: b, template: fine}}], [{{name: c, template: work}}]]", each(items)), code)
+    };
+    let later = "{name: b, template: fine, depends: a}, {name: c, template: work, depends: b}";
+    let tasks = |items, code| as_dag(&format!("{}, {later}", each(items)), code);
+    for (before, after) in [(steps("[p]", 1), steps("[p, q]", 0)), (tasks("[p]", 1), tasks("[p, q]", 0))] {
+        assert_eq!(ran(&mut refreshed(&before, &after), "--refresh"), "a(1:q) b c");
+    }
+    let first = "{name: new, template: fine}, {name: a, template: fine, depends: new}";
+    let mut sim = refreshed(
+        &as_dag(&format!("{{name: a, template: fine}}, {later}"), 1),
+        &as_dag(&format!("{first}, {later}"), 0),
+    );
+    let (plan, again) = try_repair(&mut sim, &wishes("--refresh")).unwrap();
+    assert!(again == ["c", "new"] && plan.notes[0].contains("without the change: a."), "{again:?} {plan:?}");
+    assert_eq!(ran(&mut sim, "--from new"), "a b c new");
 }
 
 #[test]
@@ -327,6 +403,6 @@ proptest! {
         // A stop fails some steps before they have a pod.
         let again = BTreeSet::from_iter(ran.iter().copied().filter(|step| had_run.contains(step) || named.contains(step)));
         prop_assert_eq!(again, named, "{:?} {:?}", wishes, plan);
-        prop_assert!(plan.kept.iter().chain(plan.skipped.iter().map(|skip| &skip.step)).all(|step| !ran.contains(step.as_str())));
+        prop_assert!(plan.kept.iter().chain(&plan.kept_failed).chain(plan.skipped.iter().map(|skip| &skip.step)).all(|step| !ran.contains(step.as_str())));
     }
 }

@@ -38,6 +38,13 @@ fn words(container: &Value) -> Vec<Word<'_>> {
     of_list("command").chain(of_list("args")).collect()
 }
 
+/// A container's command, its script and the values of its variables.
+pub(super) fn text_of(container: &Value) -> String {
+    let values = container["env"].as_array().into_iter().flatten().map(|variable| &variable["value"]);
+    let texts = values.chain([&container["source"]]).filter_map(Value::as_str);
+    words(container).iter().map(|word| word.text).chain(texts).collect::<Vec<_>>().join("\n")
+}
+
 pub(super) fn is_shell(program: &str) -> bool {
     program.rsplit('/').next().is_some_and(|name| SHELLS.contains(&name))
 }
@@ -53,6 +60,9 @@ pub(super) fn check(container: &Value, environment: &Environment<'_>, at: &Trail
     let operator = words.iter().position(|word| direct.is_some() && OPERATORS.contains(&word.text));
     for word in &words[..operator.unwrap_or(words.len())] {
         environment.check_word(word.text, direct, &at.key(word.list).index(word.index), out);
+    }
+    if has_shell {
+        environment.check_script(&text_of(container), at, out);
     }
     let mut warn =
         |word: &Word<'_>, message: String, help: String| out.add(&at.key(word.list).index(word.index), message, help);
@@ -71,6 +81,9 @@ pub(super) fn check(container: &Value, environment: &Environment<'_>, at: &Trail
         warn(last, message, format!("leave out {}", last.text));
     }
     let Some(program) = program else { return };
+    if let Some(image) = container["image"].as_str().filter(|image| lacks(image, program.text)) {
+        warn(program, format!("the image {image} has no {}", program.text), "use another image or program".to_owned());
+    }
     if is_fixed(program.text) && program.text.trim().contains([' ', '\n']) {
         let help = "give each word as an item of the list".to_owned();
         warn(program, "all of this is taken for the name of one program".to_owned(), help);
@@ -81,6 +94,17 @@ pub(super) fn check(container: &Value, environment: &Environment<'_>, at: &Trail
     } else if let Some(position) = operator {
         let message = format!("no shell reads this, so {} gets it as an argument", program.text);
         warn(&words[position], message, USE_A_SHELL.to_owned());
+    }
+}
+
+/// Whether it is one of the common base images, and does not have this common program.
+fn lacks(image: &str, program: &str) -> bool {
+    let name = image.trim_start_matches("docker.io/").trim_start_matches("library/").split([':', '@']).next();
+    let program = program.trim_start_matches("/usr").trim_start_matches("/bin/");
+    match name {
+        Some("busybox" | "alpine") => ["bash", "python", "python3", "curl", "git", "jq"].contains(&program),
+        Some("debian" | "ubuntu") => ["python", "python3", "curl", "git", "jq"].contains(&program),
+        _ => false,
     }
 }
 
@@ -113,9 +137,7 @@ pub(super) fn check_paths(template: &Template, container: &Value, holder: &Trail
     if declared.is_empty() {
         return;
     }
-    let values = container["env"].as_array().into_iter().flatten().map(|variable| &variable["value"]);
-    let texts = values.chain([&container["source"]]).filter_map(Value::as_str);
-    let text = words(container).iter().map(|word| word.text).chain(texts).collect::<Vec<_>>().join("\n");
+    let text = text_of(container);
     let taken: HashSet<_> = declared.iter().map(|(.., path)| path.trim_end_matches('/')).collect();
     let named = FILE.find_iter(&text).map(|found| found.as_str().trim_end_matches(['/', '.']));
     let named = Vec::from_iter(named.filter(|file| !taken.contains(file)).filter_map(|file| file.rsplit_once('/')));
@@ -126,12 +148,18 @@ pub(super) fn check_paths(template: &Template, container: &Value, holder: &Trail
             rest.strip_prefix('.').filter(|_| list == "parameters").unwrap_or(rest).starts_with(char::is_alphanumeric)
         };
         let is_named = text.match_indices(file).any(|(at, _)| !goes_on(&text[at + file.len()..]));
-        if is_named || text.contains(&format!("{side}.{list}.")) {
+        if text.contains(&format!("{side}.{list}.")) {
             continue;
         }
+        let elsewhere = Vec::from_iter(named.iter().filter(|(_, name)| *name == file));
+        let is_moved = side == "inputs" && !text.contains(folder) && elsewhere.len() == text.matches(file).count();
         let mut beside = named.iter().filter(|(other, _)| *other == folder).map(|(_, name)| *name);
         let has_stem = |other: &&str| other.split('.').next() == file.split('.').next();
-        if let Some(other) = nearest(file, beside.clone()).or_else(|| beside.find(has_stem)) {
+        let other = match is_named {
+            true => elsewhere.first().filter(|_| is_moved && file.contains('.')).map(|other| **other),
+            false => nearest(file, beside.clone()).or_else(|| beside.find(has_stem)).map(|other| (folder, other)),
+        };
+        if let Some((folder, other)) = other {
             let message = format!("the command never names {path}, but names {folder}/{other}");
             let at = holder.path().key(side).key(list).index(index);
             let at = if list == "parameters" { at.key("valueFrom") } else { at };

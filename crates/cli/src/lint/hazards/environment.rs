@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use argosy_expr::spelling::suggestion;
+use argosy_expr::spelling::{nearest, suggestion};
 use regex::Regex;
 use serde_json::Value;
 
@@ -14,6 +14,8 @@ use crate::manifests::Trail;
 
 /// Programs in whose own language a `$` has a meaning, or that hand their arguments to a shell.
 const EXPANDERS: [&str; 10] = ["awk", "jq", "yq", "envsubst", "sed", "grep", "ssh", "make", "pwsh", "powershell"];
+/// How many of a script's variables are compared with all its words.
+const MOST_READS: usize = 200;
 
 static SHELL_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{?([A-Za-z_][A-Za-z0-9_]*)"));
 static POD_VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|[^$])\$\(([A-Z_][A-Z0-9_]*)\)"));
@@ -47,6 +49,31 @@ impl<'a> Environment<'a> {
                 };
                 out.add(&at, format!("no shell reads this, so ${name} is not expanded"), help);
             }
+        }
+    }
+
+    /// Warns where a shell reads a variable that nothing sets, beside one of nearly that name that it never reads.
+    pub(super) fn check_script(&self, text: &str, at: &Trail<'_>, out: &mut Warnings) {
+        if self.names.is_empty() || !self.container["envFrom"].is_null() {
+            return;
+        }
+        let words = Vec::from_iter(text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_'));
+        let read = Vec::from_iter(SHELL_VARIABLE.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str())));
+        let unread = Vec::from_iter(self.names.iter().copied().filter(|name| !words.contains(name)));
+        let count = |list: &[&str], name: &str| list.iter().filter(|other| **other == name).count();
+        let is_unset =
+            |name: &&str| name.len() > 4 && !self.names.contains(name) && count(&words, name) == count(&read, name);
+        let found =
+            read.iter().copied().filter(|_| !unread.is_empty()).take(MOST_READS).filter(is_unset).find_map(|name| {
+                let shortens = |short: &str, long: &str| {
+                    short.len() > 4 && long.strip_prefix(short).is_some_and(|rest| !rest.contains('_'))
+                };
+                let by_length = || unread.iter().copied().find(|other| shortens(other, name) || shortens(name, other));
+                Some((name, nearest(name, unread.iter().copied()).or_else(by_length)?))
+            });
+        if let Some((name, other)) = found {
+            let message = format!("the script reads ${name}, which is not listed, and never reads ${other}");
+            out.add(&at.key("env"), message, "give both the same name".to_owned());
         }
     }
 

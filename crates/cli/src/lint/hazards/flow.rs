@@ -65,6 +65,12 @@ impl<'a> Siblings<'a> {
         }
         for variable in plain_reads(&step.with_param) {
             self.check_result(variable, &holder.key("withParam"), out);
+            if let Some((producer, Some(callee), "result")) = self.producer(variable)
+                && scripts::prints_python_list(callee)
+            {
+                let message = format!("the script of {} prints a Python list, which is not JSON", producer.name);
+                out.add(&holder.key("withParam"), message, "print `json.dumps(...)` of it".to_owned());
+            }
             self.check_skipped(step, variable, &holder.key("withParam"), out);
         }
         for (index, argument) in step.arguments.iter().flat_map(|given| &given.artifacts).enumerate() {

@@ -8,6 +8,7 @@ mod conditions;
 mod documents;
 mod environment;
 mod expressions;
+mod files;
 mod flow;
 mod loops;
 mod patches;
@@ -26,6 +27,7 @@ use serde_json::Value;
 
 use self::conditions::Conditions;
 use self::environment::Environment;
+use self::files::Files;
 use self::flow::Siblings;
 use self::loops::Loops;
 use super::suggestions::{Site, names};
@@ -38,7 +40,8 @@ pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -
     for step in spec.templates.iter().flat_map(Template::calls) {
         callers.entry(step.template.as_str()).or_default().push(step);
     }
-    let mut walk = Walk { subject, callers, loops: Loops::new(subject), out: Warnings::default() };
+    let mut walk =
+        Walk { subject, callers, files: Files::of(spec), loops: Loops::new(subject), out: Warnings::default() };
     let at = Trail::Start(&path);
     walk.check_retry(spec.retry_strategy.as_deref(), &at);
     walk.check_hooks(&spec.hooks, &at);
@@ -118,6 +121,7 @@ struct Walk<'a> {
     subject: Subject<'a>,
     /// By a template's name, the steps that call it.
     callers: HashMap<&'a str, Vec<&'a Step>>,
+    files: Files<'a>,
     loops: Loops<'a>,
     out: Warnings,
 }
@@ -212,6 +216,7 @@ impl<'a> Walk<'a> {
         }
         let main = if template.script.is_some() { &value["script"] } else { &value["container"] };
         commands::check_paths(template, main, at, &mut self.out);
+        self.files.check_leaf(template, main, at, &mut self.out);
         if !has_item && self.callers(template).iter().any(|step| step.is_loop()) {
             let why = ("only the step with the loop has an item", "pass it as an input parameter");
             tags::refuse("item", value, at, why, &mut self.out);
@@ -257,6 +262,7 @@ impl<'a> Walk<'a> {
         conditions.check_when(&step.when, |variable| subject.parameter(holder, variable), &at.key("when"), out);
         conditions::check_depends(&step.depends, &at.key("depends"), out);
         siblings.check_step(step, callee, at, out);
+        self.files.check_step(holder, step, at, out);
         if let Some((given, callee)) = step.arguments.as_ref().zip(callee) {
             arguments::check_call(given, callee, at, out);
             documents::check_call(step, callee, at, out);

@@ -19,6 +19,7 @@ const LOUD_WORDS: [&str; 9] = ["print", "stdout", "/dev/", "/proc/", "open(1", "
 static PYTHON: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:import [a-z_][a-z0-9_., ]*$|from [a-z0-9_.]+ import |def [a-z0-9_]+\(|print\([^)])")
 });
+static LIST: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^print\(\[\s*(?:\{\s*)?f?["'].*\]\)$"#));
 static SHELL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^(?:set -[a-z]|(?:echo|export|cd|mkdir|pip3?|curl) +[A-Za-z"'$/])"#));
 
@@ -52,6 +53,12 @@ pub(super) fn check(template: &Template, at: &Trail<'_>, out: &mut Warnings) {
     };
     let message = format!("the script is {language}, and is run by {program}");
     out.add(&at.key("script").key("command"), message, format!("use `command: [{meant}]`"));
+}
+
+/// Whether the template is a Python script that ends by printing a list of texts or maps in Python's own form.
+pub(super) fn prints_python_list(template: &Template) -> bool {
+    parts(template)
+        .is_some_and(|(program, lines)| is_python(program) && lines.last().is_some_and(|line| LIST.is_match(line)))
 }
 
 /// Whether the template is a Python script that has no way to write to its standard output.

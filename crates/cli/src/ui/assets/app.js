@@ -19,11 +19,13 @@ function morph(old, next) {
   }
   const hasLoaded = old.dataset?.src && old.dataset.src === next.dataset.src;
   const isOurs = (name) => name === "open" || (name === "transform" && old.matches(".scene"));
-  const isIdle = old !== document.activeElement;
-  if (old.nodeName === "INPUT" && isIdle && old.getAttribute("value") !== next.getAttribute("value")) old.value = next.value;
+  // A field follows the address, so that it says what the preview beside it does. Only what is being typed is ahead of that.
+  const isIdle = old !== document.activeElement && !typing;
+  const [value, checked] = [next.value, next.checked];
   for (const { name } of [...old.attributes]) if (!next.hasAttribute(name) && !isOurs(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   if (!hasLoaded) morphChildren(old, next);
+  if (old.matches("input, select") && isIdle) Object.assign(old, { value }, old.type === "checkbox" && { checked });
 }
 
 function morphChildren(old, next) {
@@ -48,7 +50,7 @@ function keepingLogs(within, change) {
 // Asking for the page, and for its parts that come later.
 
 let latest = 0; // A reply to an earlier request is dropped.
-let [isLoading, isStale, timer, events] = [false, false];
+let [isLoading, isStale, timer, events, typing] = [false, false];
 
 async function load(address, options = {}, record) {
   const mine = ++latest;
@@ -124,6 +126,7 @@ function settle(hasChanged) {
 }
 
 function submit(form, button) {
+  typing = clearTimeout(typing);
   const fields = new URLSearchParams(new FormData(form));
   if (button?.formMethod === "post") return load(form.getAttribute("action"), { method: "POST", body: fields }, "pushState");
   const given = [...fields].filter(([name, value]) => name !== "attempt" && (value || name.startsWith("out.")));
@@ -216,6 +219,8 @@ const ZOOMS = { in: () => zoom(1.3), out: () => zoom(1 / 1.3), fit: () => { fit(
 // Clicks and keys.
 
 function follow(link) {
+  typing = clearTimeout(typing);
+  if (document.activeElement.matches("input, select")) document.activeElement.blur();
   if (isServed) load(link.getAttribute("href"), {}, "pushState");
   else location.hash = link.getAttribute("href");
 }
@@ -240,7 +245,6 @@ addEventListener("click", (event) => {
   }
 });
 
-let typing;
 addEventListener("input", ({ target }) => {
   if (!target.form?.matches("[data-live]")) return;
   clearTimeout(typing);
@@ -251,7 +255,6 @@ addEventListener("input", ({ target }) => {
 addEventListener("submit", (event) => {
   if (event.target.method === "dialog") return;
   event.preventDefault();
-  clearTimeout(typing);
   submit(event.target, event.submitter);
   if (event.submitter?.formMethod === "post") event.submitter.disabled = true;
 });
@@ -267,7 +270,11 @@ const ZOOM_KEYS = { "+": "in", "=": "in", "-": "out", 0: "fit" };
 addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
-  if (target.matches("input, select")) return key === "Escape" ? target.blur() : undefined;
+  if (target.matches("input, select")) {
+    if (key !== "Escape") return;
+    event.preventDefault(); // The browser would empty a search field.
+    return target.blur();
+  }
   const link = all("[data-key]").find((link) => link.dataset.key === key);
   const movesGraph = isServed && one(".canvas") && !target.closest(".panel, .why");
   if (link) follow(link);

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use argosy_core::{NodeKind, Step};
-use argosy_expr::Depends;
-use argosy_repair::step_name;
+use argosy_repair::{dependencies, step_name};
 
 use super::layout::{self, Layout, Size};
 use crate::ui::runs::Shape;
@@ -150,8 +149,7 @@ impl Level {
         let parts: HashMap<&str, usize> = self.add_calls(shape, written, Some(body)).into_iter().collect();
         let mut edges = Vec::new();
         for task in written {
-            let depends = task.depends.get().and_then(|text| Depends::parse(text).ok());
-            let earlier = depends.as_ref().map_or(&*task.dependencies, Depends::tasks).iter();
+            let earlier = dependencies(task).into_iter();
             edges.extend(earlier.filter_map(|name| Some((*parts.get(name.as_str())?, parts[task.name.as_str()]))));
         }
         if written.is_empty() {

@@ -27,7 +27,8 @@ pub(super) fn view(page: &Page<'_>) -> Markup {
                 }
             }
             @if level.boxes.is_empty() {
-                (parts::empty("No step has begun", "The graph appears when the controller starts the workflow."))
+                @if page.shape.subject.status.phase.is_final() { (parts::empty("No step ran", "The workflow ended before its first step.")) }
+                @else { (parts::empty("No step has begun", "The graph appears when the controller starts the workflow.")) }
             } @else if level.boxes.len() > MOST_BOXES {
                 (parts::empty(&format!("{} tasks are too many to draw", parts::number(level.boxes.len())), "The list of steps has them all, with the failed ones first."))
             } @else {

@@ -74,7 +74,7 @@ impl Drawing<'_> {
     fn part(&self, part: &Part, Place { size, .. }: Place) -> Markup {
         let (page, tree) = (self.page, &self.page.shape.tree);
         let frame = html! { rect width=(size.width.round()) height=(size.height.round()) rx="8" {} };
-        let label = console::truncate_str(&part.label, ((size.width - 48.0) / LETTER_WIDTH) as usize, "…");
+        let label = shortened(&part.label, ((size.width - 48.0) / LETTER_WIDTH) as usize);
         let head = |icon: &str, note: &str| {
             let note = console::truncate_str(note, ((size.width - 44.0) / 6.1) as usize, "…");
             html! {
@@ -126,7 +126,7 @@ impl Drawing<'_> {
                         aria-label={ (part.label) ", a loop: " (counts.in_words()) } {
                         title { (part.label) ": " (counts.in_words()) }
                         rect.behind x="4" y="4" width=(size.width.round()) height=(size.height) rx="8" {}
-                        (frame) (head(parts::phase_icon_name(phase), &format!("loop of {}", parts::number(items.len()))))
+                        (frame) (head(parts::phase_icon_name(phase), &steps::loop_size(page.shape, items)))
                         (tally(&counts))
                     }
                 }
@@ -150,6 +150,15 @@ impl Drawing<'_> {
         ];
         more.into_iter().flatten().fold(first, |note, more| format!("{note} · {more}"))
     }
+}
+
+/// Long names tend to differ at their ends, so it is the middle that goes.
+fn shortened(name: &str, most: usize) -> String {
+    let letters = Vec::from_iter(name.chars());
+    if letters.len() <= most {
+        return name.to_owned();
+    }
+    letters[..most / 2].iter().chain(&['…']).chain(&letters[letters.len() - most.saturating_sub(1) / 2..]).collect()
 }
 
 fn tally(counts: &Counts) -> Markup {

@@ -9,6 +9,7 @@ use super::parts;
 use super::run::{Page, VIEW};
 use super::step::back;
 use crate::output::quoted;
+use crate::retry::text::KEPT_FAILED;
 use crate::run::suspend;
 use crate::ui::address::Address;
 use crate::ui::runs::{Run, Source};
@@ -20,10 +21,19 @@ fn is_suspended(node: &NodeStatus) -> bool {
     node.kind == NodeKind::Suspend && node.phase == Phase::Running
 }
 
+/// The steps that wait for a person come before those that wait for a time.
+fn suspended(page: &Page<'_>) -> Vec<usize> {
+    let (tree, templates) = (&page.shape.tree, &page.shape.calls.templates);
+    let mut waiting = Vec::from_iter(tree.all().filter(|&at| is_suspended(tree.nodes[at])));
+    waiting
+        .sort_by_key(|&at| templates[at].and_then(|it| it.suspend.as_ref()).is_some_and(|it| !it.duration.is_empty()));
+    waiting
+}
+
 pub(super) fn buttons(page: &Page<'_>, here: &Address, is_going: bool) -> Markup {
     let (subject, form) = (page.shape.subject, |action: &str| here.only(&VIEW).with("action", action));
     let waiting =
-        page.shape.tree.nodes.iter().find(|node| is_suspended(node)).filter(|_| subject.spec.suspend != Some(true));
+        suspended(page).first().map(|&at| page.shape.tree.nodes[at]).filter(|_| subject.spec.suspend != Some(true));
     html! {
         div.actions {
             @if is_going {
@@ -32,7 +42,7 @@ pub(super) fn buttons(page: &Page<'_>, here: &Address, is_going: bool) -> Markup
                 }
                 a.button href=(form("stop")) { "Stop…" }
             } @else if subject.status.phase.is_unsuccessful() {
-                a.button.primary href=(form("retry")) { "Retry…" }
+                a.button.primary[!page.shape.tree.nodes.is_empty()] href=(form("retry")) { "Retry…" }
             }
         }
     }
@@ -149,7 +159,12 @@ fn resume(page: &Page<'_>, here: &Address) -> Form {
             (step.name.to_string(), step.when.get().map(|when| format!("when {when}")).unwrap_or_default())
         });
     let preview = match is_suspended(node) {
-        true => steps("Comes next", "next", ("unreached", "quiet"), next),
+        true => html! {
+            (steps("Comes next", "next", ("unreached", "quiet"), next))
+            @for other in suspended(page).into_iter().filter(|&other| other != at).take(MOST_LISTED) {
+                p.faint { "This waits too: " a href=(here.only(&VIEW).with("action", "resume").with("node", &tree.nodes[other].id)) { (shape.names.path(other)) } }
+            }
+        },
         false => parts::alert("quiet", "This step does not wait any more."),
     };
     Form {
@@ -164,11 +179,15 @@ fn stop(page: &Page<'_>, here: &Address) -> Form {
     let (shape, tree) = (page.shape, &page.shape.tree);
     let at_work = Vec::from_iter(tree.all().filter(|&at| does_work(tree.kind(at)) && !tree.nodes[at].phase.is_final()));
     let is_at_once = !here.get("terminate").is_empty();
+    if shape.subject.status.phase.is_final() {
+        let preview = parts::alert("quiet", "It has ended.");
+        return Form { title: "Stop the workflow".into(), fields: Markup::default(), preview, confirm: None };
+    }
     let preview = html! {
         p { "No further step starts, and the workflow fails. " (if is_at_once { "Its exit handlers do not run." } else { "Its exit handlers still run." }) }
         (steps("Stop", "stopped", ("running", "active"), at_work.iter().map(|&at| (shape.names.path(at).to_owned(), String::new()))))
     };
-    let confirm = (!shape.subject.status.phase.is_final()).then_some(if is_at_once { "Terminate" } else { "Stop" });
+    let confirm = Some(if is_at_once { "Terminate" } else { "Stop" });
     Form {
         title: "Stop the workflow".into(),
         fields: check(here, "terminate", "Terminate: leave the exit handlers out too"),
@@ -248,6 +267,7 @@ fn show(plan: &Plan) -> Markup {
         (steps("Run again", "again", ("running", "active"), plan.run_again.iter().map(|rerun| row(&rerun.step, rerun.remark()))))
         (steps("Run for the first time, if reached", "later", ("unreached", "quiet"), plan.not_reached.iter().map(|step| row(step, String::new()))))
         (steps("Keep", "kept", ("succeeded", "good"), plan.kept.iter().map(|step| (step.clone(), String::new()))))
+        (steps(KEPT_FAILED, "failed", ("failed", "bad"), plan.kept_failed.iter().map(|step| (step.clone(), String::new()))))
         @for note in &plan.notes { p.faint { (note) } }
     }
 }

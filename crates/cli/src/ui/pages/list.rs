@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use argosy_core::Phase;
 use axum::response::Response;
 use maud::{Markup, html};
 
@@ -108,14 +107,21 @@ fn row(site: &Site, here: &Address, key: &Key, entry: &Entry) -> Markup {
     html! {
         tr id={ "run/" (key.0) "/" (key.1) } {
             td {
-                @if detail.is_waiting && entry.phase == Phase::Running { (parts::labelled("pending", "waiting", "Waiting")) } @else { (parts::badge(entry.phase)) }
+                (parts::badge(entry.phase))
             }
             td.name {
                 a.whole href=(here.to(address::of_run(&key.0, &key.1))) data-item { (key.1) }
                 @if !entry.origin.is_empty() { small { (entry.origin) } }
             }
             td.faint { (place_name(&key.0)) }
-            td.reason title=(detail.reason) { @if !detail.step.is_empty() { b { (detail.step) } ": " } (detail.reason) }
+            td.reason title=(detail.reason) {
+                @match detail.holdup.filter(|_| !entry.phase.is_final()) {
+                    Some(reason) if reason.is_wait() => (parts::icon("pending", "waiting", "Waiting")),
+                    Some(_) => (parts::icon("error", "bad", "Stuck")),
+                    None => {}
+                }
+                @if !detail.step.is_empty() { b { (detail.step) } ": " } (detail.reason)
+            }
             td.end { (detail.progress) }
             td.end { (parts::elapsed(detail.started, detail.finished)) }
             td.end.faint { (parts::ago(entry.created)) }

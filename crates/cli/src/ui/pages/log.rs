@@ -25,7 +25,13 @@ pub(super) fn section(page: &Page<'_>, here: &Address, at: usize) -> Markup {
         containers.extend((!containers.contains(&name)).then_some(name));
     }
     let picked = page.shape.tree.with_id(here.get("node")).map(|it| page.shape.tree.nodes[it].display_name.as_str());
-    let chosen = [Some(here.get("container")), picked].into_iter().flatten().find(|name| containers.contains(name));
+    let members = page.shape.tree.contents[at].iter().map(|&it| page.shape.tree.nodes[it]);
+    let failed = members
+        .filter(|it| it.phase.is_unsuccessful())
+        .min_by_key(|it| it.finished_at)
+        .map(|it| it.display_name.as_str());
+    let chosen =
+        [Some(here.get("container")), picked, failed].into_iter().flatten().find(|name| containers.contains(name));
     let chosen = chosen.or(containers.first().copied()).unwrap_or(MAIN);
     let source = here.part("log").with("node", &node.id).with("container", chosen).with("log", here.get("log"));
     html! {
@@ -81,7 +87,11 @@ async fn read(site: &Site, here: &Address, run: &Run) -> Result<(Tail, bool)> {
 pub(in crate::ui) fn lines(tail: &Tail, search: &str) -> Markup {
     let search = search.to_ascii_lowercase();
     let line = |line: &str| {
-        let line = console::truncate_str(line, LONGEST_LINE, "…");
+        // Of a long line, it shows the part that has the match.
+        let start = line.to_ascii_lowercase().find(&search).filter(|at| at + search.len() > LONGEST_LINE);
+        let line = start
+            .map_or(line.to_owned(), |at| format!("…{}", &line[line.floor_char_boundary(at.saturating_sub(80))..]));
+        let line = console::truncate_str(&line, LONGEST_LINE, "…");
         let lower = line.to_ascii_lowercase();
         let mut from = 0;
         let found = lower.match_indices(&search).filter(|_| !search.is_empty());

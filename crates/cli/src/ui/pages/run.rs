@@ -166,7 +166,7 @@ pub(in crate::ui) fn facts(page: &Page<'_>) -> Markup {
                 span { "Created " (parts::moment(subject.metadata.creation_timestamp.unwrap_or_default())) }
             }
             @if let Some((done, all)) = status.progress.split_once('/').and_then(|(done, all)| done.parse().ok().zip(all.parse().ok())) {
-                span { b { (parts::number(done)) } " of " (parts::number(all)) " steps done" }
+                span { b { (parts::number(done)) } " of " (parts::number(all)) (if status.phase.is_final() { " attempts succeeded" } else { " steps begun are done" }) }
             }
             @for (title, list) in [("Parameters", parameters), ("Outputs", outputs)].into_iter().filter(|(_, list)| !list.is_empty()) {
                 details.drop { summary { (title) " (" (list.len()) ")" } div { (step::parameters(list)) } }

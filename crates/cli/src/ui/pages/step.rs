@@ -3,7 +3,7 @@
 use argosy_core::location::Location;
 use argosy_core::usage::Usage;
 use argosy_core::{Artifact, NodeKind, NodeStatus, Parameter};
-use argosy_repair::step_name;
+use argosy_repair::{does_work, step_name};
 use maud::{Markup, html};
 
 use super::run::{Page, VIEW};
@@ -23,7 +23,7 @@ pub(super) fn panel(page: &Page<'_>, here: &Address, at: usize, has_events: bool
         );
         return html! {
             nav.crumbs { (crumbs) }
-            header.title { h2 { (name) } span.faint { "a loop of " (parts::number(items.len())) } }
+            header.title { h2 { (name) } span.faint { "a " (steps::loop_size(shape, &items)) } }
             (forms::step_buttons(page, here, at, items.iter().any(|&item| tree.nodes[item].phase.is_unsuccessful())))
             (steps::items(page, here, &items))
         };
@@ -60,6 +60,13 @@ pub(in crate::ui) fn details(page: &Page<'_>, at: usize) -> Markup {
     let members = Vec::from_iter(
         tree.contents[tree.last_attempt(at)].iter().copied().filter(|&it| tree.kind(it) == NodeKind::Container),
     );
+    let inside = tree.all().skip(at + 1).take_while(|&it| tree.nodes[it].name.starts_with(node.name.as_str()));
+    let is_cause = |&it: &usize| {
+        tree.nodes[it].phase.is_unsuccessful()
+            && does_work(tree.kind(it))
+            && tree.body(it).is_some_and(|body| tree.outwards(body).any(|outer| outer == at))
+    };
+    let failures = Vec::from_iter(inside.filter(is_cause));
     let container =
         page.shape.calls.templates[at].and_then(|template| template.container.as_ref().or(template.script.as_ref()));
     let image = container.and_then(|container| container.get("image")?.as_str());
@@ -79,10 +86,10 @@ pub(in crate::ui) fn details(page: &Page<'_>, at: usize) -> Markup {
             }
             @if has_pod { dt { "Pod" } dd { (subject.pod_name(last)) } }
             @if let Some(host) = last.host_node_name.get() { dt { "Host" } dd { (host) @if subject.is_on_worker(last) { ", on a worker" } } }
-            @if let Some(code) = last.outputs.as_ref().and_then(|it| it.exit_code.as_ref()) { dt { "Exit code" } dd { (code) } }
+            @if let Some(code) = last.outputs.as_ref().and_then(|it| it.exit_code.as_ref()).filter(|_| members.is_empty()) { dt { "Exit code" } dd { (code) } }
             @if let Some(cached) = cached { dt { "From the cache" } dd { (cached.cache_name) ", key " (cached.key) } }
         }
-        @for (title, list) in [("Attempts", attempts), ("Containers", members), ("Hooks", hooks)].into_iter().filter(|(_, list)| !list.is_empty()) {
+        @for (title, list) in [("Failed within it", failures), ("Attempts", attempts), ("Containers", members), ("Hooks", hooks)].into_iter().filter(|(_, list)| !list.is_empty()) {
             h3 { (title) }
             table.rows { tbody { @for &other in list.iter().rev().take(parts::PAGE_ROWS).rev() { (relative(page, other, other == at)) } } }
         }

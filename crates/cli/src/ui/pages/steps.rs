@@ -33,6 +33,16 @@ fn fits(shape: &Shape<'_>, at: usize, words: &str) -> bool {
     words.split_whitespace().all(|word| texts.iter().any(|text| text.to_lowercase().contains(word)) || is_pod(word))
 }
 
+/// Under `parallelism`, a loop's items get their nodes a few at a time.
+pub(in crate::ui) fn loop_size(shape: &Shape<'_>, items: &[usize]) -> String {
+    let nodes = || items.iter().map(|&at| shape.tree.nodes[at]);
+    let skipped = nodes().filter(|node| argosy_repair::is_skipped(node)).count();
+    let group = items.first().and_then(|&item| shape.tree.parents[item]);
+    let so_far = if group.is_some_and(|group| !shape.tree.nodes[group].phase.is_final()) { " so far" } else { "" };
+    let by_hand = if skipped > 0 { format!(" · {} skipped", parts::number(skipped)) } else { String::new() };
+    format!("loop of {}{so_far}{by_hand}", parts::number(items.len()))
+}
+
 pub(super) fn view(page: &Page<'_>, here: &Address) -> Markup {
     table(page, here, Vec::from_iter(search(page.shape, here.get("q"))), ["phase", "page"], true)
 }

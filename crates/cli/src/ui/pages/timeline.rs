@@ -41,6 +41,7 @@ pub(in crate::ui) fn view(page: &Page<'_>) -> Markup {
             }
             @if !legs.is_empty() {
                 h2 { @if page.here.is_none() && all.len() > PAGE_ROWS { "The first " (PAGE_ROWS) " steps" } @else { "All steps" } }
+                @if timeline.is_none() { div.legend { @for (class, name) in PARTS { span { i.part.(class) {} (name) } } } }
                 (chart(page, legs.iter(), end - origin))
                 (pager)
             }
@@ -59,6 +60,10 @@ fn critical_path(page: &Page<'_>, timeline: &Timeline) -> Markup {
             }
         }
         div #critical-path { (chart(page, shown.into_iter(), total)) }
+        p.faint {
+            "A row counts from the end of the row above it, so the rows add up to the run. Queueing is all time in which no step of the path had a pod: "
+            "waits for a lock, a backoff, a daemon or a person, and the time after the last step."
+        }
         @if let Some(advice) = timeline.advice() { p.faint { (advice) } }
     }
 }
