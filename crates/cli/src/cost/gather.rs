@@ -25,14 +25,14 @@ pub(super) struct Selection {
 
 /// The label selectors that ask for a label, a value, or the lack of either.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Selector {
-    text: String,
+pub(crate) struct Selector {
+    pub text: String,
     /// A key, its value if that matters, and whether a workflow must have that or must not.
     terms: Vec<(String, Option<String>, bool)>,
 }
 
 impl Selector {
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         if text.contains('(') {
             return Err("expected KEY=VALUE, KEY!=VALUE, KEY or !KEY, with commas between them");
         }
@@ -47,7 +47,7 @@ impl Selector {
         Ok(Self { text: text.to_owned(), terms: terms.collect() })
     }
 
-    fn selects(&self, labels: &Dict<String>) -> bool {
+    pub(crate) fn selects(&self, labels: &Dict<String>) -> bool {
         self.terms.iter().all(|(key, value, is_wanted)| {
             labels.text(key).is_some_and(|own| value.as_deref().is_none_or(|value| own == value)) == *is_wanted
         })

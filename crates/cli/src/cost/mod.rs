@@ -8,7 +8,8 @@ mod tally;
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use self::gather::{Selection, Selector};
+use self::gather::Selection;
+pub(crate) use self::gather::Selector;
 use self::report::{Prices, Report};
 use self::tally::{Dimension, Tally};
 use crate::cluster::{self, store::Store};

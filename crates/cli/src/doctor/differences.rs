@@ -25,27 +25,28 @@ const HTTP_TIMEOUT: Difference =
     Difference(Warning, "An HTTP template without timeoutSeconds ends after 30 s. Argo waits for ever");
 const ENDLESS_BACKOFF: Difference =
     Difference(Note, "A backoff without a limit waits between attempts. Argo does not wait");
-const FAIL_FAST: Difference =
+pub(super) const FAIL_FAST: Difference =
     Difference(Note, "Under failFast with parallelism, a step fails only when its retries are used up");
 const SET_RETRIES: Difference =
     Difference(Note, "A container set with retries: n runs n + 1 times. Under Argo it is n");
 const TWO_TIMEOUTS: Difference =
     Difference(Note, "Of timeout and activeDeadlineSeconds the shorter wins. Under Argo timeout does");
-const RETRIED_HOOK: Difference =
+pub(super) const RETRIED_HOOK: Difference =
     Difference(Note, "A hook on a retried step runs once, and never makes the step run again");
-const RUNNING_HOOK: Difference =
+pub(super) const RUNNING_HOOK: Difference =
     Difference(Note, "A hook for Running runs even for a step so short that Argo misses it");
-const LOOP_HOOK: Difference =
+pub(super) const LOOP_HOOK: Difference =
     Difference(Note, "An exit hook on a looped task runs for each item, and never for the loop too");
 const RETRIED_DAEMON: Difference = Difference(Note, "While a daemon is between attempts, new steps wait for it");
-const ITEM_ESCAPES: Difference =
+pub(super) const ITEM_ESCAPES: Difference =
     Difference(Note, "A quote or backslash in an item's field is passed as it is. Argo escapes it twice");
-const SUSPENDED_DEADLINE: Difference =
+pub(super) const SUSPENDED_DEADLINE: Difference =
     Difference(Note, "A suspended workflow fails at its deadline. Under Argo it stays suspended");
 const FIXED_ARGUMENT: Difference =
     Difference(Note, "Time and chance in the workflow's arguments are fixed. Under Argo they keep changing");
-const DAG_GLOBAL: Difference = Difference(Note, "A globalName on a DAG's output is published when that DAG ends");
-const PLAIN_OUTPUT: Difference =
+pub(super) const DAG_GLOBAL: Difference =
+    Difference(Note, "A globalName on a DAG's output is published when that DAG ends");
+pub(super) const PLAIN_OUTPUT: Difference =
     Difference(Note, "An output of steps or a DAG with a plain value gives that value. Under Argo it fails");
 const LOCK_SLOT: Difference =
     Difference(Note, "A workflow that waits for its lock takes no slot of parallelism. Under Argo it does");

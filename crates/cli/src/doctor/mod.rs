@@ -6,6 +6,7 @@ mod database;
 mod deployments;
 mod differences;
 mod image_volumes;
+mod replay;
 mod report;
 mod rights;
 mod settings;
@@ -32,8 +33,11 @@ Examples:
   argosy doctor -n argosy-canary         the one whose controllers are in this namespace
   argosy doctor --workflows-in a,b       look at the workflows and templates of two namespaces only
   argosy doctor -o json | jq '.sections[].checks[] | select(.status == \"problem\")'
+  argosy doctor --replay                 whether the last 1,000 finished workflows would have gone the same way
+  argosy doctor --replay workflows.json  the same for what `kubectl get workflows -o json` wrote, with no cluster
 
-Exit status: 0 if all is well, 1 for problems or warnings, 2 if the cluster cannot be reached.";
+Exit status: 0 if all is well, 1 for problems or warnings, 2 if the cluster cannot be reached. With --replay: 1 for a
+difference that is not a listed one, 2 if the workflows cannot be read or none can be replayed.";
 
 #[derive(Default, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -50,6 +54,8 @@ pub(crate) struct Arguments {
     cluster: cluster::Flags,
     #[command(flatten)]
     database: cluster::database::Flags,
+    #[command(flatten)]
+    replay: replay::Flags,
 }
 
 /// The controllers of one namespace and `instanceID`.
@@ -65,6 +71,9 @@ struct Install {
 }
 
 pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    if arguments.replay.is_wanted() {
+        return replay::run(&arguments);
+    }
     let report = arguments
         .cluster
         .run(async |cluster| examine(cluster, &arguments, output::progress("Looking at the install")).await)?;

@@ -1,9 +1,11 @@
 //! Hosts a run in memory, and answers it from the files.
 
-use argosy_core::{NodeStatus, Phase, Workflow};
+use argosy_core::config::Config;
+use argosy_core::{NodeResult, NodeStatus, Phase, Workflow};
 use argosy_engine::validate::is_cache_key;
-use argosy_engine::{Claim, Effect, Event, LockName, LockState, Packing, Request, Settings, Zone};
+use argosy_engine::{Claim, Effect, Event, LockName, LockState, NodeId, Packing, Request, Settings, Zone};
 use argosy_local::Host;
+use argosy_runtime::{env_text, local_zone};
 use serde_json::json;
 
 use super::{Mock, MockBackend};
@@ -25,32 +27,9 @@ impl<'a> FileHost<'a> {
         mocks: &'a [Mock],
         zone: Zone,
     ) -> Self {
-        let mut config = manifests.config.clone();
-        config.node_events.get_or_insert_default().enabled = Some(false);
-        let settings = Settings {
-            config,
-            namespace: "argo".into(),
-            executor_image: concat!("argosy-supervisor:", env!("CARGO_PKG_VERSION")).into(),
-            log_level: "info".into(),
-            log_format: "text".into(),
-            executor_plugins: true,
-            workflow_level_executor_plugins: true,
-            zone,
-            // As in the controller, so that the bound on memory falls in the same place.
-            packing: Packing::WHEN_LARGE,
-            ..Settings::default()
-        };
-        let bucket = json!({"endpoint": "artifacts.invalid", "bucket": "simulated"});
-        let stand_in = argosy_core::Object::from_iter([("s3".into(), bucket)]);
         let mut backend = MockBackend::new(&workflow.metadata.name, mocks);
         backend.study(subject);
-        let host = Host {
-            now: workflow.metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default(),
-            settings,
-            workflow: json!(workflow),
-            artifact_repository: manifests.config.artifact_repository.clone().unwrap_or(stand_in),
-            ..Host::default()
-        };
+        let host = host_of(&workflow, manifests.config.clone(), zone);
         Self { manifests, subject, host, backend }
     }
 
@@ -76,22 +55,12 @@ impl<'a> FileHost<'a> {
         self.host.carry_out(effect)
     }
 
-    /// The Suspend nodes that this effect writes. One is written as soon as it waits, which is how a person would hear of
-    /// it too. Looking at every node would unpack them all.
     pub(crate) fn suspend_nodes(&self, effect: &Effect) -> Vec<NodeStatus> {
-        let Effect::Write(write) = effect else { return Vec::new() };
-        let suspended = write.nodes.iter().filter(|(_, json)| json.contains(r#""type":"Suspend""#));
-        suspended.filter_map(|(id, _)| self.host.run.as_ref()?.node(id).cloned()).collect()
+        suspend_nodes(&self.host, effect)
     }
 
     pub(crate) fn take_workflow(&mut self) -> serde_json::Result<Workflow> {
-        let mut workflow: Workflow = serde_json::from_value(self.host.workflow.take())?;
-        // A run that did not finish knows more than it has written.
-        if let Some(run) = self.host.run.as_ref().filter(|_| !self.host.is_finished) {
-            workflow.status.get_or_insert_default().nodes =
-                run.nodes().map(|node| (node.id.to_string(), node.clone())).collect();
-        }
-        Ok(workflow)
+        take_workflow(&mut self.host)
     }
 
     /// Takes in from the files the object that a request names, if that has yet to be done.
@@ -125,24 +94,76 @@ impl<'a> FileHost<'a> {
         Ok(())
     }
 
-    /// Edits the stored nodes as `argo resume` does, and drops the run as the controller then does.
     pub(crate) fn resume(&mut self) {
-        let host = &mut self.host;
-        for (id, result) in self.backend.resumed.drain(..) {
-            if let Some(node) =
-                host.run.as_ref().and_then(|run| run.node(&id)).filter(|node| node.phase == Phase::Running)
-            {
-                host.workflow["status"]["nodes"][&*id] = json!(NodeStatus {
-                    phase: result.phase,
-                    message: result.message,
-                    outputs: result.outputs.map(Box::new),
-                    finished_at: host.now.into(),
-                    ..node.clone()
-                });
-            }
-        }
-        host.drop_run();
+        resume(&mut self.host, self.backend.resumed.drain(..));
     }
+}
+
+/// The zone of this machine says nothing of the controller's, so only a `TZ` that is set counts.
+pub(crate) fn given_zone() -> anyhow::Result<Option<Zone>> {
+    Ok(env_text("TZ").map(|_| local_zone()).transpose()?.map(Zone))
+}
+
+/// A controller with these settings, at the moment when the workflow is created.
+pub(crate) fn host_of(workflow: &Workflow, mut config: Config, zone: Zone) -> Host {
+    config.node_events.get_or_insert_default().enabled = Some(false);
+    let settings = Settings {
+        config,
+        namespace: "argo".into(),
+        executor_image: concat!("argosy-supervisor:", env!("CARGO_PKG_VERSION")).into(),
+        log_level: "info".into(),
+        log_format: "text".into(),
+        executor_plugins: true,
+        workflow_level_executor_plugins: true,
+        zone,
+        // As in the controller, so that the bound on memory falls in the same place.
+        packing: Packing::WHEN_LARGE,
+        ..Settings::default()
+    };
+    let bucket = json!({"endpoint": "artifacts.invalid", "bucket": "simulated"});
+    let stand_in = argosy_core::Object::from_iter([("s3".into(), bucket)]);
+    Host {
+        now: workflow.metadata.creation_timestamp.and_then(|time| time.get()).unwrap_or_default(),
+        artifact_repository: settings.config.artifact_repository.clone().unwrap_or(stand_in),
+        settings,
+        workflow: json!(workflow),
+        ..Host::default()
+    }
+}
+
+/// The Suspend nodes that this effect writes. One is written as soon as it waits, which is how a person would hear of
+/// it too. Looking at every node would unpack them all.
+pub(crate) fn suspend_nodes(host: &Host, effect: &Effect) -> Vec<NodeStatus> {
+    let Effect::Write(write) = effect else { return Vec::new() };
+    let suspended = write.nodes.iter().filter(|(_, json)| json.contains(r#""type":"Suspend""#));
+    suspended.filter_map(|(id, _)| host.run.as_ref()?.node(id).cloned()).collect()
+}
+
+pub(crate) fn take_workflow(host: &mut Host) -> serde_json::Result<Workflow> {
+    let mut workflow: Workflow = serde_json::from_value(host.workflow.take())?;
+    // A run that did not finish knows more than it has written.
+    if let Some(run) = host.run.as_ref().filter(|_| !host.is_finished) {
+        workflow.status.get_or_insert_default().nodes =
+            run.nodes().map(|node| (node.id.to_string(), node.clone())).collect();
+    }
+    Ok(workflow)
+}
+
+/// Edits the stored nodes as `argo resume` does, and drops the run as the controller then does.
+pub(crate) fn resume(host: &mut Host, resumed: impl IntoIterator<Item = (NodeId, NodeResult)>) {
+    for (id, result) in resumed {
+        if let Some(node) = host.run.as_ref().and_then(|run| run.node(&id)).filter(|node| node.phase == Phase::Running)
+        {
+            host.workflow["status"]["nodes"][&*id] = json!(NodeStatus {
+                phase: result.phase,
+                message: result.message,
+                outputs: result.outputs.map(Box::new),
+                finished_at: host.now.into(),
+                ..node.clone()
+            });
+        }
+    }
+    host.drop_run();
 }
 
 /// Refuses the requests that the controller or the API server would.

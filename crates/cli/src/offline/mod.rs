@@ -1,4 +1,4 @@
-//! What `simulate` and `run` share: the flags that pick and submit a workflow, its host, mocked steps, and its tree.
+//! What `simulate`, `run` and a replay share: the flags that pick and submit a workflow, its host, mocked steps, and its tree.
 
 mod address;
 pub(crate) mod artifacts;
@@ -6,6 +6,7 @@ mod backend;
 mod builder;
 mod case;
 mod container;
+mod drive;
 mod expect;
 mod host;
 mod mocks;
@@ -20,10 +21,11 @@ use argosy_core::Workflow;
 
 pub(crate) use self::address::Address;
 pub(crate) use self::backend::MockBackend;
-pub(crate) use self::builder::Commands;
+pub(crate) use self::builder::{Builder, Commands};
 pub(crate) use self::case::Case;
 use self::case::Names;
-pub(crate) use self::host::FileHost;
+pub(crate) use self::drive::{World, drive};
+pub(crate) use self::host::{FileHost, given_zone, host_of, resume, suspend_nodes, take_workflow};
 pub(crate) use self::mocks::Mock;
 pub(crate) use self::submission::{Identity, Submission};
 use crate::manifests::{self, Finding, Manifests, Object, render_all};

@@ -1,12 +1,14 @@
-//! Drives the engine from start to end, on a clock that jumps to whatever is due next.
+//! The world of a simulation: the files answer the engine, and the mocks play its steps.
 
 use argosy_core::Workflow;
-use argosy_engine::Effect;
 use argosy_engine::execution::Action;
+use argosy_engine::{Effect, Event};
+use argosy_local::Host;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::manifests::Remark;
-use crate::offline::{Commands, FileHost, MockBackend};
+use crate::offline::{Commands, FileHost, MockBackend, World, drive};
 
 /// A retry without a limit would go on until the workflow had too many nodes.
 pub(super) const MAX_ATTEMPTS: usize = 1000;
@@ -47,7 +49,12 @@ impl<'a> Cluster<'a> {
     pub(super) fn simulate(&mut self, keeps_manifests: bool, keeps_commands: bool) -> anyhow::Result<Simulation> {
         self.files.backend.builder.manifests = keeps_manifests.then(Vec::new);
         self.files.backend.builder.commands = keeps_commands.then(Commands::new);
-        let end = self.run_to_end()?;
+        drive(self)?;
+        let end = match self.endless_retry.take() {
+            _ if self.files.host.is_finished => End::Finished,
+            Some(node) => End::RetriedForEver(node),
+            None => End::Stuck,
+        };
         let workflow = self.files.take_workflow()?;
         let MockBackend { needs, builder, mocks, .. } = &mut self.files.backend;
         Ok(Simulation {
@@ -59,64 +66,60 @@ impl<'a> Cluster<'a> {
             unused_mocks: mocks.unused(),
         })
     }
+}
 
-    fn run_to_end(&mut self) -> anyhow::Result<End> {
-        loop {
-            let FileHost { host, backend, .. } = &mut self.files;
-            if host.is_finished {
-                return Ok(End::Finished);
+impl World for Cluster<'_> {
+    fn host(&mut self) -> &mut Host {
+        &mut self.files.host
+    }
+
+    fn attach(&mut self) {
+        self.files.backend.attach();
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.files.backend.events)
+    }
+
+    fn next_happening(&self) -> Option<Timestamp> {
+        self.files.backend.next_deadline()
+    }
+
+    fn happen(&mut self) {
+        self.files.backend.advance(self.files.host.now);
+    }
+
+    fn has_edits(&self) -> bool {
+        !self.files.backend.resumed.is_empty()
+    }
+
+    fn edit(&mut self) {
+        self.files.resume();
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        let now = self.files.host.now;
+        for node in self.files.suspend_nodes(&effect) {
+            self.files.backend.attend_to(&node, now);
+        }
+        if let Some(Effect::Execution(command)) = self.files.carry_out(effect)
+            && let Some(run) = &self.files.host.run
+        {
+            if let Action::Start(spec) = &command.action
+                && let Some((retried, _)) = spec.node_name().split_once(&format!("({MAX_ATTEMPTS})"))
+            {
+                self.endless_retry = Some(retried.to_owned());
             }
-            if let Some(node) = self.endless_retry.take() {
-                return Ok(End::RetriedForEver(node));
-            }
-            let Some(run) = &mut host.run else {
-                host.restore()?;
-                backend.attach();
-                continue;
-            };
-            let has_news = !host.events.is_empty() || !backend.events.is_empty();
-            for event in host.events.drain(..).chain(backend.events.drain(..)) {
-                run.observe(event);
-            }
-            let alarm = run.next_deadline();
-            if has_news || alarm.is_some_and(|alarm| alarm <= host.now) {
-                self.advance();
-                continue;
-            }
-            let happening = backend.next_deadline();
-            // Time must not run out on a step that only waits for its mock.
-            let alarm = alarm.filter(|_| happening.is_some() || backend.needs.are_met());
-            match happening.into_iter().chain(alarm).min().filter(|_| backend.resumed.is_empty()) {
-                Some(moment) => {
-                    host.now = host.now.max(moment);
-                    backend.advance(host.now);
-                }
-                None if !run.is_stored() => {
-                    run.flush();
-                    self.advance();
-                }
-                None if !backend.resumed.is_empty() => self.files.resume(),
-                None => return Ok(End::Stuck),
-            }
+            self.files.backend.command(command, run, now);
         }
     }
 
-    fn advance(&mut self) {
-        let now = self.files.host.now;
-        for effect in self.files.host.run.as_mut().map(|run| run.advance(now)).unwrap_or_default() {
-            for node in self.files.suspend_nodes(&effect) {
-                self.files.backend.attend_to(&node, now);
-            }
-            if let Some(Effect::Execution(command)) = self.files.carry_out(effect)
-                && let Some(run) = &self.files.host.run
-            {
-                if let Action::Start(spec) = &command.action
-                    && let Some((retried, _)) = spec.node_name().split_once(&format!("({MAX_ATTEMPTS})"))
-                {
-                    self.endless_retry = Some(retried.to_owned());
-                }
-                self.files.backend.command(command, run, now);
-            }
-        }
+    /// Time must not run out on a step that only waits for its mock.
+    fn lets_time_run_out(&self) -> bool {
+        self.files.backend.needs.are_met()
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.endless_retry.is_some()
     }
 }

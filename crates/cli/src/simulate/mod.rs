@@ -9,8 +9,6 @@ use std::cell::Cell;
 
 use anyhow::{Context, bail, ensure};
 use argosy_core::{Phase, Workflow, WorkflowStatus};
-use argosy_engine::Zone;
-use argosy_runtime::{env_text, local_zone};
 
 use self::cluster::{Cluster, End, MAX_ATTEMPTS, Simulation};
 use self::graph::Graph;
@@ -99,8 +97,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
             Some(title) => error.context(format!("cannot run {title:?}")),
             None => error,
         })?;
-        // The zone of this machine says nothing of the controller's, so only a `TZ` that is set counts.
-        let zone = env_text("TZ").map(|_| local_zone()).transpose()?.map(Zone).unwrap_or_default();
+        let zone = offline::given_zone()?.unwrap_or_default();
         let mut cluster = Cluster::new(FileHost::new(&manifests, subject, workflow, &case.mocks, zone));
         let keeps_commands = case.expect.as_ref().is_some_and(|expect| expect.asks_for_commands());
         let progress = output::progress("Simulating");
