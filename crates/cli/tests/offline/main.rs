@@ -8,6 +8,7 @@ mod judging;
 mod lint;
 mod mistakes;
 mod remote;
+mod replay;
 mod settings;
 mod simulate;
 

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use argosy_core::{Artifact, NodeStatus, Outputs, Parameter, WorkflowStatus};
+use argosy_core::{Artifact, NodeKind, NodeStatus, Outputs, Parameter, Phase, WorkflowStatus};
 use argosy_repair::does_work;
 use serde::Serialize;
 use serde_json::json;
@@ -152,14 +152,14 @@ impl Comparison<'_> {
             self.check(Kind::Item, "", both(|node| Some(node.name.rsplit_once('(')?.1.trim_end_matches(')').into())));
         }
         // A node that did not run has whatever type and template its controller had worked out by then.
-        let is_idle = |node: &NodeStatus| node.kind == argosy_core::NodeKind::Skipped;
+        let is_idle = |node: &NodeStatus| node.kind == NodeKind::Skipped;
         let has_same_phase =
             !ours.phase.is_final() || self.check(Kind::Phase, "", both(|it| Some(it.phase.to_string())));
         if is_idle(argo) && is_idle(ours) {
             return;
         }
         if argo.kind != ours.kind || (does_work(argo.kind) && argo.template() != ours.template()) {
-            if has_same_phase && !(ours.phase == argosy_core::Phase::Error && (is_idle(argo) || is_idle(ours))) {
+            if has_same_phase && !(ours.phase == Phase::Error && (is_idle(argo) || is_idle(ours))) {
                 self.add(Kind::Type, "", both(|node| Some(sort(node))));
             }
             return;
@@ -170,7 +170,7 @@ impl Comparison<'_> {
             self.check(Kind::CacheKey, "", both(|node| Some(node.memoization_status.as_ref()?.key.to_string())));
         }
         // The outputs of a step that does work are the recorded ones.
-        if has_same_phase && ours.phase == argosy_core::Phase::Succeeded && !does_work(ours.kind) {
+        if has_same_phase && ours.phase == Phase::Succeeded && !does_work(ours.kind) {
             self.values(Kind::Output, outputs(argo.outputs.as_deref()), outputs(ours.outputs.as_deref()));
         }
     }

@@ -171,7 +171,7 @@ impl<'a> Stage<'a> {
             // It served until the engine had no more use for it.
             (None, Some(node)) if is_daemon && node.phase == Phase::Succeeded => None,
             (None, Some(node)) => Some((self.end_of(&key, node), self.last_report(&key, node))),
-            (None, None) => self.assumed_end(&key).map(|moment| (moment, ended(Phase::Succeeded, ""))),
+            (None, None) => self.assumed_end(&key).map(|(moment, phase)| (moment, ended(phase, ""))),
         };
         let ending = ending.map(|(moment, report)| {
             self.schedule(moment, Happening::End(id.clone()));
@@ -192,11 +192,16 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// A step with no recorded outcome runs for ever, so that nothing is derived from a guess. Only where no other step
-    /// depends on the outcome is it taken to succeed.
-    fn assumed_end(&self, key: &str) -> Option<Timestamp> {
+    /// A step with no recorded outcome runs for ever, so that nothing is derived from a guess. The exceptions are those
+    /// that no later step depends on: one that Argo left unfinished, a hook, and one that `failFast` has overtaken.
+    fn assumed_end(&self, key: &str) -> Option<(Timestamp, Phase)> {
+        let Recording { nodes, status, end, .. } = self.recording;
+        if nodes.get(key).is_some_and(|node| !node.phase.is_final()) {
+            return Some((*end, status.phase));
+        }
         let is_hook = key.contains(".hooks.") || key.contains(".onExit");
-        if is_hook { Some(self.host.now) } else { self.recording.fast_failure_around(key)?.finished_at.get() }
+        let overtaken = || self.recording.fast_failure_around(key)?.finished_at.get();
+        is_hook.then_some(self.host.now).or_else(overtaken).map(|moment| (moment, Phase::Succeeded))
     }
 
     fn last_report(&self, key: &str, node: &NodeStatus) -> ExecutionReport {

@@ -147,8 +147,8 @@ fn objects(
     recording: &Recording<'_>,
     current: &HashMap<String, Arc<Value>>,
 ) -> Result<(Objects, Option<String>), Obstacle> {
-    let (mut read, mut doubtful) = (recording.read_values(), None);
-    doubtful = doubtful.or(read.iter().find(|(_, values)| values.len() > 1).map(|((name, _), _)| *name));
+    let mut read = recording.read_values();
+    let mut doubtful = read.iter().find(|(_, values)| values.len() > 1).map(|((name, _), _)| *name);
     for argument in recording.templates.spec.parameters().iter().filter(|argument| argument.value.is_none()) {
         let Some(from) = argument.value_from.as_ref() else { continue };
         let Some(selector) = from.config_map_key_ref.as_ref().filter(|it| !it.name.contains("{{")) else { continue };
