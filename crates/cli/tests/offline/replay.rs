@@ -141,7 +141,7 @@ fn a_hook_that_argo_missed_is_a_listed_difference() {
     let mut workflow =
         record(&format!("templates: [{{name: main, steps: [[{{name: a, template: work, hooks: {hook}}}]]}}]"), "");
     remove_nodes(&mut workflow, "wf[0].a.hooks");
-    replay(&[workflow], "").says(0, &["listed: A hook for Running", LISTED]);
+    replay(&[workflow], "").says(0, &["listed: Only Argosy has a node", "A hook for Running", LISTED]);
 }
 
 #[test]
@@ -153,6 +153,26 @@ fn chance_and_the_clock_are_no_alarm_and_hide_no_other_input() {
         node(&mut workflow, "wf[0].a")["inputs"]["parameters"][0]["value"] = "planted".into();
         replay(&[workflow], "").says(1, &["A step gets another input (1 place", "wf[0].a"]);
     }
+}
+
+#[test]
+fn a_branch_is_put_down_to_chance_only_where_chance_can_reach_it() {
+    let skipped = |when: &str, value: &str| {
+        let spec = passing(value).replace("name: a,", &format!("name: a, when: '{when}',"));
+        let mut workflow = record(&spec, "");
+        for field in ["type", "phase"] {
+            node(&mut workflow, "wf[0].a")[field] = "Skipped".into();
+        }
+        replay(&[workflow], "")
+    };
+    skipped("{{=sprig.randInt(0, 1000000)}} >= 1", "x").says(2, &["sprig.randInt", "0 different"]);
+    skipped("true", "{{=sprig.uuidv4()}}").says(1, &["A node has another type", "wf[0].a"]);
+}
+
+#[test]
+fn a_missing_artifact_driver_is_no_alarm() {
+    let spec = "templates: [{name: main, container: {image: busybox}, inputs: {artifacts: [{name: a, path: /a, s3: {key: k}}]}}]";
+    replay(&[edited(&record(spec, ""), r#""s3":{"key""#, r#""plugin":{"name":"p","key""#)], "").says(0, &[SAME]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::recording::{Nodes, Recording};
 
 /// The gravest come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, displaydoc::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, displaydoc::Display)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Kind {
     /// Argosy refuses the workflow

@@ -84,7 +84,10 @@ impl<'a> Judge<'a> {
             template.output_parameters().iter().any(|output| output.value.is_some() && output.value_from.is_none())
         });
         let is_error_node = ours.is_some_and(|node| node.kind == NodeKind::Skipped && node.phase == Phase::Error);
-        let is_fast = self.recording.fast_failure_around(key).is_some() && *kind != Kind::Type;
+        // A step that both sides have come to is skipped or run alike, whenever that was.
+        let is_skipped = argo.into_iter().chain(ours).any(|node| node.phase == Phase::Skipped);
+        let is_fast =
+            (is_lone || (*kind == Kind::Phase && !is_skipped)) && self.recording.fast_failure_around(key).is_some();
         let is_left = argo.is_some_and(|node| !node.phase.is_final());
         [
             case(known::RETRIED_HOOK, (is_hook && is_owned_by(NodeKind::Retry)) || is_attempt_of_hooked),

@@ -1,6 +1,7 @@
 //! `argosy doctor --replay`: runs finished workflows again on our engine, with each step doing what it was recorded to
 //! do, and says where that goes another way. It only reads.
 
+mod chance;
 mod compare;
 mod listed;
 mod recording;

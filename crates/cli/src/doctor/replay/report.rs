@@ -133,12 +133,10 @@ impl Report {
         let mut lines =
             vec![format!("Took {} from {}.", count(self.workflows, "finished workflow"), plain(&self.source))];
         for group in &self.differences {
-            let (mark, title) = match group.listed_as {
-                Some(cause) => (Tone::Active.paint("listed:"), format!("{cause}. {}", group.summary)),
-                None => (Tone::Bad.paint("differs:"), group.summary.clone()),
-            };
+            let mark = group.listed_as.map_or(Tone::Bad.paint("differs:"), |_| Tone::Active.paint("listed:"));
             let extent = format!("{} in {}", count(group.places, "place"), count(group.examples.len(), "workflow"));
-            lines.push(format!("\n{mark} {title} ({extent})"));
+            lines.push(format!("\n{mark} {} ({extent})", group.summary));
+            lines.extend(group.listed_as.map(|cause| format!("  {cause}.")));
             lines.extend(first_few(group.examples.iter().map(Example::text)));
         }
         for Blocked { summary, workflows, .. } in &self.obstacles {

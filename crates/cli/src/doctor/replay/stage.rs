@@ -166,6 +166,8 @@ impl<'a> Stage<'a> {
         let state = if was_never_ready { ExecutionState::Pending } else { ExecutionState::Running { ip } };
         let host = recorded.map(|node| node.host_node_name.clone());
         let fault = is_pod.then(|| spec.plan().and_then(|plan| self.builder.build(&plan)).err()).flatten();
+        // The drivers are in the controller's settings, of which a recording has none.
+        let fault = fault.filter(|fault| !fault.starts_with("artifact driver "));
         let ending = match (fault, recorded) {
             (Some(fault), _) => Some((now, ended(Phase::Error, &fault))),
             // It served until the engine had no more use for it.

@@ -2,38 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use argosy_core::keys::label;
-use argosy_core::{NodeKind, NodeStatus, Time, Workflow, WorkflowSpec};
-use argosy_engine::time::seconds_after;
-use regex::Regex;
+use argosy_core::{NodeKind, NodeStatus, Workflow};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::compare::{self, Difference, Kind};
-use super::listed;
 use super::recording::{Nodes, Recording};
 use super::sources::Subject;
 use super::stage::{self, Controller};
-
-/// How many more replays, each with other random values and another clock, a value must survive to count as fixed.
-const TRIALS: i64 = 16;
-/// In seconds. It changes every part of a date.
-const CLOCK_SHIFT: i64 = 400 * 86_400 + 3661;
-/// The fields whose texts reach no node.
-const PAYLOADS: [&str; 10] = [
-    "container",
-    "containerSet",
-    "script",
-    "initContainers",
-    "sidecars",
-    "resource",
-    "http",
-    "plugin",
-    "metrics",
-    "podSpecPatch",
-];
+use super::{chance, listed};
 
 /// Why a workflow cannot be replayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, displaydoc::Display)]
@@ -72,8 +52,9 @@ pub(super) struct Obstacle {
     pub detail: String,
 }
 
-/// Each difference with what the documentation says of it.
-pub(super) type Findings = Vec<(Difference, Option<&'static str>)>;
+/// A difference, and what the documentation says of it.
+type Finding = (Difference, Option<&'static str>);
+type Findings = Vec<Finding>;
 
 /// With neither findings nor an obstacle, the workflow would have gone the same way.
 #[derive(Default)]
@@ -122,22 +103,26 @@ fn reach(
     if has_run_out_of_time {
         return Err(Obstacle::new(Reason::Chance, "backoff.maxDuration"));
     }
-    let Some(source) = source_of_chance(&recording) else { return Ok(Verdict { findings, obstacle: None }) };
-    // No number of trials shows that a branch does not hang on chance, since Argo may have drawn a rare value.
-    if findings.iter().any(|(difference, cause)| cause.is_none() && !difference.kind.is_of_value()) {
-        return Err(Obstacle::new(Reason::Chance, source));
-    }
-    let count = findings.len();
-    for number in 1..=TRIALS {
-        let moved = moved(workflow, number);
-        let other = attempt(&Recording::new(&moved)?, &objects, controller, number.unsigned_abs())?.findings;
-        let other: HashMap<_, _> = other.iter().map(|(it, _)| ((&it.node, &it.field), &it.argosy)).collect();
-        findings.retain(|(it, cause)| cause.is_some() || other.get(&(&it.node, &it.field)) == Some(&&it.argosy));
-        if !is_unlisted(&findings) {
+    let Some(source) = chance::source(&recording) else { return Ok(Verdict { findings, obstacle: None }) };
+    let mut drawn = Findings::new();
+    for number in 1..=chance::TRIALS {
+        let is_suspect = |(difference, cause): &Finding| cause.is_none() && difference.kind.is_of_value();
+        if !findings.iter().any(is_suspect) {
             break;
         }
+        let moved = chance::moved(workflow, number);
+        let other = attempt(&Recording::new(&moved)?, &objects, controller, number.into())?.findings;
+        let other: HashMap<_, _> = other.iter().map(|(it, _)| ((it.kind, &it.node, &it.field), &it.argosy)).collect();
+        let has_changed = |it: &Difference| other.get(&(it.kind, &it.node, &it.field)) != Some(&&it.argosy);
+        drawn.extend(findings.extract_if(.., |finding| is_suspect(finding) && has_changed(&finding.0)));
     }
-    Ok(Verdict { obstacle: (findings.len() < count).then(|| Obstacle::new(Reason::Chance, source)), findings })
+    // No number of trials shows that a branch does not hang on chance, since Argo may have drawn a rare value.
+    let may_steer =
+        |key: &str| source.steers || drawn.iter().any(|(it, _)| it.kind != Kind::Input || key.starts_with(&it.node));
+    let is_steered =
+        findings.iter().any(|(it, cause)| cause.is_none() && !it.kind.is_of_value() && may_steer(&it.node));
+    let obstacle = Obstacle::new(Reason::Chance, source.name);
+    if is_steered { Err(obstacle) } else { Ok(Verdict { findings, obstacle: (!drawn.is_empty()).then_some(obstacle) }) }
 }
 
 type Objects = BTreeMap<String, Arc<Value>>;
@@ -207,58 +192,4 @@ fn attempt(
 
 fn spec_text(recording: &Recording<'_>) -> String {
     json!(recording.templates.spec).to_string()
-}
-
-/// A function or variable that the nodes may depend on, and whose value no recording has.
-fn source_of_chance(recording: &Recording<'_>) -> Option<String> {
-    static SOURCE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = concat!(
-            r"sprig\.(rand\w+|shuffle|uuidv4|encryptAES|now|ago|date\w*|htmlDate\w*|durationRound)\b|\bnow\s*\(",
-            r"|workflow\.(duration|failures|(labels|annotations)(\.json|\s*\}))|lastRetry\.duration",
-            r#"|[.'"](startedAt|finishedAt)\b"#
-        );
-        Regex::new(pattern).expect("it is a valid pattern")
-    });
-    let spec = WorkflowSpec { templates: Default::default(), ..recording.templates.spec.clone() };
-    let templates = recording.templates.all().map(|(_, template)| json!(template));
-    let parts = Vec::from_iter(templates.chain([json!(spec)]));
-    let mut pending = Vec::from_iter(&parts);
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::String(text) => {
-                if let Some(found) = SOURCE.find(text) {
-                    return Some(found.as_str().trim_matches(|letter: char| !letter.is_alphanumeric()).to_owned());
-                }
-            }
-            Value::Array(items) => pending.extend(items),
-            Value::Object(fields) => {
-                // An artifact's `http` is its location.
-                let is_payload = |key: &str| PAYLOADS.contains(&key) && !fields.contains_key("path");
-                pending.extend(fields.iter().filter(|(key, _)| !is_payload(key)).map(|(_, field)| field));
-            }
-            _ => {}
-        }
-    }
-    None
-}
-
-/// The same run at another date, with other metadata, and with each node a little later and longer.
-fn moved(workflow: &Workflow, trial: i64) -> Workflow {
-    let shift = |time: &mut Time, lag: i64| {
-        *time = time.get().map(|moment| seconds_after(moment, trial * CLOCK_SHIFT + lag).into()).unwrap_or_default();
-    };
-    let mut workflow = workflow.clone();
-    let Workflow { metadata, status, .. } = &mut workflow;
-    metadata.labels.insert("trial".into(), trial.to_string());
-    metadata.annotations.insert("trial".into(), trial.to_string());
-    shift(metadata.creation_timestamp.get_or_insert_default(), 0);
-    let status = status.get_or_insert_default();
-    shift(&mut status.started_at, 0);
-    shift(&mut status.finished_at, trial);
-    for (id, mut node) in std::mem::take(&mut status.nodes) {
-        shift(&mut node.started_at, 0);
-        shift(&mut node.finished_at, trial);
-        status.nodes.insert(id, node);
-    }
-    workflow
 }
