@@ -38,7 +38,7 @@ pub(super) const RUNNING_HOOK: Difference =
 pub(super) const LOOP_HOOK: Difference =
     Difference(Note, "An exit hook on a looped task runs for each item, and never for the loop too");
 const RETRIED_DAEMON: Difference = Difference(Note, "While a daemon is between attempts, new steps wait for it");
-pub(super) const ITEM_ESCAPES: Difference =
+const ITEM_ESCAPES: Difference =
     Difference(Note, "A quote or backslash in an item's field is passed as it is. Argo escapes it twice");
 pub(super) const SUSPENDED_DEADLINE: Difference =
     Difference(Note, "A suspended workflow fails at its deadline. Under Argo it stays suspended");

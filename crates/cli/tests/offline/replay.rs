@@ -145,6 +145,19 @@ fn a_hook_that_argo_missed_is_a_listed_difference() {
 }
 
 #[test]
+fn an_escaped_item_and_an_open_tag_are_listed_differences() {
+    let mut workflow = record(&PIPELINE.replace(", q]", r#", "q\"\n"]"#), PIPELINE_MOCKS);
+    let mut nodes = workflow["status"]["nodes"].as_object_mut().unwrap().values_mut();
+    let item = nodes.find(|node| node["name"].as_str().unwrap().starts_with("wf.each(1:")).unwrap();
+    let input = &mut item["inputs"]["parameters"][0]["value"];
+    *input = input.as_str().unwrap().replace("\"\n", r#"\"\n"#).into();
+    replay(&[workflow], "").says(0, &["JSON's escapes", LISTED]);
+    let mut workflow = record(&passing("x"), "");
+    node(&mut workflow, "wf[1].b")["inputs"]["parameters"][0]["value"] = "{{steps.a.outputs.result}}".into();
+    replay(&[workflow], "").says(0, &["never given", LISTED]);
+}
+
+#[test]
 fn chance_and_the_clock_are_no_alarm_and_hide_no_other_input() {
     for value in ["{{=sprig.uuidv4()}}", "{{=sprig.randInt(0, 2)}}", "{{=now().Unix()}}", "{{workflow.duration}}"] {
         let mut workflow = record(&passing(value), "");

@@ -1,6 +1,6 @@
 //! Where a replay differs from its recording.
 //!
-//! Messages, times, progress and the links between nodes are left out: Argo's own differ from run to run.
+//! Messages, times, progress and the links between nodes are left out. They vary with timing and with the version of Argo.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,9 +13,12 @@ const HALT: &str = "Which steps a stop or a deadline cuts short depends on timin
 const FAST_FAILURE: &str = "Which steps have begun when failFast ends a template depends on timing";
 const RACE: &str = "Of several steps that set one global output, which is the last depends on timing";
 const LEFT_RUNNING: &str = "Argosy ends every node. Argo can end a workflow and leave a node unfinished";
+const ESCAPES: &str = "A loop's item is passed as it is. Argo can add JSON's escapes to it";
+const NEVER_GIVEN: &str =
+    "An output that was never given takes a default, or fails its reader. Argo can pass on the tag";
 const ERROR_NODE: &str = "A step or hook whose arguments or condition cannot be worked out gets a node in Error";
 
-pub(super) struct Judge<'a> {
+struct Judge<'a> {
     recording: &'a Recording<'a>,
     ours: &'a Nodes<'a>,
     /// The cases that `doctor` finds in the workflow's templates.
@@ -88,6 +91,8 @@ impl<'a> Judge<'a> {
         let is_skipped = argo.into_iter().chain(ours).any(|node| node.phase == Phase::Skipped);
         let is_fast =
             (is_lone || (*kind == Kind::Phase && !is_skipped)) && self.recording.fast_failure_around(key).is_some();
+        let mut inputs = argo.and_then(|node| node.inputs.as_ref()).into_iter().flat_map(|it| &it.parameters);
+        let got_open_tag = inputs.any(|input| input.value.as_deref().is_some_and(has_open_tag));
         let is_left = argo.is_some_and(|node| !node.phase.is_final());
         [
             case(known::RETRIED_HOOK, (is_hook && is_owned_by(NodeKind::Retry)) || is_attempt_of_hooked),
@@ -99,6 +104,7 @@ impl<'a> Judge<'a> {
             case(known::SUSPENDED_DEADLINE, is_late),
             (*kind == Kind::Phase && failed_in_argo(argo) && gives_plain_output).then_some(known::PLAIN_OUTPUT.1),
             (*kind == Kind::ExtraNode && is_error_node && failed_in_argo(owner)).then_some(ERROR_NODE),
+            (*kind == Kind::Phase && is_error_node && got_open_tag).then_some(NEVER_GIVEN),
             self.is_cut_short(key, argo, ours).then_some(HALT),
             case(known::FAIL_FAST, is_fast),
             is_fast.then_some(FAST_FAILURE),
@@ -121,13 +127,28 @@ impl<'a> Judge<'a> {
             let is_new = *kind == Kind::GlobalOutput && argo.is_none() && self.in_spec.contains(&known::DAG_GLOBAL);
             return is_new.then_some(known::DAG_GLOBAL.1);
         };
-        let is_escaped =
-            key.contains('…') && argo.len() > argosy.len() && argo.replace('\\', "") == argosy.replace('\\', "");
+        if *kind == Kind::Input && has_open_tag(argo) && !has_open_tag(argosy) {
+            return Some(NEVER_GIVEN);
+        }
+        let is_escaped = key.contains('…') && argo.len() > argosy.len() && unescaped(argo) == unescaped(argosy);
         let is_race = |values: &Vec<&str>| values.contains(&argo) && values.contains(&argosy);
         let is_race = match ours {
             None => self.globals.get(field).is_some_and(is_race),
             Some(_) => *kind == Kind::Input && self.globals.values().any(is_race),
         };
-        is_escaped.then_some(known::ITEM_ESCAPES.1).or(is_race.then_some(RACE))
+        is_escaped.then_some(ESCAPES).or(is_race.then_some(RACE))
     }
+}
+
+/// Whether a step's output was to be put in here, and was not.
+fn has_open_tag(value: &str) -> bool {
+    let mut tags =
+        value.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0.trim_start_matches(['=', ' '])));
+    tags.any(|tag| (tag.starts_with("steps.") || tag.starts_with("tasks.")) && tag.contains(".outputs."))
+}
+
+/// The text without the escapes that Go's JSON has, and without any other backslash.
+fn unescaped(text: &str) -> String {
+    let escapes = [(r"\n", "\n"), (r"\r", "\r"), (r"\t", "\t"), (r"\u003c", "<"), (r"\u003e", ">"), (r"\u0026", "&")];
+    escapes.iter().fold(text.to_owned(), |text, (escape, letter)| text.replace(escape, letter)).replace('\\', "")
 }

@@ -120,7 +120,7 @@ impl Report {
     fn example(&self, workflow: &str, difference: Difference) -> Example {
         let Difference { kind, node, field, argo, argosy, message } = difference;
         let hide = |value: String| if kind.is_of_value() && !self.shows_values { "(hidden)".to_owned() } else { value };
-        let message = if self.shows_values { message } else { String::new() };
+        let message = if self.shows_values && !kind.is_of_value() { message } else { String::new() };
         Example { workflow: workflow.to_owned(), node, field, argo: argo.map(hide), argosy: argosy.map(hide), message }
     }
 
@@ -171,7 +171,12 @@ impl Example {
         let cut = |value: &str| {
             let kept: String = value.chars().skip(skipped).take(LONGEST_VALUE).collect();
             let dots = |is_cut| if is_cut { "…" } else { "" };
-            format!("{}{}{}", dots(skipped > 0), plain(&kept), dots(value.chars().count() > skipped + LONGEST_VALUE))
+            format!(
+                "{}{}{}",
+                dots(skipped > 0),
+                plain(&kept.replace('\\', r"\\")),
+                dots(value.chars().count() > skipped + LONGEST_VALUE)
+            )
         };
         let place = format!("  {}  {}  {}", self.workflow, self.node, self.field);
         let message = if self.message.is_empty() { String::new() } else { format!(" ({})", plain(&self.message)) };

@@ -130,7 +130,7 @@ impl Newest {
         for namespace in self.places() {
             let list = ApiRequest::list(WORKFLOWS, &namespace).query("labelSelector", selector.trim_matches(','));
             let take = |Object { header, body }| self.offer(&body, &format!("{}/{}", header.namespace, header.name));
-            cluster.each(&list, take).await.context("cannot list the workflows")?;
+            cluster.each(&list, take).await.context("cannot list the workflows (see --workflows-in)")?;
         }
         Ok(())
     }
