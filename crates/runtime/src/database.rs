@@ -4,7 +4,7 @@ mod login;
 
 use std::sync::{Arc, Mutex};
 
-use argosy_core::config::{Config, Dialect, Persistence, SyncConfig};
+use argosy_core::config::{Config, Dialect, OwnConfig, Persistence, SyncConfig};
 use argosy_core::sql::{Access, Archive, Certificates, LockStore, Offload, Pool, PostgresVariables};
 use tokio::sync::watch;
 
@@ -55,16 +55,17 @@ impl Databases {
         })
     }
 
-    /// Migrates the `persistence` database now, and whenever another is named: Argo Server needs the tables and never
+    /// Prepares the `persistence` database now, and whenever the settings change: Argo Server needs the tables and never
     /// makes them. Never returns.
-    pub async fn keep_migrated(self) {
+    pub async fn keep_migrated(self, mut own_config: watch::Receiver<Arc<OwnConfig>>) {
         let mut changes = self.0.config.clone();
         loop {
             let config = changes.borrow_and_update().clone();
+            let upgrades = own_config.borrow_and_update().upgrade_database;
             let migrate = async {
                 let (pool, mut backoff) = (self.pool(&config), Backoff::default());
                 while let Some(pool) = &pool
-                    && let Err(error) = pool.prepare().await
+                    && let Err(error) = if upgrades { pool.upgrade().await } else { pool.prepare().await }
                 {
                     tracing::error!(%error, "the persistence database is not usable");
                     backoff.wait().await;
@@ -73,6 +74,7 @@ impl Databases {
             };
             tokio::select! {
                 Ok(()) = changes.changed() => {}
+                Ok(()) = own_config.changed() => {}
                 () = migrate => {}
             }
         }

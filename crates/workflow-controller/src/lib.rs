@@ -61,7 +61,7 @@ pub async fn run(environment: Environment, mut options: Options) {
     let pools = services.pools.clone();
     background.spawn(services.locks.clone().serve(move |namespace| pools.of(namespace)));
     background.spawn(Intake::new(&environment, &services.pools).serve(services.routes.clone()));
-    background.spawn(databases.keep_migrated());
+    background.spawn(databases.keep_migrated(environment.own_config.clone()));
     background.spawn(services.task_sets.clone().watch());
     background.spawn(services.workers.clone().serve(environment.clone()));
     background.spawn(services.notices.clone().send_queued(environment.client.clone()));

@@ -14,6 +14,8 @@ pub struct OwnConfig {
     pub availability: Availability,
     /// Gives pods an `init` container where they could do without.
     pub keep_init_container: bool,
+    /// Brings the tables that an older Argo made to the latest version.
+    pub upgrade_database: bool,
 }
 
 /// One layer of the autoscaler's settings. A pool's override its component's, which override the general ones.

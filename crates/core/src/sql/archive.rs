@@ -102,16 +102,7 @@ impl Archive {
 
     /// The UIDs of the workflows that the filter picks.
     pub async fn list(&self, filter: &ArchiveFilter<'_>) -> Result<Vec<String>, Error> {
-        let mut sql = format!("select uid from {ARCHIVE} where clustername = ? and instanceid = ?");
-        let mut parameters = vec![Text(&self.cluster), Text(&self.instance_id)];
-        let namespace = ("namespace = ?", (!filter.namespace.is_empty()).then_some(Text(filter.namespace)));
-        let times = [("finishedat >= ?", filter.ended_after), ("creationtimestamp <= ?", filter.created_before)];
-        let times = times.map(|(test, time)| (test, time.map(|time| self.pool.time(time.max(Timestamp::UNIX_EPOCH)))));
-        for (test, value) in [namespace].into_iter().chain(times).filter_map(|(test, value)| Some((test, value?))) {
-            sql += &format!(" and {test}");
-            parameters.push(value);
-        }
-        Ok(self.pool.query("list the archive", &sql, &parameters).await?.concat())
+        self.pool.run("list the archive", |session| self.select(session, filter)).await
     }
 
     /// The JSON of these workflows. All of it is in memory at once, so ask for a few at a time.
@@ -121,18 +112,36 @@ impl Archive {
         Ok(self.pool.query("read the archive", &sql, &parameters).await?.into_iter().flatten().map(with_nul).collect())
     }
 
+    async fn select(&self, mut session: Session, filter: &ArchiveFilter<'_>) -> Result<Vec<String>, Fault> {
+        let has_column = self.pool.has_creation_time(&mut session).await?;
+        // Argo's own migration takes the start for the creation too.
+        let created = if has_column { "creationtimestamp <= ?" } else { "startedat <= ?" };
+        let mut sql = format!("select uid from {ARCHIVE} where clustername = ? and instanceid = ?");
+        let mut parameters = vec![Text(&self.cluster), Text(&self.instance_id)];
+        let namespace = ("namespace = ?", (!filter.namespace.is_empty()).then_some(Text(filter.namespace)));
+        let times = [("finishedat >= ?", filter.ended_after), (created, filter.created_before)];
+        let times = times.map(|(test, time)| (test, time.map(|time| self.pool.time(time.max(Timestamp::UNIX_EPOCH)))));
+        for (test, value) in [namespace].into_iter().chain(times).filter_map(|(test, value)| Some((test, value?))) {
+            sql += &format!(" and {test}");
+            parameters.push(value);
+        }
+        Ok(session.query(&sql, &parameters).await?.concat())
+    }
+
     async fn write(&self, mut session: Session, record: &ArchiveRecord, json: &str) -> Result<(), Fault> {
         let (cluster, uid) = (Text(&self.cluster), Text(&record.metadata.uid));
-        let values = [
+        let mut values = vec![
             ("instanceid", Text(&self.instance_id)),
             ("name", Text(&record.metadata.name)),
             ("namespace", Text(&record.metadata.namespace)),
             ("phase", Text(record.phase.as_str())),
-            ("creationtimestamp", self.pool.time(record.created)),
             ("startedat", self.pool.time(record.started)),
             ("finishedat", self.pool.time(record.finished)),
             ("workflow", Text(json)),
         ];
+        if self.pool.has_creation_time(&mut session).await? {
+            values.push(("creationtimestamp", self.pool.time(record.created)));
+        }
         // At a stricter level MySQL locks the gaps between rows, and unrelated workflows deadlock.
         session.begin("read committed").await?;
         let key = [("clustername", cluster), ("uid", uid)];

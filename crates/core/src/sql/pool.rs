@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::{Error, Fault, Kind};
-use super::schema::Schema;
+use super::schema::{self, Goal, Schema};
 use super::session::{Connection, Parameter, Row, Session};
 use super::watchdog::{self, Watchdog};
 use super::{Certificates, PostgresVariables, mysql, postgres};
@@ -63,6 +63,8 @@ struct Inner {
     /// `None` with `skipMigration`.
     schema: Option<Schema>,
     migrated: OnceCell<()>,
+    /// Whether the archive is known to have its latest column.
+    has_creation_time: AtomicBool,
     has_connected: AtomicBool,
     zone: TimeZone,
     /// How long a statement may be quiet before the watchdog asks about it.
@@ -98,6 +100,7 @@ impl Pool {
             connections: builder.build().expect("only a pool with timeouts of its own needs a runtime"),
             schema,
             migrated: OnceCell::new(),
+            has_creation_time: AtomicBool::new(false),
             has_connected: AtomicBool::new(false),
             zone: options.zone.unwrap_or(TimeZone::UTC),
             // The watchdog enforces `writeTimeout`: if a statement was not written, the server is not running it.
@@ -105,9 +108,25 @@ impl Pool {
         }))
     }
 
-    /// Connects, and brings the schema up to date.
+    /// Connects, and makes the tables if there are none.
     pub async fn prepare(&self) -> Result<(), Error> {
         self.run("prepare the database", |_| async { Ok(()) }).await
+    }
+
+    /// Makes the changes that Argo has made to the schema since the version that is there. `skipMigration` forbids it.
+    pub async fn upgrade(&self) -> Result<(), Error> {
+        let Some(schema) = &self.0.schema else { return self.prepare().await };
+        self.run("upgrade the database", |mut session| async move { schema.migrate(&mut session, Goal::Latest).await })
+            .await
+    }
+
+    /// Asks the server each time until it says yes, since another process may upgrade the schema at any moment.
+    pub(super) async fn has_creation_time(&self, session: &mut Session) -> Result<bool, Fault> {
+        let known = &self.0.has_creation_time;
+        if !known.load(Ordering::Relaxed) && schema::has_creation_time(session).await? {
+            known.store(true, Ordering::Relaxed);
+        }
+        Ok(known.load(Ordering::Relaxed))
     }
 
     pub(super) fn database(&self) -> &Database {
@@ -173,7 +192,7 @@ impl Pool {
         self.0.has_connected.store(true, Ordering::Relaxed);
         let mut session = Session::new(self.0.connections.clone(), connection, quiet_limit);
         if let Some(schema) = &self.0.schema {
-            self.0.migrated.get_or_try_init(|| schema.migrate(&mut session)).await?;
+            self.0.migrated.get_or_try_init(|| schema.migrate(&mut session, Goal::Usable)).await?;
         }
         Ok(session)
     }

@@ -1,4 +1,4 @@
-//! Makes Argo's tables, or brings older ones up to date.
+//! Makes Argo's tables where there are none. Those of an older Argo stay as they are, unless an upgrade is asked for.
 //!
 //! Argo numbers its changes, and keeps the number of the last one in a row. Its later changes drop indexes by name, so
 //! the names here are its own. MySQL cannot roll back a change to a schema, so each statement is safe to repeat.
@@ -15,9 +15,19 @@ const EMPTY: i64 = -1;
 /// The advisory lock that replicas migrate under: "argosy" in ASCII.
 const POSTGRES_LOCK: i64 = 0x6172_676f_7379;
 
+/// Which schemas a migration changes. Each that it does change ends at the latest version.
+#[derive(Clone, Copy)]
+pub(super) enum Goal {
+    /// Only one that the stores cannot work on.
+    Usable,
+    Latest,
+}
+
 pub(super) struct Schema {
     /// The table with the version row.
     history: &'static str,
+    /// The first version that the stores can work on.
+    oldest: i64,
     latest: i64,
     /// What makes the latest version from nothing.
     creation: Vec<String>,
@@ -84,7 +94,7 @@ impl Schema {
             Some(drop_index(1)),
             Some(by_namespace),
         ];
-        Self { history: "schema_history", latest: 68, creation, changes: Some(changes) }
+        Self { history: "schema_history", oldest: 59, latest: 68, creation, changes: Some(changes) }
     }
 
     pub(super) fn synchronization(dialect: Dialect, Tables { limit, state, controller, lock }: &Tables) -> Self {
@@ -105,27 +115,31 @@ impl Schema {
         ];
         let index = |column| create_index(dialect, "index", &format!("istate_{column}"), state, column);
         creation.extend(["name", "workflowkey", "controller", "held"].map(index));
-        Self { history: "sync_schema_history", latest: 10, creation, changes: None }
+        Self { history: "sync_schema_history", oldest: 10, latest: 10, creation, changes: None }
     }
 
-    /// A schema that is current, or newer, is left alone and needs no right to change it.
-    pub(super) async fn migrate(&self, session: &mut Session) -> Result<(), Fault> {
+    /// A schema that has reached the goal is left alone, and needs no right to change it.
+    pub(super) async fn migrate(&self, session: &mut Session, goal: Goal) -> Result<(), Fault> {
+        let enough = match goal {
+            Goal::Usable => self.oldest,
+            Goal::Latest => self.latest,
+        };
         let found = session.query(&format!("select max(schema_version) from {}", self.history), &[]).await;
-        if found.is_ok_and(|rows| number(&rows) >= Some(self.latest)) {
+        if found.is_ok_and(|rows| number(&rows) >= Some(enough)) {
             return Ok(());
         }
-        self.migrate_alone(session).await.map_err(|fault| {
+        self.migrate_alone(session, enough).await.map_err(|fault| {
             // A row that cannot be converted is not the fault of the workflow that came first.
             let kind = if fault.kind == Kind::Data { Kind::Setup } else { fault.kind };
             Fault::new(kind, format!("migrating the schema: {}", fault.message))
         })
     }
 
-    async fn migrate_alone(&self, session: &mut Session) -> Result<(), Fault> {
+    async fn migrate_alone(&self, session: &mut Session, enough: i64) -> Result<(), Fault> {
         if session.dialect == Dialect::Postgres {
             session.begin("read committed").await?;
             session.query(&format!("select pg_advisory_xact_lock({POSTGRES_LOCK})"), &[]).await?;
-            self.apply(session).await?;
+            self.apply(session, enough).await?;
             return session.commit().await;
         }
         const NAME: &str = "left(concat('argosy/', database()), 64)";
@@ -133,13 +147,13 @@ impl Schema {
         if number(&session.query(&format!("select get_lock({NAME}, 600)"), &[]).await?) != Some(1) {
             return Err(Fault::new(Kind::Setup, "another replica is still at it"));
         }
-        self.apply(session).await?;
+        self.apply(session, enough).await?;
         session.query(&format!("select release_lock({NAME})"), &[]).await?;
         session.holds_server_state = false;
         Ok(())
     }
 
-    async fn apply(&self, session: &mut Session) -> Result<(), Fault> {
+    async fn apply(&self, session: &mut Session, enough: i64) -> Result<(), Fault> {
         let Self { history, latest, .. } = *self;
         let columns = "schema_version int not null, primary key (schema_version)";
         change(session, &format!("create table if not exists {history} ({columns})")).await?;
@@ -150,7 +164,7 @@ impl Schema {
             session.execute(&format!("insert into {history} values ({EMPTY})"), &[]).await?;
         }
         let version = found.unwrap_or(EMPTY);
-        if version >= latest {
+        if version >= enough {
             return Ok(());
         }
         tracing::info!(table = history, from = version, to = latest, "migrating the database's schema");
@@ -173,6 +187,19 @@ impl Schema {
         }
         Ok(())
     }
+}
+
+/// Whether the archive has the column `creationtimestamp`, which came with Argo 3.7. Under `skipMigration` there may be no
+/// version to go by.
+pub(super) async fn has_creation_time(session: &mut Session) -> Result<bool, Fault> {
+    let columns = match session.dialect {
+        Dialect::Postgres => format!("pg_attribute where attrelid = to_regclass('{ARCHIVE}') and attname"),
+        Dialect::MySql => format!(
+            "information_schema.columns where table_schema = database() and table_name = '{ARCHIVE}' and column_name"
+        ),
+    };
+    let found = session.query(&format!("select count(*) from {columns} = 'creationtimestamp'"), &[]).await?;
+    Ok(number(&found) > Some(0))
 }
 
 fn create_index(dialect: Dialect, kind: &str, name: &str, table: &str, columns: &str) -> String {
