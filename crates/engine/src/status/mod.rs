@@ -74,6 +74,7 @@ impl Status {
         let locks = if context.is_new_attempt { Locks::default() } else { Locks::restore(workflow) };
         let mut fields = workflow.status.take().unwrap_or_default();
         let plain_nodes = std::mem::take(&mut fields.nodes);
+        let task_results = std::mem::take(&mut fields.task_results_completion_status);
         let mut status = Self {
             nodes: Nodes::restore(nodes.unwrap_or_else(|| plain_nodes.into()), context.settings.packing),
             fields: Fields::restore(fields, &workflow.metadata, context),
@@ -86,6 +87,11 @@ impl Status {
         };
         if context.is_new_attempt {
             status.nodes.reopen();
+        } else {
+            status.nodes.await_task_results(&task_results);
+        }
+        if !task_results.is_empty() {
+            status.fields.drop_task_results();
         }
         status
     }

@@ -2,7 +2,7 @@
 //! has them all in memory at once.
 
 use argosy_core::pages::StoredNodes;
-use argosy_core::{NodeKind, NodeStatus, Phase};
+use argosy_core::{Dict, NodeKind, NodeStatus, Phase};
 
 use super::nodes::{Node, does_work};
 use super::pages::NodePages;
@@ -40,6 +40,18 @@ impl Nodes {
             nodes.note_change(key);
         }
         nodes
+    }
+
+    /// Argo 3.6 has no `taskResultSynced`. One map says which pods have yet to save their outputs, although their nodes
+    /// may have ended. A node within one that has ended is never visited again, so it cannot wait.
+    pub(super) fn await_task_results(&mut self, completion: &Dict<bool>) {
+        for (id, _) in completion.iter().filter(|(_, is_complete)| !**is_complete) {
+            let Some(key) = self.with_id(id).filter(|&key| self.kind(key) == NodeKind::Pod) else { continue };
+            let is_visited = self.nodes[key.index()].container.is_none_or(|outer| !self.phase(outer).is_final());
+            if is_visited && self[key].task_result_synced.is_none() {
+                self.edit(key).task_result_synced = Some(false);
+            }
+        }
     }
 
     /// A status does not say what contains what. A group contains those of its children that are named after it, and

@@ -119,6 +119,12 @@ impl Fields {
         self.edit_write(Durability::Derivable).fields.push(("storedWorkflowTemplateSpec", Some(to_json(spec))));
     }
 
+    /// Nothing here keeps Argo 3.6's map up to date. After a hand-back, Argo would wait for ever for a task result that
+    /// the map calls incomplete and that is gone. It fills the map again from those that exist.
+    pub(super) fn drop_task_results(&mut self) {
+        self.edit_write(Durability::Derivable).fields.push(("taskResultsCompletionStatus", None));
+    }
+
     /// The copy must persist, because the WorkflowTemplate that it comes from may be edited later.
     pub(crate) fn keep_template(&mut self, key: String, template: Template) {
         self.edit(Durability::MustPersist).stored_templates.insert(key, template);

@@ -169,6 +169,19 @@ fn a_terminated_step_holds_its_lock_until_its_pod_has_ended() {
 }
 
 #[test]
+fn a_step_that_argo_3_6_has_ended_ahead_of_its_task_result_is_awaited() {
+    let mut sim = pod(OUTPUT, "secs=500, deaf, out.x=7");
+    sim.run_for(5).edit(|workflow| workflow["spec"]["shutdown"] = json!("Terminate"));
+    sim.run_for(5).edit(|workflow| {
+        workflow["status"]["nodes"]["wf"].as_object_mut().unwrap().remove("taskResultSynced").unwrap();
+        workflow["status"]["taskResultsCompletionStatus"] = json!({"wf": false, "gone": false});
+    });
+    assert_eq!(sim.run_for(60).phase(), "Running");
+    assert_eq!(sim.status().get("taskResultsCompletionStatus"), None);
+    assert_eq!(sim.finish().node("wf")["outputs"]["parameters"][0]["value"], "7");
+}
+
+#[test]
 fn a_lock_around_a_daemon_is_held_until_the_daemon_has_stopped() {
     let (steps, daemon) = (
         "steps: [[{name: d, template: d}], [{name: a, template: ok}]]",
