@@ -11,9 +11,32 @@ use crate::{ApiError, ApiRequest, Client, Priority, Resource};
 
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 
+/// How Kubernetes begins to say that a pod's `priority` is not that of its class.
+const WRONG_PRIORITY: &str = "the integer value of priority";
+
 impl Client {
-    /// `shape` sets the queue and the form of the reply. Only a pod that has default users takes more than one request.
+    /// `shape` sets the queue and the form of the reply. Only a pod that has default users or a `priority` may take more
+    /// than one request.
     pub async fn create_pod(
+        &self,
+        namespace: &str,
+        mut pod: Value,
+        shape: impl Fn(ApiRequest) -> ApiRequest,
+    ) -> Result<Bytes, ApiError> {
+        // Argo 3.6 sets a priority that later versions ignore, so a workflow that ran there may have any number.
+        if !pod["spec"]["priority"].is_null() {
+            match self.create_with_users(namespace, pod.clone(), &shape).await {
+                Err(error) if is_refusal(&error) && error.to_string().contains(WRONG_PRIORITY) => {
+                    tracing::debug!(%error, "the pod's priority is refused");
+                    pod["spec"]["priority"] = Value::Null;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.create_with_users(namespace, pod, shape).await
+    }
+
+    async fn create_with_users(
         &self,
         namespace: &str,
         pod: Value,
@@ -186,6 +209,19 @@ mod tests {
         let demands: Policy = |spec| if has_user(spec) { Ok(()) } else { Err("a user") };
         assert_eq!(create(root_for_init(), forbids).await.0, Ok(json!([null, null, null])));
         assert_eq!(create(user_for_pod(), demands).await.0, Ok(json!([8737, null, null])));
+    }
+
+    #[tokio::test]
+    async fn a_priority_is_left_out_only_where_admission_has_another() {
+        let client = serve(|_, pod| match pod["spec"]["priority"].as_i64() {
+            None | Some(7) => (StatusCode::CREATED, pod),
+            Some(_) => (StatusCode::FORBIDDEN, json!({"code": 403, "message": format!("{WRONG_PRIORITY} (8)")})),
+        });
+        let client = client.await;
+        for (given, stored) in [(7, Some(7)), (8, None)] {
+            let reply = client.create_pod("team", json!({"spec": {"priority": given}}), |request| request).await;
+            assert_eq!(serde_json::from_slice::<Value>(&reply.unwrap()).unwrap()["spec"]["priority"].as_i64(), stored);
+        }
     }
 
     #[tokio::test]

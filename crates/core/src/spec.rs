@@ -40,6 +40,8 @@ wire! {
         dns_config: Option<Value>,
         scheduler_name: Text,
         pod_priority_class_name: Text,
+        /// The pods' `priority`. Argo 3.6 was the last to read it.
+        pod_priority: Option<i32>,
         host_aliases: List<Value>,
         security_context: Option<Value>,
         pod_spec_patch: Text,
@@ -101,9 +103,14 @@ wire! {
         node_anti_affinity: Option<Object>,
     }
 
+    /// Read the locks through [`Self::all_mutexes`] and [`Self::all_semaphores`]. Each is written back as it was spelt.
     pub struct Synchronization {
         semaphores: List<SemaphoreRef>,
         mutexes: List<MutexRef>,
+        /// The spelling of a single semaphore before Argo 4.0.
+        semaphore: Option<Box<SemaphoreRef>>,
+        /// The spelling of a single mutex before Argo 4.0.
+        mutex: Option<Box<MutexRef>>,
     }
 
     pub struct SemaphoreRef {
@@ -161,5 +168,16 @@ impl WorkflowSpec {
 
     pub fn parameters(&self) -> &[Parameter] {
         self.arguments.as_ref().map_or(&[], |arguments| &arguments.parameters)
+    }
+}
+
+/// As Argo 3's `allSyncItems`, a single lock counts beside those of the list.
+impl Synchronization {
+    pub fn all_mutexes(&self) -> impl Iterator<Item = &MutexRef> {
+        self.mutex.as_deref().into_iter().chain(&self.mutexes)
+    }
+
+    pub fn all_semaphores(&self) -> impl Iterator<Item = &SemaphoreRef> {
+        self.semaphore.as_deref().into_iter().chain(&self.semaphores)
     }
 }

@@ -52,6 +52,8 @@ wire! {
         tolerations: List<Value>,
         scheduler_name: Text,
         priority_class_name: Text,
+        /// The pod's `priority`. Argo 3.6 was the last to read it.
+        priority: Option<i32>,
         service_account_name: Text,
         automount_service_account_token: Option<bool>,
         executor: Option<ExecutorConfig>,

@@ -27,6 +27,15 @@ static STRUCTS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     lines.map(|line| line.split_once(' ').unwrap_or((line, ""))).collect()
 });
 
+/// The fields that Argo 3.6 has and the table does not, each after its struct.
+const REMOVED: [(&str, &str); 5] = [
+    ("CronWorkflowSpec", "schedule:string"),
+    ("Synchronization", "mutex:Mutex"),
+    ("Synchronization", "semaphore:SemaphoreRef"),
+    ("Template", "priority:int32"),
+    ("WorkflowSpec", "podPriority:int32"),
+];
+
 /// A value that Go's decoder refuses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path}: {problem}")]
@@ -49,7 +58,9 @@ pub fn mismatches(go_type: &str, path: &str, value: &RawValue) -> Vec<Mismatch> 
 }
 
 fn fields(of_struct: &str) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
-    STRUCTS.get(of_struct).copied().unwrap_or_default().split(' ').filter_map(|field| field.split_once(':'))
+    let (name, current) = STRUCTS.get_key_value(of_struct).map_or(("", ""), |(name, fields)| (*name, *fields));
+    let removed = REMOVED.into_iter().filter_map(move |(holder, field)| (holder == name).then_some(field));
+    current.split(' ').chain(removed).filter_map(|field| field.split_once(':'))
 }
 
 /// Each level is parsed by itself, so that a value of any depth in a free-form field hides nothing beside it.

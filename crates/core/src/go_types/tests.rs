@@ -25,6 +25,8 @@ fn a_mismatch_anywhere_is_named() {
         ("arguments: {parameters: {a: b}}", "arguments.parameters: expected list, got map"),
         ("priority: 3000000000", "priority: expected a whole number of 32 bits, got 3000000000"),
         ("ttlStrategy: {secondsAfterSuccess: '5'}", "ttlStrategy.secondsAfterSuccess: expected a whole number"),
+        ("podPriority: high", "podPriority: expected a whole number"),
+        ("synchronization: {mutex: m}", "synchronization.mutex: expected map, got string"),
         ("nodeSelector: {gpu: true}", "nodeSelector.gpu: expected string, got true"),
         ("volumes: [{emptyDir: []}]", "volumes[0].emptyDir: expected map, got list"),
         ("templates: [{script: {env: [{value: 1}]}}]", "templates[0].script.env[0].value: expected string"),

@@ -82,7 +82,7 @@ fn full_holder(workflow: &Workflow, own: &str, lock: &LockName, holder: &str) ->
 /// A mutex's name may come from an expression, so any mutex is taken to be this one.
 fn declares(locks: &Synchronization, lock: &LockName) -> bool {
     match lock.kind() {
-        Some(LockKind::Mutex) => !locks.mutexes.is_empty() || locks.unknown.contains_key("mutex"),
-        _ => !locks.semaphores.is_empty() || locks.unknown.contains_key("semaphore"),
+        Some(LockKind::Mutex) => locks.all_mutexes().next().is_some(),
+        _ => locks.all_semaphores().next().is_some(),
     }
 }

@@ -18,7 +18,7 @@ pub(super) enum Standing {
 
 pub(super) fn names(cx: &Context, wanted: &Synchronization) -> Result<Vec<LockName>, String> {
     let namespace = |given: &Text| given.get().unwrap_or(&cx.workflow.namespace).to_owned();
-    let mutexes = wanted.mutexes.iter().map(|mutex| {
+    let mutexes = wanted.all_mutexes().map(|mutex| {
         let name = mutex.name.get().ok_or("a mutex has no name")?.to_owned();
         let namespace = namespace(&mutex.namespace);
         Ok(match mutex.database {
@@ -26,7 +26,7 @@ pub(super) fn names(cx: &Context, wanted: &Synchronization) -> Result<Vec<LockNa
             _ => LockName::Mutex { namespace, name },
         })
     });
-    let semaphores = wanted.semaphores.iter().map(|semaphore| {
+    let semaphores = wanted.all_semaphores().map(|semaphore| {
         let namespace = namespace(&semaphore.namespace);
         match (&semaphore.config_map_key_ref, &semaphore.database) {
             (Some(limit), None) => {

@@ -43,7 +43,7 @@ pub enum ProblemKind {
     },
     /// The object at the path has a field of this name, which it must not have.
     UnknownField(String),
-    /// The path ends in a key that is in the wrong case, or that Argo has removed.
+    /// The path ends in a key that is in the wrong case.
     WrongKey,
     /// A name is malformed or used twice.
     BadName(String),

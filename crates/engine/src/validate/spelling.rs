@@ -1,6 +1,6 @@
 //! The unknown keys that are not ignored, because their writer expects them to count.
 //!
-//! Argo's CLI reads a key in any case, and Argo read the removed keys until 4.0.
+//! Argo's CLI reads a key in any case.
 
 use argosy_core::{
     Arguments, Artifact, Dict, Hook, Metrics, Object, Parameter, RetryStrategy, Step, Synchronization, Template, Wire,
@@ -19,7 +19,6 @@ const CONTAINER_KEYS: &str = "args command dependencies env envFrom image imageP
 pub(super) fn check_spec(spec: &WorkflowSpec, problems: &mut Problems) {
     let path = format_args!("spec");
     check(path, spec, problems);
-    check_removed(path, &spec.unknown, "podPriority", "use podPriorityClassName", problems);
     check_field(path, "workflowTemplateRef", spec.workflow_template_ref.as_ref(), problems);
     check_field(path, "workflowMetadata", spec.workflow_metadata.as_ref(), problems);
     check_field(path, "podMetadata", spec.pod_metadata.as_ref(), problems);
@@ -122,13 +121,6 @@ fn check_list<T: Wire>(path: Path<'_>, field: &str, parts: &[T], problems: &mut 
     }
 }
 
-fn check_removed(path: Path<'_>, fields: &Object, key: &str, fix: &str, problems: &mut Problems) {
-    if fields.get(key).is_some_and(|value| !value.is_null()) {
-        let message = format_args!("was removed in Argo Workflows 4.0: {fix}");
-        problems.beyond_argo(|problems| problems.add_as(ProblemKind::WrongKey, format_args!("{path}.{key}"), message));
-    }
-}
-
 fn check_arguments(holder: Path<'_>, arguments: Option<&Arguments>, problems: &mut Problems) {
     if let Some(given) = arguments {
         check_data(format_args!("{holder}.arguments"), given, &given.parameters, &given.artifacts, problems);
@@ -181,8 +173,8 @@ fn check_policies(
     }
     if let Some(locks) = check_field(path, "synchronization", locks.as_ref(), problems) {
         let path = format_args!("{path}.synchronization");
-        check_removed(path, &locks.unknown, "mutex", "make it an item of the list mutexes", problems);
-        check_removed(path, &locks.unknown, "semaphore", "make it an item of the list semaphores", problems);
+        check_field(path, "mutex", locks.mutex.as_deref(), problems);
+        check_field(path, "semaphore", locks.semaphore.as_deref(), problems);
         check_list(path, "mutexes", &locks.mutexes, problems);
         check_list(path, "semaphores", &locks.semaphores, problems);
     }

@@ -16,6 +16,23 @@ fn a_mutex_is_held_by_one_task_at_a_time_and_freed_by_a_failure() {
 }
 
 #[test]
+fn a_single_mutex_counts_beside_the_list_and_is_stored_as_it_was_spelt() {
+    let locks = json!({"mutex": {"name": "one"}, "mutexes": [{"name": "listed"}]});
+    let library = format!(
+        "spec: {{entrypoint: main, synchronization: {locks},
+          templates: [{{name: main, synchronization: {{mutex: {{name: '{{{{workflow.name}}}}'}}}}, suspend: {{}}}}]}}"
+    );
+    let mut sim = Sim::new("workflowTemplateRef: {name: old}").with("WorkflowTemplate/old", &library);
+    let status = sim.run_for(10).status();
+    let held = |name, holder| json!({"mutex": format!("ns/Mutex/{name}"), "holder": holder});
+    assert_eq!(
+        status["synchronization"]["mutex"]["holding"],
+        json!([held("listed", "ns/wf"), held("one", "ns/wf"), held("wf", "ns/wf/wf")])
+    );
+    assert_eq!(status["storedWorkflowTemplateSpec"]["synchronization"], locks);
+}
+
+#[test]
 fn a_waiting_node_names_its_lock_and_a_stop_ends_the_wait() {
     let mut sim = Sim::new(
         "templates: [{name: main, synchronization: {mutexes: [{name: 'm-{{workflow.name}}'}]}, container: {image: i, command: [c]}}]",

@@ -24,6 +24,7 @@ pub(super) fn inherit(plan: &Plan, left_out: &[&str], spec: &mut Spec) -> Result
         ("tolerations", nearest(&|from| list(&from.tolerations)).or_else(|| list(&workflow.tolerations))),
         ("schedulerName", text(&template.scheduler_name).or_else(|| text(&workflow.scheduler_name))),
         ("priorityClassName", text(&template.priority_class_name).or_else(|| text(&workflow.pod_priority_class_name))),
+        ("priority", template.priority.or(workflow.pod_priority).map(Value::from)),
         ("serviceAccountName", text(&template.service_account_name).or_else(|| text(&workflow.service_account_name))),
         ("securityContext", template.security_context.clone().or_else(|| workflow.security_context.clone())),
         ("resources", template.pod_resources.clone().or_else(|| workflow.pod_resources.clone())),

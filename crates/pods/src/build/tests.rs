@@ -254,6 +254,14 @@ restartPolicy: Never";
 }
 
 #[test]
+fn a_templates_priority_comes_before_the_workflows_pod_priority() {
+    let priority = |own, workflow| spec(&plan(&format!("{CONTAINER}\n{own}"), workflow, ""))["priority"].as_i64();
+    assert_eq!(priority("", "podPriority: 7\npriority: 3"), Some(7));
+    assert_eq!(priority("priority: 0", "podPriority: 7"), Some(0));
+    assert_eq!(priority("", "priority: 3"), None);
+}
+
+#[test]
 fn users_metadata_is_filled_in_but_cannot_disown_the_pod() {
     let workflow = "
 podGC: {strategy: OnPodSuccess, deleteDelayDuration: 90s, labelSelector: {matchLabels: {b: own}}}

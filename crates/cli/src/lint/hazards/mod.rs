@@ -12,6 +12,7 @@ mod flow;
 mod loops;
 mod patches;
 mod references;
+mod removed;
 mod schedules;
 mod scripts;
 mod size;
@@ -51,6 +52,7 @@ pub(super) fn check(manifests: &Manifests, object: &Object, decoded: &Decoded) -
     patches::check(&spec.pod_spec_patch, None, &at, &mut out);
     arguments::check_workflow(subject, &at, &mut out);
     references::check(subject, &at, &mut out);
+    removed::check_spec(object.spec_value(), &at, &mut out);
     let parameters = tags::Parameters::of(spec);
     for_each_string(object.spec_value(), &at, &mut |text, at| tags::check(text, &parameters, at, &mut out));
     if object.kind == Kind::CronWorkflow {
@@ -133,6 +135,7 @@ impl<'a> Walk<'a> {
         self.check_expressions(template, at);
         patches::check(&template.pod_spec_patch, Some(template), at, &mut self.out);
         documents::check(template, at, &mut self.out);
+        removed::check_template(value, at, &mut self.out);
         flow::check_template(template, at, &mut self.out);
         if template.calls().next().is_none() {
             return self.check_leaf(template, value, has_item, at);

@@ -6,15 +6,14 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::Warnings;
-use crate::manifests::{Mark, Path, Remark, Trail};
+use super::{Warnings, removed};
+use crate::manifests::{Path, Trail};
 
 pub(super) fn check(spec: &Value, out: &mut Warnings) {
     let path = Path::of(&["spec"]);
     let (at, zone) = (Trail::Start(&path), spec["timezone"].as_str().unwrap_or_default());
+    removed::check_cron(spec, &at, out);
     if let Some(text) = spec["schedule"].as_str() {
-        let remark = Remark::warning(at.key("schedule").path(), "Argo's clients have refused `schedule` since 4.0");
-        out.0.push(remark.marking(Mark::Key).help("make it an item of the list `schedules`".to_owned()));
         check_one(text, zone, &at.key("schedule"), out);
     }
     for (index, text) in spec["schedules"].as_array().into_iter().flatten().enumerate() {

@@ -295,13 +295,9 @@ a key in the wrong case is named:
     - "templates.main.retryStrategy.Limit is in the wrong case: write limit"
     - "templates.main.tasks.a.withitems is in the wrong case: write withItems"
 
-a removed field is named with its successor:
-  main: {suspend: {}, synchronization: {semaphore: {}}}
+the fields that Argo has removed are accepted:
+  main: {suspend: {}, priority: 1, synchronization: {semaphore: {configMapKeyRef: {name: a, key: b}}}}
   spec: {podPriority: 1, synchronization: {mutex: {name: a}}}
-  problems:
-    - "spec.podPriority was removed in Argo Workflows 4.0: use podPriorityClassName"
-    - "spec.synchronization.mutex was removed in Argo Workflows 4.0: make it an item of the list mutexes"
-    - templates.main.synchronization.semaphore was removed
 
 what is not honoured is named wherever it can run:
   spec:
