@@ -38,8 +38,8 @@ def image_environment() -> dict[str, str]:
     return dict(word.split("=", 1) for word in words if not word.startswith("PATH="))
 
 
-def load_argo_executor(argoexec: Path) -> None:
-    Image({"tmp/": b"", "bin/argoexec": argoexec.read_bytes()}, {"Env": ["PATH=/bin"]}).load(ARGO_EXECUTOR_IMAGE)
+def load_argo_executor(argoexec: Path, image: str = ARGO_EXECUTOR_IMAGE) -> None:
+    Image({"tmp/": b"", "bin/argoexec": argoexec.read_bytes()}, {"Env": ["PATH=/bin"]}).load(image)
 
 
 def free_port() -> int:

@@ -165,3 +165,9 @@ def test_a_container_without_a_command_gets_it_from_the_registry(argo, own_contr
     argo.run(workflow("lookup", dag("plain", "with-args"), plain, with_args))
     assert "entrypoint cmd\n" in argo.logs("lookup", "plain")
     assert "entrypoint args\n" in argo.logs("lookup", "with-args")
+
+
+def test_a_pod_priority_that_kubernetes_refuses_is_left_out(argo, own_controller):
+    own_controller()
+    argo.run(workflow("stale", shell("work", "true"), podPriority=7))
+    assert argo.pod("stale")["spec"]["priority"] == 0

@@ -1,9 +1,14 @@
 """Argosy takes over from Argo's own controller and hands back, with workflows in flight.
 
-Skipped unless ARGO_BIN names a folder with Argo's programs.
+Skipped unless ARGO_BIN names a folder with Argo's workflow-controller and argoexec, of 3.6 or later. If it has `argo`
+too, that is the CLI and the Server.
 """
 
+import json
 import os
+import re
+import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,9 +19,9 @@ from test_limits import MUTEX, holds, reasons
 from test_retry import MIDDLE, library, repaired, shapes
 from test_shared_limits import most_at_once
 
-from harness import controller
+from harness import argo_server, controller
 from harness.controller import Controller
-from harness.kube import Namespace, until
+from harness.kube import Namespace, Object, until
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ARGO_BIN"), reason="ARGO_BIN is not set")
 
@@ -24,17 +29,33 @@ ARGO_BIN = Path(os.environ.get("ARGO_BIN", ""))
 STAMPS = {"metadata": {"labels": {"argosy.io/bucket": None, "argosy.io/pool": None}}}
 
 
+@cache
+def release() -> tuple[int, int]:
+    """Argo's major and minor version. A build that names none is taken for the reference."""
+    printed = subprocess.check_output([ARGO_BIN / "argoexec", "version", "--short"], text=True)
+    found = re.search(r"v([1-9]\d*)\.(\d+)", printed)
+    return (int(found[1]), int(found[2])) if found else (4, 1)
+
+
+def under(kind: str, lock: Object) -> Object:
+    """A spec's field for one `mutex` or `semaphore`, in the oldest spelling that this Argo has."""
+    plural = {"mutex": "mutexes", "semaphore": "semaphores"}[kind]
+    return {"synchronization": {kind: lock} if release() < (4, 0) else {plural: [lock]}}
+
+
 @pytest.fixture
-def start_argo(argo, tmp_path):
+def start_argo(argo, tmp_path, monkeypatch):
     """Starts Argo's controller for the test's namespace, with its ConfigMap and Lease in `argo` as ours has them."""
-    controller.load_argo_executor(ARGO_BIN / "argoexec")
+    monkeypatch.setenv("PATH", str(ARGO_BIN), prepend=os.pathsep)
+    image = "{}-{}.{}".format(controller.ARGO_EXECUTOR_IMAGE, *release())
+    controller.load_argo_executor(ARGO_BIN / "argoexec", image)
     home, started = Namespace("argo"), []
 
-    def start(instance: str, environment: dict[str, str]) -> Controller:
+    def start(instance: str, environment: dict[str, str], settings: Object | None = None) -> Controller:
         name = f"{argo.namespace.name}-argo"
-        settings = {"instanceID": instance, "metricsConfig": {"port": controller.free_port()}}
+        settings = {"instanceID": instance, "metricsConfig": {"port": controller.free_port()}, **(settings or {})}
         home.apply(controller.config_map(name, settings))
-        arguments = ["--configmap", name, "--executor-image", controller.ARGO_EXECUTOR_IMAGE]
+        arguments = ["--configmap", name, "--executor-image", image]
         arguments += ["--namespaced", "--namespace", home.name, "--managed-namespace", argo.namespace.name]
         environment = {**controller.ARGO_TUNING, "LEADER_ELECTION_IDENTITY": f"argo-{len(started)}", **environment}
         started.append(Controller(ARGO_BIN / "workflow-controller", arguments, tmp_path / "argo.log", environment))
@@ -66,9 +87,11 @@ def put_in_flight(argo: Client, turn: str) -> None:
         shell("last", f"[ {{{{retries}}}} = 1 ] && {check}", inputs=inputs("word", "loop"), retryStrategy={"limit": 1}),
         INSTANT | {"name": "farewell"},
     ]
-    mutex = {"synchronization": {"mutexes": [{"name": turn}]}}
-    semaphore = {"synchronization": {"semaphores": [{"configMapKeyRef": {"name": "limits", "key": turn}}]}}
-    argo.submit(workflow(f"{turn}-mutex-holder", *templates, onExit="farewell", **mutex))
+    mutex = under("mutex", {"name": turn})
+    semaphore = under("semaphore", {"configMapKeyRef": {"name": "limits", "key": turn}})
+    # Kubernetes takes only the priority of the pod's class, which is 0 where there is none.
+    priority = {"podPriority": 0} if release() < (3, 7) else {}
+    argo.submit(workflow(f"{turn}-mutex-holder", *templates, onExit="farewell", **mutex, **priority))
     argo.submit(workflow(f"{turn}-doomed", shell("work", HELD)))
     argo.running(argo.submit(workflow(f"{turn}-seat-holder", HOLD | semaphore)))
     argo.running(f"{turn}-mutex-holder", "held")
@@ -79,10 +102,15 @@ def put_in_flight(argo: Client, turn: str) -> None:
         argo.until(f"{turn}-{kind}-waiter", "a reason for waiting", lambda run: "Waiting for" in reasons(run))
 
 
+def kept_locks(turn: str) -> list[str]:
+    """Whenever Argo 3.6 starts, it forgets the first holder of each semaphore, whoever granted it."""
+    return ["mutex"] if turn == "argosy" and release() < (3, 7) else ["mutex", "seat"]
+
+
 def land(argo: Client, turn: str) -> None:
     """The controller that has taken over keeps the locks, reads the other executor's outputs, and stops its pod."""
     argo.run(workflow(f"{turn}-newcomer", INSTANT, synchronization={"mutexes": [{"name": "free"}]}))
-    for kind in "mutex", "seat":
+    for kind in kept_locks(turn):
         assert not argo.get(f"{turn}-{kind}-waiter").status.get("finishedAt")
     argo.release(f"{turn}-mutex-holder", "held")
     argo.cli("resume", f"{turn}-seat-holder")
@@ -119,7 +147,10 @@ def test_workflows_in_flight_pass_to_argosy_and_back(argo, own_controller, start
 
     with argo.namespace.history("Pod") as pods, argo.namespace.history("Workflow") as versions:
         original = start_argo(instance, election)
-        argo.submit(cron_workflow("cron", "@every 5s", INSTANT, successfulJobsHistoryLimit=1000))
+        cron = cron_workflow("cron", "@every 5s", INSTANT, successfulJobsHistoryLimit=1000)
+        if release() < (4, 0):
+            [cron["spec"]["schedule"]] = cron["spec"].pop("schedules")
+        argo.submit(cron)
         put_in_flight(argo, "argo")
         await_a_tick(argo)
         if election:
@@ -150,8 +181,81 @@ def test_workflows_in_flight_pass_to_argosy_and_back(argo, own_controller, start
 
     assert set(starts(pods).values()) == {1}
     for turn in "argo", "argosy":
-        assert [most_at_once(versions, f"{turn}-{kind}") for kind in ("mutex", "seat")] == [1, 1]
+        assert {most_at_once(versions, f"{turn}-{kind}") for kind in kept_locks(turn)} == {1}
     assert "Failed" not in {Run(child).phase for child in children(argo, "cron")}
+
+
+SCHEMA = """
+    select concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
+    from information_schema.columns where table_schema = 'public'
+    union select indexdef from pg_indexes where schemaname = 'public'
+    union select schema_version::text from schema_history order by 1
+"""
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("upgrades", [False, True], ids=["unchanged", "upgraded"])
+def test_a_database_passes_to_argosy_and_back(argo, own_controller, start_argo, database, tmp_path, request, upgrades):
+    argo.instance = instance = argo.namespace.name
+    home, own_settings = Namespace("argo"), f"{instance}-own"
+    home.apply(controller.init_setting(own_settings) | {"data": {"upgradeDatabase": json.dumps(upgrades)}})
+    request.addfinalizer(lambda: home.delete("ConfigMap", own_settings))
+    settings = {"persistence": database.settings() | {"archive": True, "nodeStatusOffLoad": True}}
+    if release() >= (3, 7):
+        settings["synchronization"] = database.settings() | {"controllerName": "east", "pollSeconds": 1}
+    environment = {"ALWAYS_OFFLOAD_NODE_STATUS": "true", "ARGOSY_CONFIGMAP": own_settings}
+    mutex = under("mutex", {"name": "door"} | ({"database": True} if "synchronization" in settings else {}))
+    templates = [
+        dag("held", call("last", arguments={"word": "{{tasks.held.outputs.parameters.word}}"}, depends="held")),
+        shell("held", f"{HELD}; echo -n kept > /tmp/word", outputs={"parameters": [from_file("word", "/tmp/word")]}),
+        shell("last", "[ {{inputs.parameters.word}} = kept ]", inputs=inputs("word")),
+    ]
+    names = []
+
+    def await_archive(*more: str) -> None:
+        names.extend(more)
+        archived = lambda: {name for [name] in database.query("select name from argo_archived_workflows")}  # noqa: E731
+        until(f"the archiving of {more}", lambda: archived() == set(names))
+
+    def leave_in_flight(turn: str) -> None:
+        argo.run(workflow(f"{turn}-whole", INSTANT))
+        await_archive(f"{turn}-whole")
+        argo.submit(workflow(f"{turn}-holder", *templates, **mutex))
+        argo.execute(f"{turn}-holder", "held", "true")
+        argo.until(f"{turn}-holder", "offloaded nodes", lambda run: run.status.get("offloadNodeStatusVersion"))
+        argo.submit(workflow(f"{turn}-waiter", INSTANT, **mutex))
+        argo.until(f"{turn}-waiter", "a reason for waiting", lambda run: "Waiting for" in run.message)
+
+    def finish(turn: str) -> None:
+        argo.run(workflow(f"{turn}-newcomer", INSTANT))
+        assert argo.get(f"{turn}-waiter").phase == "Pending"
+        argo.release(f"{turn}-holder", "held")
+        for name in "holder", "waiter":
+            argo.finished(f"{turn}-{name}")
+        await_archive(*(f"{turn}-{name}" for name in ("newcomer", "holder", "waiter")))
+
+    with argo.namespace.history("Pod") as pods:
+        argo.controller = original = start_argo(instance, environment, settings)
+        leave_in_flight("argo")
+        original.kill()
+        schema = database.query(SCHEMA)
+        ours = [own_controller(settings, environment=environment), own_controller(settings, program="gc-controller")]
+        finish("argo")
+        leave_in_flight("argosy")
+        for process in ours:
+            stop(process)
+        assert ["68"] in database.query(SCHEMA) if upgrades else database.query(SCHEMA) == schema
+        argo.controller = start_argo(instance, environment, settings)
+        finish("argosy")
+    assert set(starts(pods).values()) == {1}
+
+    with argo_server.started(f"{instance}-argo", tmp_path / "server.log") as server:
+        listed = json.loads(server.cli(instance, "archive", "list", "--output=json"))
+        uids = {item["metadata"]["name"]: item["metadata"]["uid"] for item in listed}
+        assert sorted(uids) == sorted(names)
+        for name in "argo-holder", "argosy-holder":
+            shown = Run(json.loads(server.cli(instance, "archive", "get", uids[name], "--output=json")))
+            assert shown.phases("held", "last") == ["Succeeded", "Succeeded"]
 
 
 def test_a_canary_runs_beside_argo_and_counts_its_locks_apart(argo, own_controller, start_argo):
