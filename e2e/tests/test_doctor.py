@@ -78,7 +78,7 @@ def test_what_would_differ_after_a_switch_from_argo(argo):
     differences = found["Differences from Argo"]
     assert has(differences, "note", "1 CronWorkflow", "2 Workflows", "1 WorkflowTemplate"), differences
     assert has(differences, "problem", "/hashing: templates.hash has sprig.bcrypt"), differences
-    assert has(differences, "problem", "Argosy refuses", "/old: ", "mutexes"), differences
+    assert not has(differences, "problem", "/old: "), differences
     assert has(differences, "problem", "/hourly: ", "Windows") and has(differences, "note", "@every"), differences
     assert has(found["Components"], "note", "Argo's controller", "v3.7.0"), found
     assert has(found["Settings"], "warning", "containerRuntimeExecutor"), found

@@ -158,7 +158,7 @@ mod tests {
         for (template, warnings) in [
             ("steps: [[{name: a, templateRef: {name: tools, template: added-later}}]]", 1),
             ("steps: [[{name: a, templateRef: {name: applied-later, template: t}}]]", 0),
-            ("suspend: {}, synchronization: {mutex: {name: m}}", 1),
+            ("suspend: {}, synchronization: {mutex: {name: m}}", 0),
             ("container: {image: a}, nodeSelector: {kubernetes.io/os: windows}", 1),
         ] {
             let spec = format!("{{entrypoint: t, templates: [{{name: t, {template}}}]}}");

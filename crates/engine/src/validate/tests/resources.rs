@@ -51,7 +51,7 @@ fn what_argo_lets_through_is_told_apart() {
         problems.iter().map(|problem| problem.is_beyond_argo).collect()
     };
     assert_eq!(check("{name: t, steps: [[{name: a, template: nowhere}]]}"), [false]);
-    assert_eq!(check("{name: t, container: {}, synchronization: {mutex: {name: m}}}"), [true, false]);
+    assert_eq!(check("{name: t, container: {}, synchronization: {mutex: {name: m}}}"), [false]);
     assert_eq!(check("{name: t, container: {Image: a}}"), [true, true]);
     assert_eq!(check("{name: t, steps: [[{name: a, inline: {container: {}}}]]}"), [true]);
     assert_eq!(check("{name: t, dag: {tasks: [{name: a, template: t, depends: '('}]}}"), [true]);
