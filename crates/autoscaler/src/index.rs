@@ -81,7 +81,7 @@ mod tests {
         shares(&weigh(&normalize(&loads), &[1.0], 1.0), &loads, &[1.0])
     }
 
-    /// The one in docs/autoscaler.md.
+    /// The one in docs/architecture.md.
     #[test]
     fn the_worked_example_is_reproduced() {
         let (loads, weights) = ([vec![100.0, 40.0, 20.0, 10.0], vec![50.0, 30.0, 10.0, 10.0]], [0.6, 0.4]);

@@ -15,6 +15,8 @@ pub mod container {
 pub mod command {
     /// Both programs, in their own image.
     pub const PROGRAM: &str = "argoexec";
+    /// Signals the first process of a container of ours. `%d` stands for the signal's number.
+    pub const KILL: [&str; 4] = [PROGRAM, "kill", "%d", "1"];
     /// Has `wait` do the work of `init` first.
     pub const STAGE_FLAG: &str = "--stage";
     /// The `postStart` hook of such a `wait`.

@@ -28,9 +28,6 @@ pub(super) async fn check(cluster: &Cluster, install: &Install, address: Option<
             },
             Err(check) => check,
         });
-        if install.is_argo() && settings.skip_migration != Some(true) {
-            checks.push(Status::Note.says("Argosy will bring the tables to Argo 4.1's version. Back them up first"));
-        }
     }
     if let Some(database) = config.synchronization.as_ref().and_then(|settings| settings.database()) {
         // `--database` applies to this server only if it is the same as that of `persistence`.

@@ -31,7 +31,7 @@ pub(super) fn apply(layout: Layout, metadata: &mut Value, spec: &mut Spec) {
             let key = format!("{}{}", annotation::KILL_COMMAND_PREFIX, first.name);
             let given = &mut metadata["annotations"][key];
             if given.is_null() {
-                *given = json!([command::PROGRAM, "kill", "%d", "1"]).to_string().into();
+                *given = json!(command::KILL).to_string().into();
             }
         }
         Staging::ImageVolume | Staging::Init => {}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use argosy_core::keys::annotation;
-use argosy_core::layout::container;
+use argosy_core::layout::{command, container};
 use argosy_core::{Dict, List, OwnerReference, Text, Time};
 use argosy_pods::observed::{self, PodPhase, Status};
 use argosy_pods::{Stop, StopScope};
@@ -242,7 +242,7 @@ impl Pod {
         let container = self.spec.containers.iter().find(|container| container.name == name);
         let mounts = |path| container.is_some_and(|it| it.volume_mounts.iter().any(|mount| mount.mount_path == path));
         match name {
-            "wait" | "supervisor" => &["argoexec", "kill", "%d", "1"],
+            "wait" | "supervisor" => &command::KILL,
             _ if mounts("/argo-bin") => &["/argo-bin/bin/argoexec", "kill", "%d", "1"],
             _ if mounts("/var/run/argo") => &["/var/run/argo/argoexec", "kill", "%d", "1"],
             _ => &["/bin/sh", "-c", "kill -%d 1"],

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use argosy_core::layout::command::PROGRAM;
 use argosy_core::layout::container;
 use argosy_core::worker::{MAX_LINE_BYTES, Name, News, Order};
 use argosy_runtime::Backoff;
@@ -52,7 +53,7 @@ impl Connection {
 
 impl Peer {
     async fn keep_connected(self) {
-        let command = ["argoexec".to_owned(), "worker".to_owned(), format!("--connect={}", self.uid)];
+        let command = [PROGRAM.to_owned(), "worker".to_owned(), format!("--connect={}", self.uid)];
         let (mut backoff, client) = (BACKOFF, &self.workers.client);
         loop {
             let reason = match client.converse(&self.namespace, &self.pod, container::WAIT, &command).await {
