@@ -138,6 +138,17 @@ def test_the_graph_pans_zooms_and_finds_and_the_theme_is_kept(laptop, page, site
     assert page.evaluate("getComputedStyle(document.body).color") != light
 
 
+def test_a_box_of_a_large_graph_is_drawn_when_it_comes_into_view(laptop, page):
+    tasks = [say(f"t{at}", "hi", dependencies=[f"t{at - 1}"] if at else []) for at in range(300)]
+    words = [program(), "simulate", laptop.write("workflow.yaml", workflow("long", dag(*tasks), SAY)), "-o", "html"]
+    (laptop.root / "run.html").write_bytes(subprocess.check_output(words, cwd=laptop.folder, env=laptop.environment))
+    page.goto((laptop.root / "run.html").as_uri())
+    expect(page.locator(".why")).to_contain_text("This is a simulation")
+    expect(box(page, "t299").locator("rect")).to_be_hidden()
+    press(page, "Fit")
+    expect(box(page, "t299").locator("rect")).to_be_visible()
+
+
 def test_a_log_is_live_and_searched_from_its_beginning_and_a_stop_runs_the_exit_handler(laptop, page):
     talk = shell("talk", "seq 5000; until [ -e go ]; do sleep 0.1; done; echo later; sleep 600")
     running = followed(laptop, page, one_step(talk, shell("bye", "true"), onExit="bye"))

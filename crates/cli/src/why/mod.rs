@@ -62,6 +62,9 @@ pub(crate) struct Arguments {
     /// Where this machine reaches an S3 store that is inside the cluster, for an archived log
     #[arg(long = "store", value_name = "HOST:PORT")]
     pub log_store: Option<String>,
+    /// The page has a timeline and previews of its own, so the cause does not wait for those.
+    #[arg(skip)]
+    is_for_page: bool,
     #[command(flatten)]
     pub store: Store,
 }
@@ -81,7 +84,7 @@ struct Inquiry<'a> {
 impl Arguments {
     /// As the command would be asked with no other flags than these.
     pub(crate) fn for_page(store: Store, log_store: Option<String>) -> Self {
-        Self { tail: TAIL_LINES, max_causes: MOST_CAUSES, store, log_store, ..Self::default() }
+        Self { tail: TAIL_LINES, max_causes: MOST_CAUSES, store, log_store, is_for_page: true, ..Self::default() }
     }
 }
 
@@ -130,8 +133,9 @@ pub(crate) async fn explain(
 ) -> Report {
     let mut inquiry = Inquiry { notes, ..Inquiry::new(cluster, arguments) };
     let causes = inquiry.causes(subject, tree).await;
-    let remedy = Remedy::find(cluster, subject, tree, &causes).await;
-    Report { remedy, ..Report::new(subject, tree, causes, inquiry.notes, inquiry.now) }
+    let remedy = Remedy::find(cluster, subject, tree, &causes, !arguments.is_for_page).await;
+    let timeline = if arguments.is_for_page { None } else { Timeline::new(subject, tree) };
+    Report { remedy, timeline, ..Report::new(subject, causes, inquiry.notes, inquiry.now) }
 }
 
 impl<'a> Inquiry<'a> {

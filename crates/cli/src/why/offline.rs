@@ -30,5 +30,5 @@ pub(crate) fn explain_offline(subject: &Subject, tree: &Tree<'_>, folder: Option
         steps.push(cause);
     }
     causes.extend(failure::with_whole(subject, steps));
-    Report::new(subject, tree, causes, notes, now)
+    Report::new(subject, causes, notes, now)
 }

@@ -27,7 +27,14 @@ pub(crate) struct Remedy {
 }
 
 impl Remedy {
-    pub(super) async fn find(cluster: &Cluster, subject: &Subject, tree: &Tree<'_>, causes: &[Cause]) -> Self {
+    /// `tries` says whether to work the repairs out, to see if they would be refused. That takes seconds in the largest runs.
+    pub(super) async fn find(
+        cluster: &Cluster,
+        subject: &Subject,
+        tree: &Tree<'_>,
+        causes: &[Cause],
+        tries: bool,
+    ) -> Self {
         let status = &subject.status;
         if status.phase == Phase::Succeeded {
             return Self::default();
@@ -40,11 +47,11 @@ impl Remedy {
         };
         let mut remedy =
             Self { changed_templates: changes(&workflow_of(subject, stored), &current), ..Self::default() };
-        remedy.choose(subject, tree, causes, &current);
+        remedy.choose(subject, tree, causes, &current, tries);
         remedy
     }
 
-    fn choose(&mut self, subject: &Subject, tree: &Tree<'_>, causes: &[Cause], current: &Current) {
+    fn choose(&mut self, subject: &Subject, tree: &Tree<'_>, causes: &[Cause], current: &Current, tries: bool) {
         let workflow = subject.as_argument();
         let is_invalid = causes.iter().any(|cause| cause.reason == Reason::InvalidSpec);
         let refreshes_templates = !self.changed_templates.is_empty() || is_invalid && !current.library.is_empty();
@@ -64,6 +71,10 @@ impl Remedy {
             self.repair =
                 stuck.map(|step| format!("argo stop {workflow}; argo wait {workflow}; {retry}{}", image(step)));
         } else if !is_invalid || refreshes_templates {
+            self.repair = Some(retry.clone());
+            if !tries {
+                return;
+            }
             let refusal = |skip: Vec<String>| {
                 let wishes = Wishes { skip, refreshes_templates, ..Wishes::default() };
                 argosy_repair::repair(workflow_of(subject, subject.status.clone()), &wishes, current, Timestamp::now())
@@ -81,7 +92,6 @@ impl Remedy {
                     None => Some(command),
                 }
             });
-            self.repair = Some(retry);
         }
     }
 }

@@ -149,17 +149,7 @@ impl Cause {
 }
 
 impl Report {
-    pub(super) fn new(
-        subject: &Subject,
-        tree: &Tree<'_>,
-        causes: Vec<Cause>,
-        notes: Vec<String>,
-        now: Timestamp,
-    ) -> Self {
-        Self { timeline: Timeline::new(subject, tree), ..Self::without_timeline(subject, causes, notes, now) }
-    }
-
-    pub(super) fn without_timeline(subject: &Subject, causes: Vec<Cause>, notes: Vec<String>, now: Timestamp) -> Self {
+    pub(super) fn new(subject: &Subject, causes: Vec<Cause>, notes: Vec<String>, now: Timestamp) -> Self {
         let (metadata, status) = (&subject.metadata, &subject.status);
         let (created, ended) = (metadata.creation_timestamp.unwrap_or_default().get(), status.finished_at.get());
         Self {

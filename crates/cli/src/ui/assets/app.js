@@ -17,8 +17,9 @@ function morph(old, next) {
     if (old.data !== next.data) old.data = next.data;
     return;
   }
+  if (old.nodeName === "g" && old.isEqualNode(next)) return;
   const hasLoaded = old.dataset?.src && old.dataset.src === next.dataset.src;
-  const isOurs = (name) => name === "open" || (name === "transform" && old.matches(".scene"));
+  const isOurs = (name) => name === "open" || name === "data-near" || (name === "transform" && old.matches(".scene"));
   // A field follows the address, so that it says what the preview beside it does. Only what is being typed is ahead of that.
   const isIdle = old !== document.activeElement && !typing;
   const [value, checked] = [next.value, next.checked];
@@ -137,11 +138,17 @@ function submit(form, button) {
 
 const view = { x: 0, y: 0, scale: 1, key: null, isMoved: false, selected: null };
 const MARGIN = 28;
+const LARGEST_BOX = 300;
 const SMALLEST_READABLE = 0.62;
 
 function move(x, y, scale) {
   Object.assign(view, { x, y, scale });
   one(".scene")?.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  for (const box of all(".scene > g:nth-child(n + 150) > .box")) {
+    const [left, top] = box.parentNode.getAttribute("transform").match(/[\d.-]+/g);
+    const isNear = (at, room) => at > -LARGEST_BOX * scale && at < room;
+    box.toggleAttribute("data-near", isNear(x + left * scale, innerWidth) && isNear(y + top * scale, innerHeight));
+  }
 }
 
 function zoom(factor, x, y) {
@@ -162,6 +169,7 @@ function fit(smallest) {
 
 function reveal(box) {
   if (!box) return;
+  box.toggleAttribute("data-near", true);
   const [frame, its] = [one(".canvas").getBoundingClientRect(), box.getBoundingClientRect()];
   const way = (start, end) => {
     const isSeen = its[start] >= frame[start] && its[end] <= frame[end];
@@ -262,7 +270,9 @@ addEventListener("submit", (event) => {
 function step(by) {
   const items = all("[data-item]");
   const from = items.indexOf(document.activeElement);
-  items[from < 0 ? 0 : Math.min(items.length - 1, Math.max(0, from + by))]?.focus();
+  const item = items[from < 0 ? 0 : Math.min(items.length - 1, Math.max(0, from + by))];
+  if (item?.matches(".box")) reveal(item);
+  item?.focus();
 }
 
 const PANS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };

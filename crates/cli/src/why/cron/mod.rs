@@ -117,7 +117,7 @@ pub(crate) async fn gather(
                 let mut inquiry = Inquiry::new(cluster, flags);
                 let subject = inquiry.subject(workflow).await;
                 let causes = inquiry.causes(&subject, &Tree::new(&subject.status.nodes)).await;
-                *place = Some(Report::without_timeline(&subject, causes, inquiry.notes, inquiry.now));
+                *place = Some(Report::new(&subject, causes, inquiry.notes, inquiry.now));
             }
             Ok(None) => {}
             Err(error) => report.notes.push(format!("Cannot read the workflow {name}: {error}")),
