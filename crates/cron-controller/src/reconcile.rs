@@ -106,7 +106,7 @@ impl Reconciler<'_> {
                 break;
             }
         }
-        Ok(Ending::Done { version, state: conclusion.state, requeue_at: conclusion.requeue_at })
+        Ok(Ending::Done { version, state: Box::new(conclusion.state), requeue_at: conclusion.requeue_at })
     }
 
     async fn read(&self, copy: Option<Bytes>) -> Result<Option<Cron>, ApiError> {

@@ -39,7 +39,7 @@ pub(crate) struct Job {
 pub(crate) enum Ending {
     Done {
         version: String,
-        state: CronState,
+        state: Box<CronState>,
         requeue_at: Option<Timestamp>,
     },
     /// It has been deleted, as the watch will tell.
@@ -232,7 +232,7 @@ impl WorkQueue {
                     record.take_copy(&mut self.copied_bytes);
                 }
                 record.version = version;
-                record.state = state;
+                record.state = *state;
                 record.backoff.reset();
                 requeue_at
             }
@@ -333,7 +333,7 @@ mod tests {
     }
 
     fn done(queue: &mut WorkQueue, version: &str, requeue_at: Option<Timestamp>) {
-        queue.end(&"a".into(), Ending::Done { version: version.into(), state: CronState::default(), requeue_at }, NOW);
+        queue.end(&"a".into(), Ending::Done { version: version.into(), state: Box::default(), requeue_at }, NOW);
     }
 
     #[test]

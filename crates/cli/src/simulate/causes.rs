@@ -19,7 +19,7 @@ pub(super) fn lines(workflow: &str, status: &WorkflowStatus) -> String {
     }
     let is_cause = |node: &&NodeStatus| {
         let is_group = matches!(node.kind, NodeKind::StepGroup | NodeKind::TaskGroup | NodeKind::Retry);
-        !(is_group && !node.children.is_empty()) && !others.contains(node.id.as_str())
+        (!is_group || node.children.is_empty()) && !others.contains(node.id.as_str())
     };
     let mut causes = Vec::from_iter(failed().filter(is_cause));
     causes.sort_by_key(|node| (node.finished_at, node.name.as_str()));

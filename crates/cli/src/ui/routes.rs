@@ -63,7 +63,10 @@ async fn top(site: Shared, page: &str, RawQuery(query): RawQuery) -> Response {
     let (page, here) = (page.to_owned(), Address::new(&site.token, page.to_owned(), &query.unwrap_or_default()));
     respond(site, async move |site| match page.as_str() {
         "" => pages::list::page(site, &here),
-        "reasons" => site.refresh_reasons(pages::list::rows(site, &here).shown).await.into_response(),
+        "reasons" => {
+            site.refresh_reasons(pages::list::rows(site, &here).shown).await;
+            StatusCode::OK.into_response()
+        }
         "crons" => pages::cron::list(site, &here).await,
         "install" => pages::install::page(site, &here),
         "doctor" => pages::install::findings(site).await.into_response(),

@@ -1,7 +1,6 @@
 //! The answer, as data and as text.
 
 use argosy_core::Phase;
-use argosy_repair::Tree;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 

@@ -14,12 +14,12 @@ pub(super) fn check_call(given: &Arguments, callee: &Template, holder: &Trail<'_
     let inputs = callee.input_parameters();
     let defaulted = inputs.iter().filter(|input| input.default.is_some() || input.value.is_some());
     let optional = callee.input_artifacts().iter().filter(|it| it.optional == Some(true) || !it.unknown.is_empty());
-    let lists: [(&str, Vec<&str>, HashSet<&str>, Vec<&str>); 2] = [
+    let lists = [
         (
             "parameters",
-            given.parameters.iter().map(|it| &*it.name).collect(),
-            inputs.iter().map(|it| &*it.name).collect(),
-            defaulted.map(|it| &*it.name).collect(),
+            Vec::from_iter(given.parameters.iter().map(|it| &*it.name)),
+            HashSet::<&str>::from_iter(inputs.iter().map(|it| &*it.name)),
+            Vec::from_iter(defaulted.map(|it| &*it.name)),
         ),
         (
             "artifacts",
