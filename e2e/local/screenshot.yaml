@@ -45,8 +45,8 @@ spec:
         source: |
           region={{inputs.parameters.region}}
           echo "reading orders/{{workflow.parameters.day}}/region-$region.csv"
-          sleep 1
           echo "48210 rows, 14 columns"
+          sleep 1
           case $region in 7 | 19) echo 'error: column "currency" is missing in row 1' >&2; exit 1 ;; esac
           echo 48210 > /tmp/rows
     - name: notify
