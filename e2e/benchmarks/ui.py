@@ -6,7 +6,7 @@ cache, and ours also has a new process, which has read no run.
 
 - A run is usable when its graph and its root cause are painted. For Argo's page, the graph alone counts.
 - A loop is open when a click on its box has painted the list, with the failed item first.
-- A change is timed from the start of a write to the workflow until the page has painted the new phase.
+- A change is timed from the start of a write to the workflow until the page has painted a step's new message.
 - The list is timed from the start of the process until the page has painted its rows and the whole count. Its workflows
   have ten steps each. Memory is the process's peak resident size.
 """
@@ -26,8 +26,9 @@ from playwright.sync_api import Browser, Page
 from playwright.sync_api import TimeoutError as PageTimeout
 
 from harness import argo_server, browser, databases, kube
+from harness.controller import peak_bytes
 from harness.kube import Object
-from harness.simulated import PREFIX, create_all
+from harness.simulated import create_all
 
 from .controllers import configure, ours, running
 from .lab import HOME, WORK
@@ -42,6 +43,7 @@ TOOLS = ["browser", "databases"]
 SMALL, MIDDLE = 1_000, 5_000
 LARGEST_OBJECT = 1 << 20
 ARGO_PATIENCE = 60
+CHANGED = "another message"
 
 
 def painted(page: Page, condition: str, timeout: float = kube.TIMEOUT) -> None:
@@ -52,16 +54,27 @@ def painted(page: Page, condition: str, timeout: float = kube.TIMEOUT) -> None:
     page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
 
 
-def store(workflow: Object, database: databases.Server) -> None:
+def with_another_failure(workflow: Object) -> Object:
+    """The same run, in which the failed step has another message."""
+    nodes = workflow["status"]["nodes"]
+    failed = next(key for key, node in nodes.items() if (node["type"], node["phase"]) == ("Pod", "Failed"))
+    return workflow | {"status": workflow["status"] | {"nodes": nodes | {failed: nodes[failed] | {"message": CHANGED}}}}
+
+
+def store(workflow: Object, database: databases.Server) -> list[Object]:
+    """Returns the patch that changes a step, and the one that changes it back."""
+    versions = [with_another_failure(workflow), workflow]
     small = compressed(workflow)
     if len(json.dumps(small)) < LARGEST_OBJECT:
         WORK.create(small)
-        return
-    status = dict(workflow["status"])
-    nodes = json.dumps(status.pop("nodes"), separators=(",", ":"))
+        return [{"status": {"compressedNodes": compressed(it)["status"]["compressedNodes"]}} for it in versions]
+    status = {key: value for key, value in workflow["status"].items() if key != "nodes"}
     uid = WORK.create(workflow | {"status": status | {"offloadNodeStatusVersion": "fnv:1"}})["metadata"]["uid"]
-    values = f"'default', '{WORK.name}', '{uid}', 'fnv:1', $nodes${nodes}$nodes$"
-    database.query(f"insert into argo_workflows (clustername, namespace, uid, version, nodes) values ({values})")
+    for number, version in enumerate(versions):
+        nodes = json.dumps(version["status"]["nodes"], separators=(",", ":"))
+        values = f"'default', '{WORK.name}', '{uid}', 'fnv:{number}', $nodes${nodes}$nodes$"
+        database.query(f"insert into argo_workflows (clustername, namespace, uid, version, nodes) values ({values})")
+    return [{"status": {"offloadNodeStatusVersion": f"fnv:{number}"}} for number in range(len(versions))]
 
 
 def create_tables(database: databases.Server) -> None:
@@ -87,8 +100,8 @@ class Bench:
                 figures.append(measure(context.new_page()))
         return [statistics.median(column) for column in zip(*figures, strict=True)]
 
-    def our_run(self, name: str, page: Page) -> list[float]:
-        """Until it is usable, until a change shows, and until its loop or its failed step is open."""
+    def our_run(self, name: str, patches: list[Object], page: Page) -> list[float]:
+        """Until it is usable, until its loop or its failed step is open, and until a change shows."""
         with browser.ui(self.folder, *self.flags) as ui:
             page.goto(ui.address)
             painted(page, "$('.runs')")
@@ -100,10 +113,10 @@ class Bench:
             page.evaluate("document.querySelector('.box.bad').dispatchEvent(new MouseEvent('click', {bubbles: true}))")
             painted(page, "$('.panel .bad')")
             opened = time.perf_counter()
-            set_phase(name, "Error")
-            painted(page, "$('#phase').textContent == 'Error'")
+            WORK.patch("Workflow", name, patches[0])
+            painted(page, f"$('.panel').textContent.includes('{CHANGED}')")
             changed = time.perf_counter()
-            set_phase(name, "Failed")
+            WORK.patch("Workflow", name, patches[1])
             return [usable - start, opened - usable, changed - opened]
 
     def our_list(self, count: int, page: Page) -> list[float]:
@@ -114,12 +127,7 @@ class Bench:
             shown = time.perf_counter() - start
             painted(page, "[...document.querySelectorAll('.runs .reason')].every((it) => it.textContent)")
             explained = time.perf_counter() - start
-            peak = Path(f"/proc/{ui.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-            return [shown, explained, int(peak) / 1024]
-
-
-def set_phase(name: str, phase: str) -> None:
-    WORK.patch("Workflow", name, {"metadata": {"labels": {PREFIX + "phase": phase}}, "status": {"phase": phase}})
+            return [shown, explained, peak_bytes(ui.pid) / (1 << 20)]
 
 
 def argos_run(port: int, name: str, page: Page) -> list[float]:
@@ -156,8 +164,8 @@ def measure(options: argparse.Namespace) -> Report:
             for shape, size in loads:
                 kind = "a loop" if shape is failed_loop else "layers"
                 name, title = f"{kind.split()[-1]}-{size}", f"{kind}, {size:,} nodes"
-                store(shape(name, size), database)
-                usable, opened, changed = bench.medians(partial(bench.our_run, name))
+                patches = store(shape(name, size), database)
+                usable, opened, changed = bench.medians(partial(bench.our_run, name, patches))
                 theirs = seconds(*bench.medians(partial(argos_run, argo.port, name))) if size <= MIDDLE else ""
                 lines.append([title, seconds(usable), theirs, seconds(opened), seconds(changed)])
                 if size != MIDDLE:

@@ -70,6 +70,11 @@ def init_setting(name: str = "argosy-config", *, is_kept: bool = True) -> Object
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
+def peak_bytes(pid: int) -> int:
+    """The most memory that has been resident since the process started."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
 def token(home: Namespace, account: str) -> str:
     return str(kube.request("POST", home.path("ServiceAccount", f"{account}/token"), {"spec": {}})["status"]["token"])
 
@@ -137,9 +142,8 @@ class Controller:
         return self.log.read_text().count(text) >= times
 
     def peak_bytes(self) -> int:
-        """The most memory that has been resident since the process started."""
         assert self.process
-        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        return peak_bytes(self.process.pid)
 
     def tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-40:])

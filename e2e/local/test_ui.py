@@ -144,9 +144,28 @@ def test_a_box_of_a_large_graph_is_drawn_when_it_comes_into_view(laptop, page):
     (laptop.root / "run.html").write_bytes(subprocess.check_output(words, cwd=laptop.folder, env=laptop.environment))
     page.goto((laptop.root / "run.html").as_uri())
     expect(page.locator(".why")).to_contain_text("This is a simulation")
-    expect(box(page, "t299").locator("rect")).to_be_hidden()
+    expect(box(page, "t0")).to_be_in_viewport()
+    expect(box(page, "t299")).to_have_count(0)
     press(page, "Fit")
-    expect(box(page, "t299").locator("rect")).to_be_visible()
+    expect(page.locator(".box")).to_have_count(300)
+
+
+def test_a_large_graph_is_live_and_its_far_boxes_are_reached_by_search_and_keys(laptop, page):
+    wait = shell("wait", "until [ -e go ]; do sleep 0.1; done; exit 3")
+    tasks = [say(f"t{at}", "hi", when="false") for at in range(200)]
+    followed(laptop, page, workflow("wide", dag(*tasks, call("wait", dependencies=["t199"])), SAY, wait))
+    expect(box(page, "wait")).to_have_attribute("aria-label", "wait, Running")
+    (laptop.folder / "go").touch()
+    expect(box(page, "wait")).to_have_attribute("aria-label", "wait, Failed")
+    expect(box(page, "wait")).to_be_in_viewport()
+    expect(box(page, "t150")).to_have_count(0)
+    page.get_by_label("Search steps").fill("t150")
+    expect(box(page, "t150")).to_be_in_viewport()
+    box(page, "t150").focus()
+    for _ in range(30):
+        page.keyboard.press("k")
+    expect(box(page, "t120")).to_be_focused()
+    expect(box(page, "t120")).to_be_in_viewport()
 
 
 def test_a_log_is_live_and_searched_from_its_beginning_and_a_stop_runs_the_exit_handler(laptop, page):

@@ -65,3 +65,10 @@ pub fn step_name<'a>(tree: &Tree<'a>, at: usize) -> Option<&'a str> {
     let (_, step) = tree.nodes[call].name.as_str().get(tree.nodes[body].name.len()..)?.split_once('.')?;
     step.split('(').next()
 }
+
+/// The node's place in its loop's list, if it is an item.
+pub fn item_index(tree: &Tree<'_>, at: usize) -> Option<usize> {
+    let name = tree.nodes[at].name.as_str().get(tree.nodes[tree.body(at)?].name.len()..)?;
+    let item = name.split_once('.')?.1.strip_prefix(step_name(tree, at)?)?.strip_prefix('(');
+    item.filter(|_| tree.call(at) == at)?.split_once(':')?.0.parse().ok()
+}

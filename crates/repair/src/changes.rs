@@ -6,9 +6,9 @@ use argosy_core::{Phase, Step};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::calls::dependencies;
+use crate::Run;
+use crate::calls::{dependencies, item_index};
 use crate::needs::variables;
-use crate::{Run, step_name};
 
 /// What a change means for one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ struct Findings {
 impl Findings {
     fn effect(&self, run: &Run<'_>, at: usize, old: &Step, new: &Step) -> Option<Effect> {
         let (tree, node) = (&run.tree, run.tree.nodes[at]);
-        let index = item_index(run, at);
+        let index = item_index(&run.tree, at);
         let was_passed_over = node.phase == Phase::Skipped && node.outputs.is_none() && tree.call(at) == at;
         let has_other_items = || index.is_none() && (self.has_new_list || old.with_items != new.with_items);
         if index.is_some_and(|index| self.has_new_list || old.with_items.get(index) != new.with_items.get(index)) {
@@ -92,12 +92,4 @@ impl Findings {
             self.has_new_work.then_some(Effect::StaleWork)
         }
     }
-}
-
-/// The node's place in its loop's list.
-pub(crate) fn item_index(run: &Run<'_>, at: usize) -> Option<usize> {
-    let (tree, step) = (&run.tree, step_name(&run.tree, at)?);
-    let name = tree.nodes[at].name.as_str().get(tree.nodes[tree.body(at)?].name.len()..)?;
-    let item = name.split_once('.')?.1.strip_prefix(step)?.strip_prefix('(').filter(|_| tree.call(at) == at)?;
-    item.split_once(':')?.0.parse().ok()
 }

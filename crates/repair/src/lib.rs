@@ -20,7 +20,7 @@ use argosy_core::{Dict, NodeStatus, Phase, Time, Workflow};
 use argosy_engine::validate;
 use jiff::Timestamp;
 
-pub use self::calls::{Calls, dependencies, step_name};
+pub use self::calls::{Calls, dependencies, item_index, step_name};
 pub use self::edit::{is_skipped, run_on};
 use self::fates::Fates;
 pub use self::names::{Names, label};

@@ -7,8 +7,8 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use crate::Run;
-use crate::calls::step_name;
-use crate::changes::{Effect, item_index};
+use crate::calls::{item_index, step_name};
+use crate::changes::Effect;
 use crate::fates::{Fate, Fates, is_daemon, reached};
 use crate::names::listed;
 use crate::tree::does_work;
@@ -154,7 +154,7 @@ fn unfinished_loops(run: &Run<'_>, fates: &Fates, effects: &[Option<Effect>]) ->
     let (tree, spec) = (&run.tree, run.old.source.spec);
     let may_be_stopped = !spec.shutdown.is_empty() || spec.active_deadline_seconds.is_some();
     let mut loops = BTreeMap::<_, (&Step, usize, bool)>::new();
-    for at in tree.all().filter(|&at| run.names.is_live[at] && item_index(run, at).is_some()) {
+    for at in tree.all().filter(|&at| run.names.is_live[at] && item_index(tree, at).is_some()) {
         let is_open = tree.parents[at].is_some_and(|group| !matches!(fates[group], Fate::Kept | Fate::Skipped));
         let Some((body, step)) = tree.body(at).zip(run.new.steps[at]).filter(|_| is_open) else { continue };
         let fails_fast = run.old.templates[body].is_some_and(|template| template.fail_fast == Some(true));

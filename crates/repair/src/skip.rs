@@ -7,8 +7,7 @@ use argosy_core::{Artifact, NodeKind, Outputs, Parameter, Phase, Workflow};
 use foldhash::HashMap;
 use serde_json::json;
 
-use crate::calls::step_name;
-use crate::changes::item_index;
+use crate::calls::{item_index, step_name};
 use crate::edit::is_skipped;
 use crate::fates::{Fate, Fates};
 use crate::names::listed;
@@ -105,7 +104,7 @@ fn check_lists(run: &Run<'_>, at: usize, given: &BTreeMap<String, String>) -> Re
         return Ok(());
     };
     let is_no_list = |(_, value): &(&String, &String)| serde_json::from_str::<Vec<serde_json::Value>>(value).is_err();
-    for (name, _) in given.iter().filter(is_no_list).filter(|_| item_index(run, at).is_none()) {
+    for (name, _) in given.iter().filter(is_no_list).filter(|_| item_index(&run.tree, at).is_none()) {
         let field = if name == RESULT { RESULT.to_owned() } else { format!("parameters.{name}") };
         let tags = ["steps", "tasks"].map(|root| format!("{{{{{root}.{step}.outputs.{field}}}}}"));
         if let Some(reader) =
@@ -263,7 +262,7 @@ impl Needs {
             let reads = self.by_body.entry(body).or_insert_with(|| needs::reads(body, |_| true));
             read.extend(reads.get(name).into_iter().flatten().cloned());
         }
-        let group = tree.parents[at].filter(|_| tree.nodes[at].name.ends_with(')'));
+        let group = tree.parents[at].filter(|_| item_index(tree, at).is_some());
         let has_good_item = group.is_some_and(|group| {
             let is_good =
                 |item: usize| tree.nodes[item].phase == Phase::Succeeded && step_name(tree, item) == Some(name);

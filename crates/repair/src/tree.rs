@@ -16,9 +16,10 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(nodes: &'a Dict<NodeStatus>) -> Self {
-        let mut nodes: Vec<&NodeStatus> = nodes.values().collect();
-        nodes.sort_by_key(|node| node.name.as_str());
-        let named: HashMap<&str, usize> = nodes.iter().enumerate().map(|(at, node)| (node.name.as_str(), at)).collect();
+        let mut sorted = Vec::from_iter(nodes.values().map(|node| (node.name.as_str(), node)));
+        sorted.sort_by_key(|&(name, _)| name);
+        let named: HashMap<&str, usize> = sorted.iter().enumerate().map(|(at, &(name, _))| (name, at)).collect();
+        let nodes = Vec::from_iter(sorted.into_iter().map(|(_, node)| node));
         let mut parents: Vec<Option<usize>> = Vec::new();
         let mut hooked = Vec::new();
         let mut contents = vec![Vec::new(); nodes.len()];

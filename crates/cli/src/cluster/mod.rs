@@ -4,6 +4,7 @@ pub(crate) mod database;
 pub(crate) mod install;
 mod kubeconfig;
 pub(crate) mod pod;
+pub(crate) mod selector;
 mod serving;
 pub(crate) mod store;
 mod templates;

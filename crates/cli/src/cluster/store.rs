@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use argosy_core::compression::{self, Algorithm, Method};
 use argosy_core::config::Persistence;
 use argosy_core::keys::label;
-use argosy_core::sql::{self, Archive, Offload, offload_version};
+use argosy_core::sql::{self, Archive, ArchiveFilter, Offload, offload_version};
 use argosy_core::{Dict, NodeStatus, ObjectMeta, Text, Time, Workflow, WorkflowStatus, nodes_to_json};
 use argosy_runtime::{ApiError, ApiRequest, Object, Resource, decode, metadata};
 use tokio::sync::{Mutex, OnceCell};
@@ -16,6 +16,8 @@ use super::install::{Deployment, USUAL_CONFIG_MAP};
 use super::{Cluster, database};
 
 pub(crate) const WORKFLOWS: Resource = Resource::of::<Workflow>();
+/// How many archived workflows are in memory at once.
+const ARCHIVE_BATCH: usize = 32;
 
 /// The flags that lead to the controller's database, and what has been found by them.
 #[derive(Clone, Default, clap::Args)]
@@ -63,9 +65,31 @@ pub(crate) enum Form {
     Offloaded(Arc<Database>),
 }
 
+/// Decodes the JSON of nodes that were compressed or offloaded.
+pub(crate) trait DecodeNodes: FnOnce(&[u8]) -> Result<Dict<NodeStatus>, String> {}
+
+impl<F: FnOnce(&[u8]) -> Result<Dict<NodeStatus>, String>> DecodeNodes for F {}
+
 impl Database {
     pub(crate) fn explain(&self, error: &sql::Error) -> anyhow::Error {
         anyhow!(self.connection.describe(error))
+    }
+
+    /// Gives `take` the JSON of each archived workflow that fits the filter, and whose UID is wanted.
+    pub(crate) async fn each_archived(
+        &self,
+        filter: &ArchiveFilter<'_>,
+        mut is_wanted: impl FnMut(&str) -> bool,
+        mut take: impl FnMut(&str),
+    ) -> Result<()> {
+        let mut uids = self.archive.list(filter).await.map_err(|error| self.explain(&error))?;
+        uids.retain(|uid| is_wanted(uid));
+        for batch in uids.chunks(ARCHIVE_BATCH) {
+            for json in self.archive.read(batch).await.map_err(|error| self.explain(&error))? {
+                take(&json);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -132,7 +156,17 @@ impl Store {
         metadata: &ObjectMeta,
         status: &mut WorkflowStatus,
     ) -> Result<Form> {
-        let Some(version) = status.offload_node_status_version.get() else { return inflate(status) };
+        self.load_nodes_with(cluster, metadata, status, decode).await
+    }
+
+    pub(crate) async fn load_nodes_with(
+        &self,
+        cluster: &Cluster,
+        metadata: &ObjectMeta,
+        status: &mut WorkflowStatus,
+        decode: impl DecodeNodes,
+    ) -> Result<Form> {
+        let Some(version) = status.offload_node_status_version.get() else { return inflate_with(status, decode) };
         let read = async {
             let database = self.database_of(cluster, metadata).await?;
             let row = database.offload.get(&metadata.uid, version).await.map_err(|error| database.explain(&error))?;
@@ -160,8 +194,12 @@ impl Store {
 
 /// As [`Store::load_nodes`], for nodes that are not offloaded.
 pub(crate) fn inflate(status: &mut WorkflowStatus) -> Result<Form> {
+    inflate_with(status, decode)
+}
+
+fn inflate_with(status: &mut WorkflowStatus, decode: impl DecodeNodes) -> Result<Form> {
     let Some(text) = status.compressed_nodes.get().filter(|_| status.nodes.is_empty()) else { return Ok(Form::Plain) };
-    let nodes = || decode::<Dict<NodeStatus>>(&compression::decompress(text)?).map_err(anyhow::Error::msg);
+    let nodes = || decode(&compression::decompress(text)?).map_err(anyhow::Error::msg);
     let form = Form::Compressed { algorithm: Algorithm::of(text), length: text.len() };
     status.nodes = nodes().context("its compressed nodes are damaged")?;
     status.compressed_nodes = Text::default();

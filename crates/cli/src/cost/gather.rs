@@ -3,55 +3,22 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
+use argosy_core::Workflow;
 use argosy_core::keys::{annotation, label};
 use argosy_core::sql::ArchiveFilter;
-use argosy_core::{Dict, Workflow};
 use argosy_pods::observed::Pod;
 use argosy_runtime::{ApiRequest, Object, Resource, decode};
 
 use super::tally::Tally;
 use crate::cluster::Cluster;
+use crate::cluster::selector::Selector;
 use crate::cluster::store::{self, Settings, Store, WORKFLOWS};
-
-/// How many archived workflows are in memory at once.
-const BATCH: usize = 32;
 
 pub(super) struct Selection {
     pub workflow: Option<String>,
     pub all_namespaces: bool,
     pub selector: Selector,
     pub reads_archive: bool,
-}
-
-/// The label selectors that ask for a label, a value, or the lack of either.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Selector {
-    pub text: String,
-    /// A key, its value if that matters, and whether a workflow must have that or must not.
-    terms: Vec<(String, Option<String>, bool)>,
-}
-
-impl Selector {
-    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        if text.contains('(') {
-            return Err("expected KEY=VALUE, KEY!=VALUE, KEY or !KEY, with commas between them");
-        }
-        let term = |term: &str| match term.split_once('=') {
-            Some((key, value)) => {
-                let value = value.trim_start_matches('=').trim().to_owned();
-                (key.trim_end_matches('!').trim().to_owned(), Some(value), !key.ends_with('!'))
-            }
-            None => (term.trim_start_matches('!').trim().to_owned(), None, !term.starts_with('!')),
-        };
-        let terms = text.split(',').map(str::trim).filter(|term| !term.is_empty()).map(term);
-        Ok(Self { text: text.to_owned(), terms: terms.collect() })
-    }
-
-    pub(crate) fn selects(&self, labels: &Dict<String>) -> bool {
-        self.terms.iter().all(|(key, value, is_wanted)| {
-            labels.text(key).is_some_and(|own| value.as_deref().is_none_or(|value| own == value)) == *is_wanted
-        })
-    }
 }
 
 impl Selection {
@@ -114,17 +81,13 @@ impl Selection {
         let database = store.open(cluster, settings).await?;
         let namespace = if self.all_namespaces { "" } else { cluster.namespace() };
         let filter = ArchiveFilter { namespace, ended_after: tally.since, created_before: tally.until };
-        let mut uids = database.archive.list(&filter).await.map_err(|error| database.explain(&error))?;
-        uids.retain(|uid| !counted.contains(uid));
-        for batch in uids.chunks(BATCH) {
-            for json in database.archive.read(batch).await.map_err(|error| database.explain(&error))? {
-                let workflow = decode::<Workflow>(json.as_bytes()).map_err(anyhow::Error::msg);
-                let added = workflow
-                    .and_then(|it| if self.selector.selects(&it.metadata.labels) { add(it, tally) } else { Ok(()) });
-                gaps.extend(added.err().map(|error| format!("an archived workflow: {error:#}")));
-            }
-        }
-        Ok(())
+        let take = |json: &str| {
+            let workflow = decode::<Workflow>(json.as_bytes()).map_err(anyhow::Error::msg);
+            let added = workflow
+                .and_then(|it| if self.selector.selects(&it.metadata.labels) { add(it, tally) } else { Ok(()) });
+            gaps.extend(added.err().map(|error| format!("an archived workflow: {error:#}")));
+        };
+        database.each_archived(&filter, |uid| !counted.contains(uid), take).await
     }
 }
 
@@ -145,17 +108,4 @@ async fn add_running_pods(cluster: &Cluster, namespace: &str, selector: &str, ta
         }
     };
     let _ = cluster.each(&ApiRequest::list(Resource::PODS, namespace).query("labelSelector", &selector), take).await;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_selector_means_what_it_does_to_kubernetes() {
-        let labels = Dict::from_iter([("team".to_owned(), "data".to_owned())]);
-        let selects = |text| Selector::parse(text).unwrap().selects(&labels);
-        assert!(["", "team", "team=data", "team == data, !tier", "tier!=test"].into_iter().all(selects));
-        assert!(!["!team", "team=ml", "team!=data", "team,tier"].into_iter().any(selects));
-    }
 }

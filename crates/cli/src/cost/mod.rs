@@ -9,9 +9,9 @@ use anyhow::ensure;
 use jiff::Timestamp;
 
 use self::gather::Selection;
-pub(crate) use self::gather::Selector;
 use self::report::{Prices, Report};
 use self::tally::{Dimension, Tally};
+use crate::cluster::selector::Selector;
 use crate::cluster::{self, store::Store};
 use crate::dates::{self, Edge};
 use crate::offline::parse_pair;

@@ -10,6 +10,7 @@ mod export;
 mod graph;
 mod guard;
 mod index;
+mod nodes;
 mod pages;
 mod reasons;
 mod routes;

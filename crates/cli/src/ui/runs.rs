@@ -11,6 +11,7 @@ use self_cell::self_cell;
 
 use super::Site;
 use super::index::Key;
+use super::nodes::{Decoded, Digests};
 use crate::cluster::Cluster;
 use crate::cluster::store::WORKFLOWS;
 use crate::run::LocalRun;
@@ -42,6 +43,7 @@ pub(super) struct Found {
     pub source: Source,
     /// What could not be read.
     pub notes: Vec<String>,
+    digests: Digests,
     version: String,
     expires: Option<Instant>,
 }
@@ -94,10 +96,15 @@ impl Runs {
         lock(&self.kept).iter().find(|(kept, _)| kept == key).map(|(_, run)| run.clone())
     }
 
-    fn current(&self, key: &Key, version: &str) -> Option<Arc<Run>> {
-        let is_current =
-            |found: &Found| found.version == version && found.expires.is_none_or(|end| Instant::now() < end);
-        self.last_seen(key).filter(|run| is_current(run.found()))
+    /// Gives up a run that is about to be replaced, for its nodes. It has none to give while a page is being made of it.
+    fn take_nodes(&self, key: &Key) -> Option<Decoded> {
+        let run = {
+            let mut kept = lock(&self.kept);
+            let at = kept.iter().position(|(other, _)| other == key)?;
+            kept.remove(at)?.1
+        };
+        let found = Arc::into_inner(run)?.into_owner();
+        Some(Decoded { nodes: found.subject.status.nodes, digests: found.digests })
     }
 }
 
@@ -115,16 +122,24 @@ impl Site {
         };
         let _turn = turn.lock().await;
         let source = self.source(key)?;
-        let version = source.version(&key.1).await?;
-        if let Some(run) = self.runs.current(key, &version) {
+        // Asking for the version takes the API server as long as sending the workflow.
+        if let Some(run) = self.runs.last_seen(key).filter(|run| !self.is_outdated(key, run.found()))
+            && source.version(&key.1).await? == run.found().version
+        {
             return Ok(run);
         }
-        let run = Arc::new(Run::new(self.read(key, source, version).await?, |found| Shape::new(&found.subject)));
+        let run = Arc::new(Run::new(self.read(key, source).await?, |found| Shape::new(&found.subject)));
         let mut kept = lock(&self.runs.kept);
         kept.retain(|(other, _)| other != key);
         kept.push_front((key.clone(), run.clone()));
         kept.truncate(MOST_KEPT);
         Ok(run)
+    }
+
+    /// As far as can be told without asking.
+    fn is_outdated(&self, key: &Key, found: &Found) -> bool {
+        found.expires.is_some_and(|end| Instant::now() >= end)
+            || self.index.read(|state| state.entries.get(key).is_some_and(|entry| entry.version != found.version))
     }
 
     pub(super) fn source(&self, (place, name): &Key) -> Result<Source> {
@@ -134,16 +149,25 @@ impl Site {
         })
     }
 
-    async fn read(&self, (_, name): &Key, source: Source, version: String) -> Result<Found> {
-        let began = Instant::now();
-        let (subject, notes) = match &source {
-            Source::Cluster(cluster) => why::read_with_notes(cluster, &self.asking, name).await?,
-            Source::Folder(run) => (Subject::new(run.read()?), Vec::new()),
+    async fn read(&self, key: &Key, source: Source) -> Result<Found> {
+        let (began, mut digests) = (Instant::now(), Digests::default());
+        let (version, subject, notes) = match &source {
+            Source::Cluster(cluster) => {
+                let decode = |json: &[u8]| {
+                    let decoded = self.runs.take_nodes(key).unwrap_or_default().update(json)?;
+                    digests = decoded.digests;
+                    Ok(decoded.nodes)
+                };
+                let (subject, notes) = why::read_with_notes(cluster, &self.asking, &key.1, decode).await?;
+                let version = if subject.is_archived { "" } else { &subject.metadata.resource_version };
+                (version.to_owned(), subject, notes)
+            }
+            Source::Folder(run) => (run.version(), Subject::new(run.read()?), Vec::new()),
         };
         let may_change =
             matches!(source, Source::Cluster(_)) && (!subject.status.phase.is_final() || subject.lacks_nodes);
         let expires = may_change.then(|| Instant::now() + PODS_LAST.max(10 * began.elapsed()));
-        Ok(Found { subject, source, notes, version, expires })
+        Ok(Found { subject, source, notes, digests, version, expires })
     }
 }
 

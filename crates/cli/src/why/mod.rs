@@ -16,7 +16,7 @@ mod waits;
 use std::rc::Rc;
 
 use argosy_repair::Tree;
-use argosy_runtime::ApiError;
+use argosy_runtime::{ApiError, decode};
 use jiff::Timestamp;
 
 pub(crate) use self::brief::Brief;
@@ -26,7 +26,7 @@ pub(crate) use self::report::{Cause, Reason, Report};
 pub(crate) use self::subject::Subject;
 pub(crate) use self::timeline::{Leg, Timeline};
 use crate::Outcome;
-use crate::cluster::store::Store;
+use crate::cluster::store::{DecodeNodes, Store};
 use crate::cluster::{self, Cluster};
 use crate::output::{self, PageFormat};
 
@@ -94,7 +94,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
             return Ok(outcome);
         }
         let progress = output::progress("Reading the workflow");
-        let (subject, notes) = read_with_notes(cluster, &arguments, &arguments.workflow).await?;
+        let (subject, notes) = read_with_notes(cluster, &arguments, &arguments.workflow, decode).await?;
         let report = explain(cluster, &arguments, &subject, &Tree::new(&subject.status.nodes), notes).await;
         drop(progress);
         match arguments.output.format {
@@ -108,7 +108,7 @@ pub(crate) fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
 /// Reads a workflow with its nodes, for another command.
 pub(crate) async fn read(cluster: &Cluster, name: &str, database: Option<String>) -> anyhow::Result<Subject> {
     let arguments = Arguments { store: Store::with_database(database), ..Default::default() };
-    let (subject, notes) = read_with_notes(cluster, &arguments, name).await?;
+    let (subject, notes) = read_with_notes(cluster, &arguments, name, decode).await?;
     anyhow::ensure!(!subject.lacks_nodes, "{}", notes.join("\n"));
     Ok(subject)
 }
@@ -118,9 +118,10 @@ pub(crate) async fn read_with_notes(
     cluster: &Cluster,
     arguments: &Arguments,
     name: &str,
+    decode: impl DecodeNodes,
 ) -> anyhow::Result<(Subject, Vec<String>)> {
     let mut inquiry = Inquiry::new(cluster, arguments);
-    Ok((inquiry.find_subject(name).await?, inquiry.notes))
+    Ok((inquiry.find_subject(name, decode).await?, inquiry.notes))
 }
 
 /// `notes` are those from reading the workflow.

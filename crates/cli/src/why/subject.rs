@@ -12,12 +12,13 @@ use argosy_core::{
 use argosy_engine::worker_pool;
 use argosy_pods::observed::PodPhase;
 use argosy_repair::Templates;
-use argosy_runtime::{ApiRequest, Resource};
+use argosy_runtime::{ApiRequest, Resource, decode};
 use futures::future::join_all;
 
 use super::Inquiry;
 use super::report::Cause;
 use crate::cluster::pod::Pod;
+use crate::cluster::store::DecodeNodes;
 
 /// Of a workflow with more steps than this, the finished pods are not listed: 10,000 would be 100 MB.
 const MOST_PODS_LISTED: usize = 500;
@@ -156,17 +157,22 @@ impl Subject {
 }
 
 impl Inquiry<'_> {
-    pub(super) async fn find_subject(&mut self, name: &str) -> anyhow::Result<Subject> {
+    pub(super) async fn find_subject(&mut self, name: &str, decode: impl DecodeNodes) -> anyhow::Result<Subject> {
         let (workflow, is_archived) = self.arguments.store.live_or_archived(self.cluster, name).await?;
         if is_archived {
             self.note("It has been deleted, and this is its copy in the archive".to_owned());
         }
-        Ok(Subject { is_archived, ..self.subject(workflow).await })
+        Ok(Subject { is_archived, ..self.subject_with(workflow, decode).await })
     }
 
     pub(super) async fn subject(&mut self, workflow: Workflow) -> Subject {
+        self.subject_with(workflow, decode).await
+    }
+
+    async fn subject_with(&mut self, workflow: Workflow, decode: impl DecodeNodes) -> Subject {
         let mut subject = Subject::new(workflow);
-        let loaded = self.arguments.store.load_nodes(self.cluster, &subject.metadata, &mut subject.status).await;
+        let loaded =
+            self.arguments.store.load_nodes_with(self.cluster, &subject.metadata, &mut subject.status, decode).await;
         self.add_pods(&mut subject).await;
         if let Err(error) = loaded {
             self.note(format!("Only the pods of {} could be looked at: {error:#}", subject.key()));

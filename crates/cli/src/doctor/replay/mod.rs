@@ -22,8 +22,8 @@ use self::sources::{Newest, Subject};
 use self::stage::Controller;
 use super::{Arguments, Install};
 use crate::cluster::Cluster;
+use crate::cluster::selector::Selector;
 use crate::cluster::store::Store;
-use crate::cost::Selector;
 use crate::manifests::in_parallel;
 use crate::{Outcome, offline, output};
 

@@ -16,12 +16,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::BATCH;
 use super::verdict::{Obstacle, Reason};
 use crate::cluster::Cluster;
 use crate::cluster::install::instance_selector;
+use crate::cluster::selector::Selector;
 use crate::cluster::store::{self, Store, WORKFLOWS};
-use crate::cost::Selector;
 use crate::manifests::files_at;
 
 /// By namespace and name. `None` is one that is gone, or may not be read.
@@ -145,13 +144,8 @@ impl Newest {
             let ended_after = now.checked_sub(reach).ok().filter(|moment| *moment > Timestamp::UNIX_EPOCH);
             for namespace in &self.places() {
                 let filter = ArchiveFilter { namespace, ended_after, created_before: None };
-                let mut uids = database.archive.list(&filter).await.map_err(|error| database.explain(&error))?;
-                uids.retain(|uid| read.insert(uid.clone()));
-                for batch in uids.chunks(BATCH) {
-                    for json in database.archive.read(batch).await.map_err(|error| database.explain(&error))? {
-                        self.offer(json.as_bytes(), "an archived workflow");
-                    }
-                }
+                let take = |json: &str| self.offer(json.as_bytes(), "an archived workflow");
+                database.each_archived(&filter, |uid| read.insert(uid.to_owned()), take).await?;
             }
             if ended_after.is_none_or(|moment| self.is_full_since(moment)) {
                 return Ok(true);

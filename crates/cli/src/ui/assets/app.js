@@ -18,8 +18,12 @@ function morph(old, next) {
     return;
   }
   if (old.nodeName === "g" && old.isEqualNode(next)) return;
+  if (old.matches(".pack:not(:empty)") && next.matches(".pack")) {
+    if (old.dataset.markup === next.dataset.markup) return;
+    unpack(next);
+  }
   const hasLoaded = old.dataset?.src && old.dataset.src === next.dataset.src;
-  const isOurs = (name) => name === "open" || name === "data-near" || (name === "transform" && old.matches(".scene"));
+  const isOurs = (name) => name === "open" || (name === "transform" && old.matches(".scene"));
   // A field follows the address, so that it says what the preview beside it does. Only what is being typed is ahead of that.
   const isIdle = old !== document.activeElement && !typing;
   const [value, checked] = [next.value, next.checked];
@@ -138,17 +142,30 @@ function submit(form, button) {
 
 const view = { x: 0, y: 0, scale: 1, key: null, isMoved: false, selected: null };
 const MARGIN = 28;
-const LARGEST_BOX = 300;
 const SMALLEST_READABLE = 0.62;
 
 function move(x, y, scale) {
   Object.assign(view, { x, y, scale });
+  queueMicrotask(unpackNear); // After the last of several moves.
   one(".scene")?.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
-  for (const box of all(".scene > g:nth-child(n + 150) > .box")) {
-    const [left, top] = box.parentNode.getAttribute("transform").match(/[\d.-]+/g);
-    const isNear = (at, room) => at > -LARGEST_BOX * scale && at < room;
-    box.toggleAttribute("data-near", isNear(x + left * scale, innerWidth) && isNear(y + top * scale, innerHeight));
+}
+
+// A large graph comes in packs, each with the server's markup as text. Only those near the view are worth laying out.
+function unpack(pack) {
+  if (pack?.matches(".pack:empty")) pack.innerHTML = pack.dataset.markup;
+}
+
+function unpackNear() {
+  const { x, y, scale } = view;
+  for (const pack of all(".pack:empty")) {
+    const [left, top, right, bottom] = pack.dataset.area.split(" ").map((at) => at * scale);
+    if (x + right > 0 && x + left < innerWidth && y + bottom > 0 && y + top < innerHeight) unpack(pack);
   }
+}
+
+function boxThatIs(mark) {
+  unpack(one(`.pack[data-has~=${mark}]`));
+  return one(`.box.${mark}${mark === "selected" ? "" : ":not(.expanded)"}`);
 }
 
 function zoom(factor, x, y) {
@@ -169,7 +186,6 @@ function fit(smallest) {
 
 function reveal(box) {
   if (!box) return;
-  box.toggleAttribute("data-near", true);
   const [frame, its] = [one(".canvas").getBoundingClientRect(), box.getBoundingClientRect()];
   const way = (start, end) => {
     const isSeen = its[start] >= frame[start] && its[end] <= frame[end];
@@ -182,12 +198,12 @@ function reveal(box) {
 function placeGraph() {
   if (!one(".canvas")) return;
   const key = `${location.pathname} ${one(".graph").dataset.graph}`;
-  const wanted = one(".box.selected") ?? (one(".box.dim") && one(".box:not(.dim, .expanded)"));
+  const wanted = boxThatIs("selected") ?? boxThatIs("found");
   const selected = wanted?.getAttribute("href");
   if (key !== view.key) Object.assign(view, { key, isMoved: false });
   if (view.isMoved) move(view.x, view.y, view.scale);
   else fit(SMALLEST_READABLE);
-  if (!view.isMoved) reveal(wanted ?? one(".box.bad:not(.expanded)") ?? one(".box.active:not(.expanded)"));
+  if (!view.isMoved) reveal(wanted ?? boxThatIs("bad") ?? boxThatIs("active"));
   else if (selected !== view.selected) reveal(wanted);
   view.selected = selected;
   resizes.disconnect();
@@ -220,7 +236,13 @@ addEventListener("wheel", (event) => {
   const { left, top } = canvas.getBoundingClientRect();
   zoom(Math.exp(-event.deltaY * (event.ctrlKey ? 0.01 : 0.0015)), event.clientX - left, event.clientY - top);
 }, { passive: false });
-addEventListener("focusin", ({ target }) => target.matches?.(".box:focus-visible") && reveal(target));
+addEventListener("focusin", ({ target }) => {
+  if (target.matches?.(".box:focus-visible")) reveal(target);
+  // The next key may lead into a pack that is far from the view.
+  const pack = target.closest?.(".pack");
+  unpack(pack?.previousElementSibling);
+  unpack(pack?.nextElementSibling);
+});
 
 const ZOOMS = { in: () => zoom(1.3), out: () => zoom(1 / 1.3), fit: () => { fit(0); view.isMoved = true; } };
 
@@ -270,7 +292,8 @@ addEventListener("submit", (event) => {
 function step(by) {
   const items = all("[data-item]");
   const from = items.indexOf(document.activeElement);
-  const item = items[from < 0 ? 0 : Math.min(items.length - 1, Math.max(0, from + by))];
+  const first = one(".pack .box.selected") ?? one(".pack .box.bad") ?? items[0];
+  const item = from < 0 ? first : items[Math.min(items.length - 1, Math.max(0, from + by))];
   if (item?.matches(".box")) reveal(item);
   item?.focus();
 }

@@ -31,6 +31,29 @@ pub(super) struct Layout {
     pub routes: Vec<Vec<(f64, f64)>>,
 }
 
+/// The left, top, right and bottom of a rectangle.
+pub(super) struct Area([f64; 4]);
+
+impl Place {
+    pub(super) fn corners(self) -> [(f64, f64); 2] {
+        [(self.x, self.y), (self.x + self.size.width, self.y + self.size.height)]
+    }
+}
+
+impl Area {
+    pub(super) fn around(points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let join = |a: [f64; 4], b: [f64; 4]| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])];
+        Self(points.into_iter().map(|(x, y)| [x, y, x, y]).reduce(join).unwrap_or_default())
+    }
+}
+
+impl std::fmt::Display for Area {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [left, top, right, bottom] = self.0;
+        write!(formatter, "{left:.0} {top:.0} {right:.0} {bottom:.0}")
+    }
+}
+
 pub(super) fn arrange(sizes: &[Size], edges: &[(usize, usize)]) -> Layout {
     let columns = columns(sizes.len(), edges);
     let crossings: usize = edges.iter().map(|&(from, to)| columns[to].saturating_sub(columns[from]).max(1)).sum();
@@ -38,11 +61,8 @@ pub(super) fn arrange(sizes: &[Size], edges: &[(usize, usize)]) -> Layout {
         true => by_dagre(sizes, edges),
         false => (in_columns(sizes, edges, &columns), vec![Vec::new(); edges.len()]),
     };
-    let corners =
-        places.iter().map(|it| (it.x + it.size.width, it.y + it.size.height)).chain(routes.iter().flatten().copied());
-    let size =
-        corners.fold(Size::default(), |size, (x, y)| Size { width: size.width.max(x), height: size.height.max(y) });
-    Layout { size, places, routes }
+    let Area([.., width, height]) = Area::around(places.iter().flat_map(|it| it.corners()).chain(routes.concat()));
+    Layout { size: Size { width, height }, places, routes }
 }
 
 /// The length of the longest path to each box. Those on a cycle, which no valid workflow has, stay where they had got to.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use argosy_core::{NodeKind, Step};
-use argosy_repair::{dependencies, step_name};
+use argosy_repair::{dependencies, item_index, step_name};
 
 use super::layout::{self, Layout, Size};
 use crate::ui::runs::Shape;
@@ -101,7 +101,7 @@ impl Level {
         let mut owners = HashMap::new();
         let mut add = |name: &'a str| {
             let content = match (nodes.remove(name).unwrap_or_default(), holder) {
-                (items, Some(group)) if items.first().is_some_and(|&it| tree.nodes[it].name.ends_with(')')) => {
+                (items, Some(group)) if items.first().is_some_and(|&it| item_index(tree, it).is_some()) => {
                     Content::Loop(group, items)
                 }
                 (nodes, _) => match nodes.first() {

@@ -1,5 +1,6 @@
 //! A run as a graph: which boxes and edges it has, where they go, and how they are drawn.
 
+mod edges;
 mod layout;
 mod level;
 mod svg;

@@ -1,18 +1,22 @@
 //! Draws a level as SVG. Every box is a link.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
+use std::slice;
 
 use argosy_core::{NodeKind, Phase};
 use maud::{Markup, html};
 
-use super::layout::Place;
+use super::edges;
+use super::layout::{Area, Place};
 use super::level::{Content, HEAD_HEIGHT, LETTER_WIDTH, Level, PADDING, Part};
 use crate::ui::pages::parts::{self, Counts};
 use crate::ui::pages::run::Page;
 use crate::ui::pages::steps;
 
-/// How far an edge runs straight on each side of where it crosses a column.
-const STRAIGHT: f64 = 70.0;
+/// A browser takes seconds over thousands of boxes. So a larger level goes to it in packs, each with its markup as text,
+/// and the script unpacks those that come near the view.
+const MOST_UNPACKED: usize = 150;
+const PACK_SIZE: usize = 10;
 
 struct Drawing<'a> {
     page: &'a Page<'a>,
@@ -43,31 +47,61 @@ pub(super) fn draw(page: &Page<'_>, level: &Level) -> Markup {
 impl Drawing<'_> {
     fn level(&self, level: &Level) -> Markup {
         let places = &level.layout.places;
-        let (mut lines, mut heads) = (String::new(), String::new());
-        let mut has_head = vec![false; places.len()];
-        for (&(from, to), route) in level.edges.iter().zip(&level.layout.routes) {
-            let middle = |place: Place| place.y + place.size.height / 2.0;
-            let (mut x, mut y) = (places[from].x + places[from].size.width, middle(places[from]));
-            let _ = write!(lines, "M{x:.0} {y:.0}");
-            let crossings = route.iter().map(|&(x, y)| (x - STRAIGHT, y, x + STRAIGHT));
-            for (start, level, end) in crossings.chain([(places[to].x, middle(places[to]), places[to].x)]) {
-                // It turns only in the gap before a column, where no box is.
-                let turn = x.max(start - 110.0).min(start);
-                let half = (turn + start) / 2.0;
-                let _ =
-                    write!(lines, "H{turn:.0}C{half:.0} {y:.0} {half:.0} {level:.0} {start:.0} {level:.0}H{end:.0}");
-                (x, y) = (end, level);
+        let draw = |parts: &[usize]| {
+            html! {
+                @for &at in parts {
+                    g transform=(format!("translate({:.0} {:.0})", places[at].x, places[at].y)) { (self.part(&level.boxes[at], places[at])) }
+                }
             }
-            if !std::mem::replace(&mut has_head[to], true) && !matches!(level.boxes[to].content, Content::Junction) {
-                let _ = write!(heads, "M{x:.0} {y:.0}l-7 -4v8z");
-            }
+        };
+        let mut order = Vec::from_iter(0..places.len());
+        if places.len() <= MOST_UNPACKED {
+            return html! { (edges::draw(level, 0..level.edges.len()).0) (draw(&order)) };
+        }
+        order.sort_by_key(|&at| (places[at].x as i64, places[at].y as i64));
+        let mut incoming = vec![Vec::new(); places.len()];
+        for (edge, &(_, to)) in level.edges.iter().enumerate() {
+            incoming[to].push(edge);
         }
         html! {
-            path.edges d=(lines) {}
-            path.heads d=(heads) {}
-            @for (part, place) in level.boxes.iter().zip(places) {
-                g transform=(format!("translate({:.0} {:.0})", place.x, place.y)) { (self.part(part, *place)) }
+            @for parts in order.chunks(PACK_SIZE) {
+                @let (lines, area) = edges::draw(level, parts.iter().flat_map(|&at| &incoming[at]).copied());
+                g.pack data-area=(area) data-markup=(lines.into_string()) {}
             }
+            @for parts in order.chunks(PACK_SIZE) {
+                @let marks = BTreeSet::from_iter(parts.iter().flat_map(|&at| self.marks(&level.boxes[at])));
+                g.pack data-area=(Area::around(parts.iter().flat_map(|&at| places[at].corners())))
+                    data-has=(Vec::from_iter(marks).join(" ")) data-markup=(draw(parts).into_string()) {}
+            }
+        }
+    }
+
+    /// The classes that say how a box looks. The script goes by them too, when it chooses which box to bring into view.
+    fn marks(&self, part: &Part) -> impl Iterator<Item = &'static str> {
+        let tree = &self.page.shape.tree;
+        let (tone, is_selected, nodes) = match &part.content {
+            Content::Junction | Content::Unreached => ("unreached", false, &[][..]),
+            Content::Step(at) => (parts::tone(tree.nodes[*at].phase), self.selected.contains(at), slice::from_ref(at)),
+            Content::Expanded(at, _) => {
+                let is_selected = self.selected.first().map(|&it| tree.call(it)) == Some(*at);
+                (parts::tone(tree.nodes[*at].phase), is_selected, slice::from_ref(at))
+            }
+            Content::Loop(group, items) => {
+                let is_open = self.selected.first() == Some(group)
+                    && (tree.kind(*group) == NodeKind::TaskGroup || self.page.get("step") == part.label);
+                let is_selected = is_open || self.selected.iter().any(|at| items.binary_search(at).is_ok());
+                (parts::tone(self.loop_phase(*group, items)), is_selected, &items[..])
+            }
+        };
+        let search = self.is_found.as_ref().map(|it| if nodes.iter().any(|&at| it[at]) { "found" } else { "dim" });
+        [Some(tone), is_selected.then_some("selected"), search].into_iter().flatten()
+    }
+
+    fn loop_phase(&self, group: usize, items: &[usize]) -> Phase {
+        let tree = &self.page.shape.tree;
+        match tree.kind(group) {
+            NodeKind::TaskGroup => tree.nodes[group].phase,
+            _ => Counts::of(items.iter().map(|&at| tree.nodes[at].phase)).overall(),
         }
     }
 
@@ -83,28 +117,22 @@ impl Drawing<'_> {
                 text.note x="36" y="37" { (note) }
             }
         };
-        let is_dim =
-            |nodes: &[usize]| self.is_found.as_ref().is_some_and(|is_found| !nodes.iter().any(|&at| is_found[at]));
+        let marks = Vec::from_iter(self.marks(part)).join(" ");
         match &part.content {
             Content::Junction => html! { circle.junction cx=(size.width / 2.0) cy=(size.height / 2.0) r="4" {} },
             Content::Unreached => {
-                html! { g.box.unreached.dim[is_dim(&[])] { title { (part.label) } (frame) (head("unreached", "not reached")) } }
+                html! { g.box.(marks) { title { (part.label) } (frame) (head("unreached", "not reached")) } }
             }
             &Content::Step(at) | &Content::Expanded(at, _) => {
                 let (node, is_expanded) = (tree.nodes[at], matches!(part.content, Content::Expanded(..)));
                 let is_closed =
                     !is_expanded && matches!(tree.kind(tree.last_attempt(at)), NodeKind::Steps | NodeKind::Dag);
-                let is_selected = if is_expanded {
-                    self.selected.first().map(|&it| tree.call(it)) == Some(at)
-                } else {
-                    self.selected.contains(&at)
-                };
                 let link = page.here.filter(|_| is_closed).map_or_else(
                     || page.link_to(at),
                     |here| here.only(&[]).with("at", &node.id).with("node", &node.id).to_string(),
                 );
                 html! {
-                    a.box.(parts::tone(node.phase)).expanded[is_expanded].selected[is_selected].dim[is_dim(&[at])] href=(link) data-item
+                    a.box.(marks).expanded[is_expanded] href=(link) data-item
                         aria-label={ (part.label) ", " (parts::node_state(node)) } {
                         @if label != part.label { title { (part.label) } }
                         (frame) (head(parts::icon_name(node), &self.note(at, is_closed)))
@@ -116,17 +144,12 @@ impl Drawing<'_> {
             }
             Content::Loop(group, items) => {
                 let counts = Counts::of(items.iter().map(|&at| tree.nodes[at].phase));
-                let phase =
-                    if tree.kind(*group) == NodeKind::TaskGroup { tree.nodes[*group].phase } else { counts.overall() };
-                let is_open = self.selected.first() == Some(group)
-                    && (tree.kind(*group) == NodeKind::TaskGroup || page.get("step") == part.label);
-                let is_selected = is_open || self.selected.iter().any(|at| items.binary_search(at).is_ok());
                 html! {
-                    a.box.loop.(parts::tone(phase)).selected[is_selected].dim[is_dim(items)] href=(page.link_to_loop(*group, &part.label, items)) data-item
+                    a.box.loop.(marks) href=(page.link_to_loop(*group, &part.label, items)) data-item
                         aria-label={ (part.label) ", a loop: " (counts.in_words()) } {
                         title { (part.label) ": " (counts.in_words()) }
                         rect.behind x="4" y="4" width=(size.width.round()) height=(size.height) rx="8" {}
-                        (frame) (head(parts::phase_icon_name(phase), &steps::loop_size(page.shape, items)))
+                        (frame) (head(parts::phase_icon_name(self.loop_phase(*group, items)), &steps::loop_size(page.shape, items)))
                         (tally(&counts))
                     }
                 }

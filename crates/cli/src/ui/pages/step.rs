@@ -3,7 +3,7 @@
 use argosy_core::location::Location;
 use argosy_core::usage::Usage;
 use argosy_core::{Artifact, NodeKind, NodeStatus, Parameter};
-use argosy_repair::{does_work, step_name};
+use argosy_repair::{does_work, item_index, step_name};
 use maud::{Markup, html};
 
 use super::run::{Page, VIEW};
@@ -29,7 +29,7 @@ pub(super) fn panel(page: &Page<'_>, here: &Address, at: usize, has_events: bool
         };
     }
     let work = if node.kind == NodeKind::Container { tree.parents[at].unwrap_or(at) } else { tree.last_attempt(at) };
-    let its_loop = step_name(tree, call).zip(tree.parents[call]).filter(|_| tree.nodes[call].name.ends_with(')'));
+    let its_loop = step_name(tree, call).zip(tree.parents[call]).filter(|_| item_index(tree, call).is_some());
     let events = here.part("events").with("node", &tree.nodes[work].id);
     html! {
         nav.crumbs {
