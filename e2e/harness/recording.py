@@ -114,7 +114,10 @@ def side(name: str, controller: Controller, library: list[Object], initless: boo
     namespace.establish()
     with ExitStack() as stack:
         stack.callback(namespace.delete, "Namespace", name)
-        settings = {"initlessPod": {"enabled": initless}, "metricsConfig": {"port": free_port()}}
+        settings: Object = {"metricsConfig": {"port": free_port()}}
+        # An older Argo does not start if its settings have a key that it does not know.
+        if initless:
+            settings["initlessPod"] = {"enabled": True}
         namespace.apply(config_map("workflow-controller-configmap", settings))
         # So that our pods can be compared with Argo's.
         namespace.apply(init_setting())

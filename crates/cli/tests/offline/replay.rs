@@ -145,6 +145,22 @@ fn a_hook_that_argo_missed_is_a_listed_difference() {
 }
 
 #[test]
+fn a_group_that_argo_gave_up_for_want_of_a_pod_is_a_listed_difference() {
+    let spec = "templates: [{name: main, steps: [[{name: a, template: work}, {name: b, template: work}]]}]";
+    let mut run = record(spec, "{mocks: [{step: a, error: no such image}], expect: {phase: Failed}}");
+    let name = run["metadata"]["name"].as_str().unwrap().to_owned();
+    remove_nodes(&mut run, &format!("{name}[0].b"));
+    let pod = node(&mut run, &format!("{name}[0].a"));
+    pod["hostNodeName"] = "".into();
+    pod["message"] = "no such image".into();
+    replay(std::slice::from_ref(&run), "").says(1, &["Only Argosy has a node", "1 different"]);
+    let group = node(&mut run, &format!("{name}[0]"));
+    group["phase"] = "Error".into();
+    group["message"] = format!("step group deemed errored due to child {name}[0].a error: no such image").into();
+    replay(&[run], "").says(2, &["Argo gives up its group", "no recorded outcome", "0 different"]);
+}
+
+#[test]
 fn an_escaped_item_and_an_open_tag_are_listed_differences() {
     let mut workflow = record(&PIPELINE.replace(", q]", r#", "q\"\n"]"#), PIPELINE_MOCKS);
     let mut nodes = workflow["status"]["nodes"].as_object_mut().unwrap().values_mut();

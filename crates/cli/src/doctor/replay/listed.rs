@@ -17,6 +17,7 @@ const ESCAPES: &str = "A loop's item is passed as it is. Argo can add JSON's esc
 const NEVER_GIVEN: &str =
     "An output that was never given takes a default, or fails its reader. Argo can pass on the tag";
 const ERROR_NODE: &str = "A step or hook whose arguments or condition cannot be worked out gets a node in Error";
+const NO_POD: &str = "A pod that cannot be created ends only its own node in Error. Argo gives up its group of steps";
 
 struct Judge<'a> {
     recording: &'a Recording<'a>,
@@ -25,6 +26,8 @@ struct Judge<'a> {
     in_spec: Vec<known::Difference>,
     /// By field, the values that nodes have given to a global output.
     globals: HashMap<String, Vec<&'a str>>,
+    /// The places of the recorded groups of steps that Argo gave up, because it could not create a pod in them.
+    given_up: Vec<usize>,
 }
 
 /// For each difference, what the documentation says of it.
@@ -59,7 +62,17 @@ impl<'a> Judge<'a> {
                 globals.entry(format!("parameters.{name}")).or_default().push(value);
             }
         }
-        Self { recording, ours, in_spec, globals }
+        // Such a group has the pod's message. After a pod that ran, it would only name the child that has failed.
+        let tree = &recording.nodes.tree;
+        let never_ran = |node: &NodeStatus| {
+            node.kind == NodeKind::Pod && node.phase == Phase::Error && node.host_node_name.is_empty()
+        };
+        let group_of = |pod: usize| {
+            let (message, group) = (tree.nodes[pod].message.get()?, tree.parents[tree.call(pod)]?);
+            (tree.kind(group) == NodeKind::StepGroup && tree.nodes[group].message.ends_with(message)).then_some(group)
+        };
+        let given_up = tree.all().filter(|&at| never_ran(tree.nodes[at])).filter_map(group_of).collect();
+        Self { recording, ours, in_spec, globals, given_up }
     }
 
     fn cause(&self, difference: &Difference) -> Option<&'static str> {
@@ -105,6 +118,7 @@ impl<'a> Judge<'a> {
             (*kind == Kind::Phase && failed_in_argo(argo) && gives_plain_output).then_some(known::PLAIN_OUTPUT.1),
             (*kind == Kind::ExtraNode && is_error_node && failed_in_argo(owner)).then_some(ERROR_NODE),
             (*kind == Kind::Phase && is_error_node && got_open_tag).then_some(NEVER_GIVEN),
+            self.follows_giving_up(difference).then_some(NO_POD),
             self.is_cut_short(key, argo, ours).then_some(HALT),
             case(known::FAIL_FAST, is_fast),
             is_fast.then_some(FAST_FAILURE),
@@ -112,6 +126,18 @@ impl<'a> Judge<'a> {
         ]
         .into_iter()
         .find_map(|cause| cause)
+    }
+
+    /// Whether it is the phase of a group that Argo gave up, a step that it left out of that, or the group after it.
+    fn follows_giving_up(&self, Difference { kind, node: key, .. }: &Difference) -> bool {
+        let Nodes { tree, keys, .. } = &self.recording.nodes;
+        let owner = self.recording.nodes.around(key).next();
+        let is_owner = |at: usize| owner.is_some_and(|owner| owner.id == tree.nodes[at].id);
+        self.given_up.iter().any(|&group| match kind {
+            Kind::Phase => keys[group] == **key,
+            Kind::ExtraNode => is_owner(group) || tree.parents[group].is_some_and(is_owner),
+            _ => false,
+        })
     }
 
     /// Whether the node was still open at a halt in the recording. For one that only we have, the node around it counts.
