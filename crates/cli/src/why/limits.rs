@@ -246,10 +246,16 @@ pub(super) fn awaited(metadata: &ObjectMeta, status: &WorkflowStatus) -> Vec<Str
         };
         return vec![lock.to_string()];
     }
-    let Some(locks) = status.synchronization.as_ref().filter(|_| !status.phase.is_final()) else { return Vec::new() };
-    let mutexes = locks.mutex.iter().flat_map(|mutexes| mutexes.waiting.iter()).map(|one| &one.mutex);
-    let semaphores = locks.semaphore.iter().flat_map(|semaphores| semaphores.waiting.iter()).map(|one| &one.semaphore);
-    mutexes.chain(semaphores).map(Text::to_string).collect()
+    let locks = status.synchronization.iter().filter(|_| !status.phase.is_final());
+    let mutexes = locks.clone().flat_map(|it| &it.mutex).flat_map(|it| &it.waiting).map(|one| &one.mutex);
+    let semaphores = locks.flat_map(|it| &it.semaphore).flat_map(|it| &it.waiting).map(|one| &one.semaphore);
+    let listed = Vec::from_iter(mutexes.chain(semaphores).map(Text::to_string));
+    // Argo can leave a waiter with only its message.
+    let named = || status.message.strip_prefix("Waiting for ")?.split_once(" lock. Lock status: ");
+    match named().filter(|_| listed.is_empty() && status.phase == Phase::Pending) {
+        Some((lock, _)) => vec![lock.to_owned()],
+        None => listed,
+    }
 }
 
 #[cfg(test)]
@@ -273,11 +279,13 @@ mod tests {
             entry("old", 1, "{}", waiting),
             entry("young", 2, "{}", waiting),
             entry("urgent", 3, "{priority: 5}", waiting),
+            entry("argos", 4, "{}", "{phase: Pending, message: 'Waiting for team/Mutex/m lock. Lock status: 0/1'}"),
             entry("other", 0, "{}", &format!("{{phase: Pending, message: {POSTPONED}}}")),
         ];
         let lock_users = LockUsers { entries, is_whole: true };
         let place = |name| lock_users.limit("team/Mutex/m", Some(1), name).place;
         assert_eq!(["team/urgent", "team/old", "team/young"].map(place), [1, 2, 3]);
+        assert_eq!(lock_users.entries[4].awaits, ["team/Mutex/m"]);
         assert_eq!(lock_users.limit("team/Mutex/m", Some(1), "team/old").holders, ["team/h/h-1"]);
         let slots = lock_users.limit("parallelism", None, "team/other");
         assert_eq!((slots.holders, slots.place, slots.waiting), (vec!["team/h".to_owned()], 1, 1));
