@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use argosy_core::layout::path;
 use argosy_inpod::Files;
 
-/// A kubelet that runs a hook neither reports on the pod nor stops it, and sets the hook no limit.
+/// A kubelet that runs a hook does not report on the pod, and sets the hook no limit. Before 1.36 it does not stop it.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 

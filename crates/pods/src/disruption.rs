@@ -15,7 +15,7 @@ use crate::observed::{Condition, ContainerStatus, Pod, PodPhase};
 const BY_KUBELET: &str = "TerminationByKubelet";
 const HAS_LOST: &str = "has lost container";
 /// A pod's `status.reason` when its node has ended it or turned it away, and another node might not.
-const NODE_REASONS: [&str; 8] = [
+const NODE_REASONS: [&str; 10] = [
     "Evicted",
     "Terminated",
     "Shutdown",
@@ -24,6 +24,8 @@ const NODE_REASONS: [&str; 8] = [
     "Preempting",
     "NodeAffinity",
     "UnexpectedAdmissionError",
+    "VolumeAttachmentLimitExceeded",
+    "PodFeatureUnsupported",
 ];
 
 #[derive(Clone, Debug)]

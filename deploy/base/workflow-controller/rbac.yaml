@@ -37,7 +37,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
-  # To signal containers, and to talk to workers. A WebSocket connection counts as `get`.
+  # To signal containers, and to talk to workers. A WebSocket connection needs `get`, and from 1.35 both.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]

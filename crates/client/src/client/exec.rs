@@ -1,6 +1,7 @@
 //! Runs a command in a container.
 //!
-//! A WebSocket needs `get` on `pods/exec`, and Argo's role has only `create`. That allows SPDY, which kube lacks.
+//! A WebSocket needs `get` on `pods/exec`, and from Kubernetes 1.35 `create` as well. Argo's role has only `create`.
+//! That allows SPDY, which kube lacks.
 
 use http::header::{ACCEPT, CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};

@@ -103,6 +103,10 @@ fn pods_that_nodes_keep_turning_away_are_replaced_up_to_a_limit() {
     assert_eq!(replacements("{}"), 10);
     assert_eq!(replacements("failedPodRestart: {enabled: true, maxRestarts: 2}"), 2);
     assert_eq!(replacements("failedPodRestart: {enabled: false}"), 0);
+    for reason in ["VolumeAttachmentLimitExceeded", "PodFeatureUnsupported"] {
+        let mut sim = pod("", &format!("rejected, reason={reason}"));
+        assert_eq!(sim.finish().node("wf")["failedPodRestarts"], 10, "{reason}");
+    }
 }
 
 #[test]

@@ -125,7 +125,8 @@ impl Sim {
                 continue;
             }
             if pod.is("rejected") {
-                pod.json["status"] = json!({"phase": "Failed", "reason": "OutOfcpu", "message": "the node is full"});
+                let reason = pod.setting("reason").map_or("OutOfcpu".to_owned(), String::from);
+                pod.json["status"] = json!({"phase": "Failed", "reason": reason, "message": "the node is full"});
                 pod.due = None;
             } else {
                 pod.set_state("Running", |_| json!({"running": {"startedAt": now}}));
