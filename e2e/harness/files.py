@@ -9,6 +9,7 @@ from .kube import Object
 
 E2E = Path(__file__).resolve().parent.parent
 DEPLOY = E2E.parent / "deploy"
+DOCKERFILES = sorted(E2E.parent.glob("images/*.Dockerfile"))
 # Where `install` puts programs.
 TOOLS = Path(
     os.environ.get("LAB_TOOLS") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "argosy-lab")

@@ -18,10 +18,10 @@ CONFIG_MAP = "workflow-controller-configmap"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
 
-def build(resource: str, components: Iterable[str] = (), **fields: object) -> list[Object]:
+def build(resource: str, components: Iterable[str] = (), source: Path = files.DEPLOY, **fields: object) -> list[Object]:
     """What a user's overlay on a folder of `deploy` gives. `fields` are more of its kustomization."""
     with tempfile.TemporaryDirectory() as folder:
-        deploy = os.path.relpath(files.DEPLOY, Path(folder).resolve())
+        deploy = os.path.relpath(source, Path(folder).resolve())
         parts = {"resources": [f"{deploy}/{resource}"], "components": [f"{deploy}/components/{c}" for c in components]}
         Path(folder, "kustomization.yaml").write_text(json.dumps(parts | fields))
         return list(yaml.load_all(subprocess.check_output(["kubectl", "kustomize", folder]), files.Loader))
@@ -69,11 +69,24 @@ def refusals(home: Namespace) -> list[str]:
     return [line for line in logs(home).splitlines() if "forbidden" in line.lower() and " INFO " not in line]
 
 
-def install_copy(home: Namespace, overlay: str, components: Iterable[str] = ()) -> None:
-    """Installs the overlay in `home`, with that name as its `instanceID`, and waits for it. It goes with `home`."""
+def install_copy(
+    home: Namespace,
+    overlay: str,
+    components: Iterable[str] = (),
+    *,
+    settings: Object | None = None,
+    source: Path = files.DEPLOY,
+    tag: str = "dev",
+) -> None:
+    """Installs the overlay in `home`, with that name as its `instanceID`, and waits for it. It goes with `home`.
+
+    `source` and `tag` name the `deploy` folder and the images of another build.
+    """
     webhook = f"{home.name}-webhook"
-    settings = controller.config_map(CONFIG_MAP, {"instanceID": home.name})
-    built = build(f"overlays/{overlay}", components, namespace=home.name, patches=[{"patch": json.dumps(settings)}])
+    patch = controller.config_map(CONFIG_MAP, {"instanceID": home.name, **(settings or {})})
+    images = [{"name": f"localhost/argosy/{file.stem}", "newTag": tag} for file in files.DOCKERFILES]
+    fields = {"namespace": home.name, "patches": [{"patch": json.dumps(patch)}], "images": images}
+    built = build(f"overlays/{overlay}", components, source, **fields)
     objects = [item for item in built if item["kind"] not in ("Namespace", "CustomResourceDefinition")]
     objects = json.loads(json.dumps(objects).replace("argosy-webhook", webhook))
     for item in objects:
