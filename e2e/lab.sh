@@ -63,6 +63,9 @@ isolate_host() {
   mount --make-rshared /
 }
 
+# The gate is off by default, and a version that does not know it refuses to start.
+feature_gates() { [[ $LAB_IMAGE_VOLUMES == false ]] || echo ImageVolume=true; }
+
 # Only a process in the lab's namespaces can start the next server there, so `lab_restart_api` asks this one.
 serve_api() {
   while :; do
@@ -73,7 +76,7 @@ serve_api() {
       --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
       --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.key \
       --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP \
-      --feature-gates "ImageVolume=${LAB_IMAGE_VOLUMES:-true}" &
+      --feature-gates "$(feature_gates)" &
     read -r <api-kill
     kill -KILL $! || true
     wait $! || true
@@ -157,10 +160,9 @@ serializeImagePulls: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi, nodefs.available: 0%, imagefs.available: 0%}
 volumePluginDir: $STATE/volume-plugins
-featureGates: {ImageVolume: ${LAB_IMAGE_VOLUMES:-true}}
 YAML
   daemon kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$NODE_IP" \
-    --root-dir "$STATE/kubelet" --cert-dir "$STATE/kubelet-pki" "$@"
+    --root-dir "$STATE/kubelet" --cert-dir "$STATE/kubelet-pki" --feature-gates "$(feature_gates)" "$@"
   await "the node" kubectl wait --for=condition=Ready --timeout=1s "node/$(hostname)"
 }
 
@@ -252,6 +254,7 @@ lab_inside() {
 
 lab_up() {
   [[ ${1:-} == --api-only ]] || lab_check_host
+  [[ -d $TOOLS/kubernetes-$LAB_KUBERNETES ]] || fail "Kubernetes $LAB_KUBERNETES is not installed: run $HERE/cluster install"
   mkdir "$STATE/log"
   if [[ ${1:-} == --api-only ]]; then : >"$STATE/cgroups"; else hierarchies >"$STATE/cgroups"; fi
   (

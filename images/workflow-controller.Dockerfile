@@ -1,8 +1,12 @@
 # docker build --file images/workflow-controller.Dockerfile --tag localhost/argosy/workflow-controller:dev .
 FROM rust:1.95-bookworm AS build
+ARG TARGETARCH
 WORKDIR /src
 COPY . .
-RUN cargo xtask images --unpack /images workflow-controller
+# All the images' builds share these caches, so each crate is downloaded and compiled once.
+RUN --mount=type=cache,id=argosy-crates,target=/usr/local/cargo/registry,sharing=locked \
+    --mount=type=cache,id=argosy-target-$TARGETARCH,target=/src/target,sharing=locked \
+    cargo xtask images --unpack /images workflow-controller
 
 FROM scratch
 COPY --from=build /images/workflow-controller/ /

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from pools import Pools
+from rough import needs_image_volumes
 from support import Client
 
 from harness import controller, databases
@@ -97,7 +98,7 @@ def pools(argo, own_controller):
     gold.namespace.delete("Namespace", gold.namespace.name)
 
 
-@pytest.fixture(params=["usual", "initless"])
+@pytest.fixture(params=["usual", pytest.param("initless", marks=needs_image_volumes)])
 def layout(request, own_controller):
     """Runs the test once in each pod layout."""
     if request.param == "initless":

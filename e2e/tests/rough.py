@@ -1,6 +1,7 @@
 """What the tests of a rough cluster share."""
 
 import json
+import os
 from contextlib import suppress
 
 import pytest
@@ -10,6 +11,8 @@ from harness import controller, kube
 from harness.kube import ApiError, Object
 
 needs_lab = pytest.mark.skipif(not controller.is_lab(), reason="uses the lab's MinIO, spare node or loopback address")
+HAS_IMAGE_VOLUMES = os.environ.get("LAB_IMAGE_VOLUMES") != "false"
+needs_image_volumes = pytest.mark.skipif(not HAS_IMAGE_VOLUMES, reason="needs a cluster with image volumes")
 
 
 def pod_that_said(argo: Client, name: str, text: str, container: str = "main") -> Object:

@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from rough import HAS_IMAGE_VOLUMES, needs_image_volumes
 from support import PREFIX, call, dag, shell, steps, workflow
 
 from harness import controller, files, kube
@@ -80,6 +81,7 @@ def initless(own_controller):
     own_controller({"initlessPod": {"enabled": True}})
 
 
+@needs_image_volumes
 def test_a_pod_is_initless_only_if_no_program_could_tell(argo, initless):
     def reader(name, command, path, **container):
         container["volumeMounts"] = [{"name": "work", "mountPath": "/work"}]
@@ -107,7 +109,7 @@ def test_a_pod_is_initless_only_if_no_program_could_tell(argo, initless):
             }
 
 
-@pytest.mark.skipif(os.environ.get("LAB_IMAGE_VOLUMES") != "false", reason="needs a cluster without image volumes")
+@pytest.mark.skipif(HAS_IMAGE_VOLUMES, reason="needs a cluster without image volumes")
 def test_a_cluster_without_image_volumes_gets_init_and_wait_and_is_told_once(argo, initless):
     patch = json.dumps({"containers": [{"name": "supervisor", "resources": {"limits": {"memory": "64Mi"}}}]})
     argo.run(workflow("fallback", dag(call("a", "step"), call("b", "step")), shell("step", "true"), podSpecPatch=patch))
@@ -280,7 +282,7 @@ def test_the_supervisors_image_clones_over_ssh_as_any_user_on_a_read_only_root(a
             server.kill()
 
 
-@pytest.mark.parametrize("is_initless", [False, True])
+@pytest.mark.parametrize("is_initless", [False, pytest.param(True, marks=needs_image_volumes)])
 def test_a_plugin_saves_and_loads(argo, own_controller, is_initless):
     image, program = "localhost/tests/folder-plugin:1", Path(os.environ["ARGOSY_BIN"], "folder-plugin")
     Image({"plugin": program.read_bytes()}, {"Entrypoint": ["/plugin"]}).load(image)

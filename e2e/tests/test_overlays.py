@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+from rough import HAS_IMAGE_VOLUMES
 from support import Client, assert_crons_and_cleanup_work, call, inputs, shell, steps, workflow
 
 from harness import databases, installs, kube
@@ -60,7 +61,7 @@ def test_a_combination(argo, combination):
         run = client.run(workflow("installed", steps("first", again), shell("first", "id -u"), second))
         assert run.labels["argosy.io/pool"] == pool
         containers = {container["name"] for container in client.pod("installed", "first")["spec"]["containers"]}
-        assert containers == {"main", "supervisor" if pod_layout == "initless" else "wait"}
+        assert containers == {"main", "supervisor" if pod_layout == "initless" and HAS_IMAGE_VOLUMES else "wait"}
         assert_crons_and_cleanup_work(client)
         if database != "none":
             archived = "select phase from argo_archived_workflows where name = 'installed'"

@@ -1,15 +1,18 @@
 //! Builds the static binaries.
 
-use std::env;
-use std::path::{self, Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::images::BINARIES;
 use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 
 const STATIC: &str = "-C target-feature=+crt-static";
+const ARM64: &str = "aarch64-unknown-linux-gnu";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Profile {
@@ -56,26 +59,36 @@ pub(crate) fn workspace(verb: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// The folder of another build's programs: `old` itself, or where that git revision has been built unoptimized.
-pub(crate) fn older(project: &Project, old: &str) -> Result<PathBuf> {
-    let programs = ["workflow-controller", "executor", "supervisor"];
-    if Path::new(old).is_dir() {
-        for program in programs {
-            ensure!(Path::new(old).join(program).is_file(), "{old} has no {program}");
-        }
-        return Ok(path::absolute(old)?);
-    }
+/// Builds a git revision unoptimized. Returns its checkout, and the folder of its programs.
+pub(crate) fn older(project: &Project, revision: &str) -> Result<(PathBuf, PathBuf)> {
     let git = |folder: &Path, arguments: &[&str]| process::command("git").arg("-C").arg(folder).args(arguments).read();
-    let commit = git(&project.root, &["rev-parse", "--verify", "--end-of-options", &format!("{old}^{{commit}}")])
-        .with_context(|| format!("{old} is neither a folder nor a git revision"))?;
+    let commit = git(&project.root, &["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")])
+        .with_context(|| format!("{revision} is not a git revision"))?;
     // A repository of its own leaves the user's untouched, and keeps its build for the next run.
     git(&project.target, &["init", "--quiet", "upgrade"])?;
     let source = project.target.join("upgrade");
     git(&source, &["fetch", "--quiet", "--depth=1", &project.root.to_string_lossy(), commit.trim()])?;
     git(&source, &["checkout", "--quiet", "--force", "--detach", "FETCH_HEAD"])?;
-    let chosen = programs.map(|name| format!("--bin={name}"));
+    let chosen = BINARIES.into_iter().filter(|name| *name != "argosy").map(|name| format!("--bin={name}"));
     workspace("build")?.arg("--target-dir=target").args(chosen).current_dir(&source).run()?;
-    Ok(source.join("target").join(host()?).join("debug"))
+    let programs = source.join("target").join(host()?).join("debug");
+    Ok((source, programs))
+}
+
+/// Builds every program for ARM64, static and unoptimized. Returns a folder of scripts that start them under qemu-user.
+pub(crate) fn emulated_arm64(project: &Project) -> Result<PathBuf> {
+    let mut build = cargo();
+    build
+        .args(["build", "--workspace", "--exclude=argosy-xtask", "--bins", "--target", ARM64])
+        .env("RUSTFLAGS", STATIC);
+    build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc").run()?;
+    let folder = project.target.join(ARM64).join("emulated");
+    fs::create_dir_all(&folder)?;
+    for name in BINARIES {
+        fs::write(folder.join(name), format!("#!/bin/sh\nexec qemu-aarch64 \"${{0%/*}}/../debug/{name}\" \"$@\"\n"))?;
+        fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(folder)
 }
 
 pub(crate) fn require_linux() -> Result<()> {

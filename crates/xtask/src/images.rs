@@ -192,15 +192,19 @@ mod tests {
 
     #[test]
     fn each_dockerfile_makes_the_image_that_xtask_does() {
+        let mut shared_mounts = None;
         for binary in BINARIES {
             let text = read(&format!("images/{binary}.Dockerfile"));
+            let text = text.replace("\\\n", "");
             let lines = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '));
             let (verbs, arguments): (Vec<_>, Vec<_>) = lines.unzip();
-            assert_eq!(verbs.join(" "), "FROM WORKDIR COPY RUN FROM COPY USER ENV ENTRYPOINT");
-            let [builder, _, _, build, base, copy, user, variables, entrypoint] = arguments.try_into().unwrap();
+            assert_eq!(verbs.join(" "), "FROM ARG WORKDIR COPY RUN FROM COPY USER ENV ENTRYPOINT");
+            let [builder, _, _, _, build, base, copy, user, variables, entrypoint] = arguments.try_into().unwrap();
 
             assert!(builder.starts_with(concat!("rust:", env!("CARGO_PKG_RUST_VERSION"), "-")), "{builder}");
-            let task = crate::Task::try_parse_from(build.strip_prefix("cargo ").unwrap().split(' ')).unwrap();
+            let (mounts, command) = build.split_once("cargo xtask ").unwrap();
+            assert_eq!(*shared_mounts.get_or_insert(mounts.to_owned()), mounts);
+            let task = crate::Task::try_parse_from(format!("xtask {command}").split(' ')).unwrap();
             let crate::Task::Images(Options { images, unpack: Some(folder) }) = task else { unreachable!("{build}") };
             assert_eq!((images, base), (vec![binary.to_owned()], "scratch"));
             assert_eq!(copy, format!("--from=build {}/ /", folder.join(binary).display()));
@@ -208,7 +212,6 @@ mod tests {
             let variables = Vec::from_iter(variables.split(' '));
             assert_eq!(json!({"User": user, "Env": variables, "Entrypoint": entrypoint}), run(binary));
         }
-        assert!(read(".github/workflows/images.yaml").contains(&format!("image: [{}]", BINARIES.join(", "))));
     }
 
     #[test]

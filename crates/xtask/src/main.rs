@@ -44,7 +44,7 @@ enum Task {
         #[command(flatten)]
         setup: Setup,
     },
-    /// Run every check, or one group of them
+    /// Run the checks that CI runs, or one group of checks
     Test {
         #[command(subcommand)]
         only: Option<suite::Group>,

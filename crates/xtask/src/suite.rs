@@ -1,7 +1,7 @@
 //! The steps of `cargo xtask test`, and how long each took.
 
 use std::ffi::OsString;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -14,8 +14,25 @@ use crate::process::{self, Run};
 use crate::project::{Project, cargo};
 use crate::{bench, chaos, images, manifests};
 
-const SHELL_SCRIPTS: [&str; 6] =
-    [".ci/run", "e2e/chaos/real/step.sh", "e2e/cluster", "e2e/engine", "e2e/install", "e2e/lab.sh"];
+const SHELL_SCRIPTS: [&str; 7] =
+    [".ci/run", "e2e/build-images", "e2e/chaos/real/step.sh", "e2e/cluster", "e2e/engine", "e2e/install", "e2e/lab.sh"];
+
+/// The last release.
+const RELEASE: &str = "7807584";
+
+/// Between them, these run every image, and the git and ssh in the supervisor's.
+const IMAGE_TESTS: &str = "test_the_example_succeeds or test_a_combination or test_the_supervisors_image or test_the_manifests_and_restricted";
+
+/// A container engine, and the names of its two steps.
+type Engine = (&'static str, &'static str, &'static str);
+const DOCKER: Engine = ("docker", "local runs on Docker", "Argo's examples on Docker");
+const PODMAN: Engine = ("podman", "local runs on Podman", "Argo's examples on Podman");
+
+/// A step's name, and the options of `cargo xtask chaos`.
+type ChaosRun = (&'static str, &'static [&'static str]);
+const SIMULATED_PODS: ChaosRun = ("chaos", &["--seed=1", "--workflows=200", "--lease=5"]);
+const REAL_PODS: ChaosRun = ("chaos with real pods", &["--real", "--seed=1", "--steps=40"]);
+const WORKERS: ChaosRun = ("chaos with workers", &["--real", "--pooled", "--seed=1", "--steps=40"]);
 
 /// The test targets that need servers: what they test, their group in `e2e/install`, and what installing that takes.
 const SERVED_TESTS: [(&str, &str, &str, Need); 2] = [
@@ -35,21 +52,26 @@ pub(crate) enum Group {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         pytest: Vec<OsString>,
     },
-    /// `argosy run`, on the host and on Docker and Podman
+    /// `argosy run`, on the host and on Docker and Podman. The whole suite leaves Podman out
     Local {
         /// Also run Argo's examples on both engines. Not part of the whole suite
         #[arg(long)]
         examples: bool,
     },
-    /// Each scenario of the side-by-side benchmark, at a small size
+    /// Each scenario of the side-by-side benchmark, at a small size. Not part of the whole suite
     Bench,
-    /// One small run of `cargo xtask chaos`, and one with --real
+    /// Small runs of `cargo xtask chaos`: plain, --real, and --pooled, which the whole suite leaves out
     Chaos,
-    /// Workflows that an older build left in flight must finish under this one. Not part of the whole suite
+    /// Upgrade an older build to this one, with workflows, locks and crons in flight. Not part of the whole suite
     Upgrade {
-        /// A git revision to build, or a folder with a workflow-controller and a static executor and supervisor
+        /// The git revision to build and install first
+        #[arg(default_value = RELEASE)]
         old: String,
     },
+    /// Build each Dockerfile with Docker, and run workflows on the images. Not part of the whole suite
+    Images,
+    /// Cross-build for ARM64, and run the programs under qemu-user. Not part of the whole suite
+    Arm64,
     /// Argo's examples, from the folder that ARGOSY_SHARED names [default: ../shared]
     Examples {
         #[command(flatten)]
@@ -64,12 +86,15 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
         Some(Group::Lint) => suite.lint(),
         Some(Group::Unit) => suite.unit(),
         Some(Group::E2e { pytest }) => {
-            suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &pytest))
+            let programs = binaries::folder(project, Profile::Dev)?;
+            suite.deploy(Setup::default()).and_then(|cluster| suite.end_to_end(&cluster, &programs, &pytest))
         }
-        Some(Group::Local { examples }) => suite.local(examples),
+        Some(Group::Local { examples }) => suite.local(&[DOCKER, PODMAN], examples),
         Some(Group::Bench) => suite.images().and_then(|()| suite.bench()),
-        Some(Group::Chaos) => suite.images().and_then(|()| suite.chaos()),
+        Some(Group::Chaos) => suite.images().and_then(|()| suite.chaos(&[SIMULATED_PODS, REAL_PODS, WORKERS])),
         Some(Group::Upgrade { old }) => suite.upgrade(&old),
+        Some(Group::Images) => suite.dockerfiles(),
+        Some(Group::Arm64) => suite.arm64(),
         Some(Group::Examples { setup }) => {
             let runner = examples_runner(project)?;
             ensure!(runner.exists(), "there is no {}; set ARGOSY_SHARED", runner.display());
@@ -97,18 +122,17 @@ impl<'a> Suite<'a> {
     fn everything(&mut self) -> Result<()> {
         self.lint()?;
         self.unit()?;
-        self.local(false)?;
+        self.local(&[DOCKER], false)?;
         if !self.can_run("the tests on a cluster", &[Need::Cluster, Need::Micromamba, Need::Python]) {
             return Ok(());
         }
         let cluster = self.deploy(Setup::default())?;
-        self.end_to_end(&cluster, &[])?;
+        self.end_to_end(&cluster, &binaries::folder(self.project, Profile::Dev)?, &[])?;
         if examples_runner(self.project)?.exists() {
             self.examples(&cluster)?;
         }
         drop(cluster);
-        self.chaos()?;
-        self.bench()
+        self.chaos(&[SIMULATED_PODS, REAL_PODS])
     }
 
     fn lint(&mut self) -> Result<()> {
@@ -160,7 +184,7 @@ impl<'a> Suite<'a> {
         self.step("unit tests", || test.arg("--no-fail-fast").args(with_examples.into_iter().flatten()).run())
     }
 
-    fn local(&mut self, with_examples: bool) -> Result<()> {
+    fn local(&mut self, engines: &[Engine], with_examples: bool) -> Result<()> {
         let project = self.project;
         if !self.can_run("the tests of local runs", &[Need::Python]) {
             return Ok(());
@@ -183,10 +207,7 @@ impl<'a> Suite<'a> {
             return Ok(());
         }
         self.step("container engines", || project.install("engines"))?;
-        for (engine, tests, examples) in [
-            ("docker", "local runs on Docker", "Argo's examples on Docker"),
-            ("podman", "local runs on Podman", "Argo's examples on Podman"),
-        ] {
+        for &(engine, tests, examples) in engines {
             self.step(tests, || run(Some(engine), &["-m", "pytest", "local"]))?;
             if with_examples {
                 self.step(examples, || run(Some(engine), &["-m", "local.examples"]))?;
@@ -218,8 +239,13 @@ impl<'a> Suite<'a> {
     }
 
     fn deploy(&mut self, setup: Setup) -> Result<Cluster<'a>> {
-        let project = self.project;
         self.images()?;
+        self.install(setup)
+    }
+
+    /// Starts a cluster, and installs the images that were last built.
+    fn install(&mut self, setup: Setup) -> Result<Cluster<'a>> {
+        let project = self.project;
         self.step("cluster", || {
             let cluster = Cluster::start(project)?;
             cluster.deploy(setup)?;
@@ -227,14 +253,14 @@ impl<'a> Suite<'a> {
         })
     }
 
-    fn end_to_end(&mut self, cluster: &Cluster, arguments: &[OsString]) -> Result<()> {
+    fn end_to_end(&mut self, cluster: &Cluster, programs: &Path, arguments: &[OsString]) -> Result<()> {
         // For sshd.
         self.project.install("servers")?;
         self.project.install("databases")?;
         self.project.install("prometheus")?;
         let mut pytest = cluster.exec(self.project.python_tool("pytest"));
         pytest.args(self.browser("tests/test_ui.py")?).args(arguments).current_dir(self.project.path("e2e"));
-        pytest.env("ARGOSY_BIN", binaries::folder(self.project, Profile::Dev)?);
+        pytest.env("ARGOSY_BIN", programs);
         if let Some(source) = env::var_os("ARGO_SOURCE") {
             pytest.env("ARGO_SOURCE", path::absolute(source)?);
         }
@@ -247,12 +273,40 @@ impl<'a> Suite<'a> {
 
     fn upgrade(&mut self, old: &str) -> Result<()> {
         let project = self.project;
-        let folder = self.step("older build", || binaries::older(project, old))?;
+        let (source, programs) = self.step("older build", || binaries::older(project, old))?;
+        project.install("databases")?;
         let cluster = self.deploy(Setup::default())?;
         let mut pytest = cluster.exec(project.python_tool("pytest"));
         pytest.args(["--numprocesses=2", "tests/test_upgrade.py"]).current_dir(project.path("e2e"));
-        pytest.env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?).env("ARGOSY_OLD_BIN", folder);
+        pytest.env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?);
+        pytest.env("ARGOSY_OLD_BIN", programs).env("ARGOSY_OLD_DEPLOY", source.join("deploy"));
         self.step("upgrade", || pytest.run())
+    }
+
+    fn dockerfiles(&mut self) -> Result<()> {
+        let (project, work) = (self.project, self.project.target.join("dockerfiles"));
+        self.step("tools", || {
+            cluster::install(project)?;
+            ["python", "engines", "builder"].into_iter().try_for_each(|group| project.install(group))
+        })?;
+        let mut build = process::command(project.path("e2e/build-images"));
+        self.step("Dockerfiles", || build.arg(&work).arg(project.target.join("images")).run())?;
+        let cluster = self.install(Setup::default())?;
+        self.end_to_end(&cluster, &work.join("bin"), &["-k".into(), IMAGE_TESTS.into()])
+    }
+
+    /// A step's pod would need a kernel that hands ARM64 programs to the emulator, so the steps run as processes.
+    fn arm64(&mut self) -> Result<()> {
+        let project = self.project;
+        self.step("tools", || project.install("arm64").and_then(|()| project.install("python")))?;
+        let folder = self.step("build", || binaries::emulated_arm64(project))?;
+        self.step("starts", || {
+            let start = |name| process::command(folder.join(name)).arg("--help").read().map(drop);
+            images::BINARIES.into_iter().try_for_each(start)
+        })?;
+        let mut pytest = process::command(project.python_tool("pytest"));
+        pytest.args(["local/test_cases.py", "local/test_artifacts.py"]).current_dir(project.path("e2e"));
+        self.step("local runs", || pytest.env("ARGOSY_BIN", &folder).run())
     }
 
     fn examples(&mut self, cluster: &Cluster) -> Result<()> {
@@ -271,16 +325,15 @@ impl<'a> Suite<'a> {
         self.step("benchmark", || small.args(["--runs=1", "--scale=0.02"]).run())
     }
 
-    fn chaos(&mut self) -> Result<()> {
+    fn chaos(&mut self, runs: &[ChaosRun]) -> Result<()> {
         if !self.has_lab("the chaos runs")? {
             return Ok(());
         }
-        let mut small = chaos::command(self.project, Profile::Dev)?;
-        self.step("chaos", || small.args(["--seed=1", "--workflows=200", "--lease=5"]).run())?;
-        let mut real = chaos::command(self.project, Profile::Dev)?;
-        self.step("chaos with real pods", || real.args(["--real", "--seed=1", "--steps=40"]).run())?;
-        let mut pooled = chaos::command(self.project, Profile::Dev)?;
-        self.step("chaos with workers", || pooled.args(["--real", "--pooled", "--seed=1", "--steps=40"]).run())
+        for &(name, options) in runs {
+            let mut chaos = chaos::command(self.project, Profile::Dev)?;
+            self.step(name, || chaos.args(options).run())?;
+        }
+        Ok(())
     }
 
     fn has_lab(&mut self, what: &'static str) -> Result<bool> {
