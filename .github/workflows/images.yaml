@@ -12,20 +12,25 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        image: [workflow-controller, cron-controller, gc-controller, webhook, argosy, executor, supervisor]
         architecture: [amd64, arm64]
     runs-on: ${{ matrix.architecture == 'arm64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     env:
-      BINARY: ${{ matrix.image }}
-      IMAGE: localhost/argosy/${{ matrix.image }}:${{ matrix.architecture }}
+      ARCHITECTURE: ${{ matrix.architecture }}
     steps:
       - uses: actions/checkout@v4
-      - run: docker build --file "images/$BINARY.Dockerfile" --tag "$IMAGE" .
-      - run: docker run --rm --read-only "$IMAGE" --help
-      - run: docker save --output "${{ matrix.image }}-${{ matrix.architecture }}.tar" "$IMAGE"
+      # One job builds them all, since they share their compiled crates.
+      - name: Build and start each image
+        run: |
+          for file in images/*.Dockerfile; do
+            binary=$(basename "$file" .Dockerfile)
+            image=localhost/argosy/$binary:$ARCHITECTURE
+            docker build --file "$file" --tag "$image" .
+            docker run --rm --read-only "$image" --help
+            docker save --output "$binary-$ARCHITECTURE.tar" "$image"
+          done
       - uses: actions/upload-artifact@v4
         with:
-          name: image-${{ matrix.image }}-${{ matrix.architecture }}
-          path: ${{ matrix.image }}-${{ matrix.architecture }}.tar
+          name: image-${{ matrix.architecture }}
+          path: "*-${{ matrix.architecture }}.tar"
           retention-days: 3

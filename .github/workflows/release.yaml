@@ -7,6 +7,8 @@ permissions:
 jobs:
   test:
     uses: ./.github/workflows/test.yaml
+  advisories:
+    uses: ./.github/workflows/advisories.yaml
   images:
     uses: ./.github/workflows/images.yaml
   macos:
@@ -33,7 +35,7 @@ jobs:
           path: ${{ env.ASSET }}
           retention-days: 3
   publish:
-    needs: [test, images, macos]
+    needs: [test, advisories, images, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
