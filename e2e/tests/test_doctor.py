@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from command import argosy, reader
 from support import call, cron_workflow, shell, steps, workflow
 
@@ -25,17 +26,19 @@ def has(lines, status, *words):
     return any(line.startswith(status) and all(word in line for word in words) for line in lines)
 
 
-def deploy(argo, image, replicas, *arguments, **environment):
+def deploy(argo, image, replicas, *arguments, name="boss", **environment):
     """A controller for the test's namespace that no node will run."""
     labels = {"app": "controller"}
-    variables = [{"name": name, "value": value} for name, value in environment.items()]
+    variables = [{"name": key, "value": value} for key, value in environment.items()]
     container = {"name": "main", "image": image, "args": ["--namespaced", *arguments], "env": variables}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container], "nodeSelector": {"a": "b"}}}
     spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
-    argo.namespace.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "boss"}, "spec": spec})
+    argo.namespace.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
 
 
+@pytest.mark.alone
 def test_the_install_is_found_and_is_sound(argo):
+    kube.until("the end of other tests' installs", lambda: "Choose one" not in argosy("shards").stderr)
     # The webhook has two seconds to answer, which a busy machine can miss.
     found = kube.until("the webhook's answer", lambda: has((seen := doctor(argo))["Webhook"], "ok", "dry run") and seen)
     assert has(found["Components"], "ok", "workflow-controller/default", "all 64 buckets"), found
@@ -43,6 +46,12 @@ def test_the_install_is_found_and_is_sound(argo):
     assert has(found["CRDs"], "ok", "All 8 resources"), found
     assert {line.split()[0] for line in found["RBAC"] + found["Settings"]} == {"ok"}, found
     assert not has(found["Image volumes"], "unknown") and has(found["Differences from Argo"], "ok"), found
+
+
+def test_the_user_chooses_among_several_installs(argo):
+    deploy(argo, "example/argoproj/workflow-controller:v3.7.0", 0, name="workflow-controller")
+    done = argosy("doctor")
+    assert done.returncode == 2 and "installed in argo and " in done.stderr and argo.namespace.name in done.stderr
 
 
 def test_a_broken_install(argo):

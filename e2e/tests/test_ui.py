@@ -7,6 +7,7 @@ import pytest
 from command import argosy, reader
 from playwright.sync_api import expect
 from support import HELD, call, cron_workflow, from_file, shell, steps, workflow
+from test_doctor import deploy
 from test_retry import MIDDLE, chain, library
 from workers import ONE, pooled
 
@@ -90,13 +91,18 @@ def test_a_step_shows_its_live_log_and_events_and_later_its_archived_log_and_art
 
 def test_a_pooled_step_has_a_live_log_and_the_install_shows_its_pool(argo, page, visit):
     argo.submit(pooled("quick", steps("talk"), shell("talk", "echo from a worker; sleep 600"), pool=ONE))
+    deploy(argo, "example/argoproj/workflow-controller:v3.7.0", 0, name="workflow-controller")
     visit("runs/{}/quick")
     box(page, "talk").click()
     expect(page.locator(".panel .log")).to_have_text("from a worker")
     press(page, "Install")
     expect(page.locator("#pools tbody")).to_contain_text(f"{argo.namespace.name}busybox:1.371")
+    choices = page.locator(".chips").first
+    expect(choices).to_contain_text(argo.namespace.name)
+    choices.get_by_role("link", name="argo", exact=True).click()
     expect(page.locator("#shards tbody")).to_contain_text("workflow-controller")
     expect(page.locator(".checks").first).to_be_visible()
+    page.go_back()
     page.go_back()
     press(page, "Stop…")
     expect(plan(page, "stopped")).to_have_text(["talk"])

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::bail;
 use argosy_core::config::{Config, OwnConfig};
 use argosy_core::keys::label;
 use argosy_core::names::DEFAULT_POOL;
@@ -58,10 +57,15 @@ pub(crate) struct Leases {
     pub(crate) groups: BTreeMap<Group, Membership>,
 }
 
+/// The namespaces among which the user has to choose.
+#[derive(Debug, thiserror::Error)]
+#[error("controllers are installed in {}. Choose one with -n", .0.join(" and "))]
+pub(crate) struct SeveralInstalls(pub(crate) Vec<String>);
+
 impl Cluster {
     /// The namespace given with `-n`, or else the only one with controllers in it. Of several, it is the context's.
     /// If there is none, it is the one where they usually go.
-    pub(crate) async fn install_namespace(&self) -> anyhow::Result<String> {
+    pub(crate) async fn install_namespace(&self) -> Result<String, SeveralInstalls> {
         if let Some(given) = &self.given_namespace {
             return Ok(given.clone());
         }
@@ -70,7 +74,7 @@ impl Cluster {
             return Ok(self.default_namespace.clone());
         }
         if found.len() > 1 {
-            bail!("controllers are installed in {}. Choose one with -n", Vec::from_iter(found).join(" and "));
+            return Err(SeveralInstalls(Vec::from_iter(found)));
         }
         Ok(found.pop_first().unwrap_or_else(|| USUAL_NAMESPACE.to_owned()))
     }

@@ -69,8 +69,8 @@ async fn top(site: Shared, page: &str, RawQuery(query): RawQuery) -> Response {
         }
         "crons" => pages::cron::list(site, &here).await,
         "install" => pages::install::page(site, &here),
-        "doctor" => pages::install::findings(site).await.into_response(),
-        "shards" => pages::install::replicas_and_workers(site).await.into_response(),
+        "doctor" => pages::install::findings(site, &here).await.into_response(),
+        "shards" => pages::install::replicas_and_workers(site, &here).await.into_response(),
         _ => pages::frame::not_found(site, &here),
     })
     .await

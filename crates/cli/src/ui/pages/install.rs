@@ -13,6 +13,7 @@ use maud::{Markup, html};
 use super::frame::{Frame, sentence};
 use super::parts;
 use crate::cluster::Cluster;
+use crate::cluster::install::SeveralInstalls;
 use crate::cluster::pod::Pod;
 use crate::doctor::{self, Status};
 use crate::shards;
@@ -20,29 +21,39 @@ use crate::ui::Site;
 use crate::ui::address::Address;
 
 const MOST_DETAILS: usize = 50;
+/// The key in the address that names the install, on a cluster that has several.
+const CHOSEN: &str = "namespace";
 
 pub(in crate::ui) fn page(site: &Site, here: &Address) -> Response {
+    let part = |name| here.to(name).with(CHOSEN, here.get(CHOSEN));
     let content = html! {
         main.sheet #install {
             header.title { h1 { "Install" } }
-            (parts::later(&here.to("shards"), 5_000, "Reading the replicas…"))
-            (parts::later(&here.to("doctor"), 60_000, "Running the checks of argosy doctor…"))
+            (parts::later(&part("shards"), 5_000, "Reading the replicas…"))
+            (parts::later(&part("doctor"), 60_000, "Running the checks of argosy doctor…"))
         }
     };
     Frame::new(site, here, "install", "").around("Install", content)
 }
 
 /// `-n` names the workflows' namespace here, so the install is looked for by itself.
-fn cluster(site: &Site) -> Result<Cluster> {
-    Ok(site.cluster()?.in_namespace(site.asking.store.controller_namespace.as_deref().unwrap_or_default()))
+fn cluster(site: &Site, here: &Address) -> Result<Cluster> {
+    let chosen = Some(here.get(CHOSEN)).filter(|name| !name.is_empty());
+    Ok(site.cluster()?.in_namespace(chosen.or(site.asking.store.controller_namespace.as_deref()).unwrap_or_default()))
 }
 
-fn or_alert(outcome: Result<Markup>) -> Markup {
-    outcome.unwrap_or_else(|error| parts::alert("bad", sentence(&error)))
+fn or_alert(here: &Address, outcome: Result<Markup>) -> Markup {
+    outcome.unwrap_or_else(|error| match error.downcast_ref() {
+        Some(SeveralInstalls(namespaces)) => html! {
+            p.faint { "Controllers are installed in several namespaces. Choose one." }
+            nav.chips { @for name in namespaces { a href=(here.to("install").with(CHOSEN, name)) { (name) } } }
+        },
+        None => parts::alert("bad", sentence(&error)),
+    })
 }
 
-pub(in crate::ui) async fn findings(site: &Site) -> Markup {
-    let report = async { doctor::examine_for_page(&cluster(site)?, &site.asking.store).await }.await;
+pub(in crate::ui) async fn findings(site: &Site, here: &Address) -> Markup {
+    let report = async { doctor::examine_for_page(&cluster(site, here)?, &site.asking.store).await }.await;
     let mark = |status| match status {
         Status::Problem => parts::icon("failed", "bad", "Problem"),
         Status::Warning => parts::icon("error", "waiting", "Warning"),
@@ -68,15 +79,18 @@ pub(in crate::ui) async fn findings(site: &Site) -> Markup {
             }
         }
     });
-    html! { h2 { "Findings" } (or_alert(checks)) }
+    html! { h2 { "Findings" } (or_alert(here, checks)) }
 }
 
-pub(in crate::ui) async fn replicas_and_workers(site: &Site) -> Markup {
-    html! { h2 { "Replicas and shards" } (or_alert(replicas(site).await)) h2 { "Worker pools" } (or_alert(workers(site).await)) }
+pub(in crate::ui) async fn replicas_and_workers(site: &Site, here: &Address) -> Markup {
+    html! {
+        h2 { "Replicas and shards" } (or_alert(here, replicas(site, here).await))
+        h2 { "Worker pools" } (or_alert(here, workers(site).await))
+    }
 }
 
-async fn replicas(site: &Site) -> Result<Markup> {
-    let report = shards::read(&cluster(site)?, None).await?;
+async fn replicas(site: &Site, here: &Address) -> Result<Markup> {
+    let report = shards::read(&cluster(site, here)?, None).await?;
     Ok(html! {
         @for problem in &report.problems { (parts::alert("bad", problem)) }
         @if let Some(holder) = &report.alone { p { (holder) " runs alone, and does all the work." } }
