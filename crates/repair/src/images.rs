@@ -33,7 +33,7 @@ pub(crate) fn replace(
         }
         let site = find(run, fates, name)?;
         let template = own_template(run, &site, workflow)
-            .map_err(|reason| Refusal(format!("{name} cannot get another image: {reason}")))?;
+            .map_err(|reason| Refusal::Other(format!("{name} cannot get another image: {reason}")))?;
         container(template, name, site.member.as_deref())?.insert("image".into(), image.as_str().into());
         // Every call that the step makes gets it, such as each item of a loop.
         let is_same = |step: &Step| site.step.is_some_and(|(_, own)| std::ptr::eq(own, step));

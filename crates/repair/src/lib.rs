@@ -58,19 +58,16 @@ pub struct Repair {
 
 /// Why a repair cannot work, and what to do.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(String);
-
-impl Refusal {
-    /// The `--output` flags for want of which a skip was refused.
-    pub fn missing_outputs(&self) -> Option<&str> {
-        self.0.rsplit_once(". Add ").map(|(_, flags)| flags).filter(|flags| flags.starts_with("--output "))
-    }
+pub enum Refusal {
+    #[error("skipping {step} leaves an output without a value: {readers}. Add {flags}")]
+    MissingOutputs { step: String, readers: String, flags: String },
+    #[error("{0}")]
+    Other(String),
 }
 
 macro_rules! refuse {
     ($($words:tt)*) => {
-        return Err($crate::Refusal(format!($($words)*)))
+        return Err($crate::Refusal::Other(format!($($words)*)))
     };
 }
 use refuse;

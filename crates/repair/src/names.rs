@@ -148,7 +148,7 @@ impl Names {
         } else {
             format!("It has reached: {all}")
         };
-        Refusal(format!("it has reached no step `{name}`.{meant} {all}"))
+        Refusal::Other(format!("it has reached no step `{name}`.{meant} {all}"))
     }
 }
 

@@ -107,7 +107,7 @@ fn check_artifacts(run: &Run<'_>, fates: &Fates) -> Result<(), Refusal> {
         let key = place(artifact)?;
         let mut folders = std::iter::successors(Some(key.as_str()), |key| Some(key.rsplit_once('/')?.0));
         let maker = run.names.unique(tree, *folders.find_map(|key| makers.get(key))?);
-        Some(Refusal(format!(
+        Some(Refusal::Other(format!(
             "{reader} reads an artifact of {maker} that artifact GC has deleted: {key}. Add --from {maker} to make it again, or \
              --force if you have put it back"
         )))

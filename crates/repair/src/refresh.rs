@@ -36,7 +36,7 @@ pub fn refreshed(workflow: &Workflow, current: &Current) -> Result<Workflow, Ref
         spec.templates.edit().retain(|old| referenced.template(&old.name).is_none());
         let config =
             Config { workflow_defaults: Some(Workflow { spec, ..Workflow::default() }.into()), ..Config::default() };
-        let joined = join_specs(&next.spec, Some(referenced), &config).map_err(Refusal)?;
+        let joined = join_specs(&next.spec, Some(referenced), &config).map_err(Refusal::Other)?;
         next.status.get_or_insert_default().stored_workflow_template_spec = Some(Box::new(joined));
         next.metadata.annotations.remove(annotation::TEMPLATE_HASH);
     }

@@ -294,11 +294,8 @@ impl Needs {
         flags.sort();
         flags.dedup();
         if !readers.is_empty() {
-            refuse!(
-                "skipping {step} leaves an output without a value: {}. Add {}",
-                readers.join(", and "),
-                flags.join(" ")
-            );
+            let (step, readers, flags) = (step.to_string(), readers.join(", and "), flags.join(" "));
+            return Err(Refusal::MissingOutputs { step, readers, flags });
         }
         Ok(())
     }

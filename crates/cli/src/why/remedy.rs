@@ -1,7 +1,7 @@
 //! The command that would repair a run.
 
 use argosy_core::{Phase, Workflow, WorkflowStatus};
-use argosy_repair::{Current, Names, Tree, Wishes};
+use argosy_repair::{Current, Names, Refusal, Tree, Wishes};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -88,7 +88,8 @@ impl Remedy {
             self.skip = failed.and_then(|step| {
                 let command = format!("{retry} --skip {}", quoted(&step));
                 match refusal(vec![step]) {
-                    Some(refusal) => Some(format!("{command} {}", refusal.missing_outputs()?)),
+                    Some(Refusal::MissingOutputs { flags, .. }) => Some(format!("{command} {flags}")),
+                    Some(Refusal::Other(_)) => None,
                     None => Some(command),
                 }
             });
