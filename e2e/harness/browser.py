@@ -64,6 +64,13 @@ def press(page: Page, name: str) -> None:
     page.get_by_role("link", name=name, exact=True).or_(page.get_by_role("button", name=name, exact=True)).click()
 
 
+def saved(page: Page, name: str) -> str:
+    """The text of the file that the link of this name downloads."""
+    with page.expect_download() as download:
+        press(page, name)
+    return download.value.path().read_text()
+
+
 def box(page: Page, step: str) -> Locator:
     return page.locator(f'.box[aria-label^="{step},"]')
 

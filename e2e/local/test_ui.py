@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import browser, kube
-from harness.browser import box, plan, press
+from harness.browser import box, plan, press, saved
 from tests.support import call, dag, from_file, inputs, shell, steps, workflow
 
 from .laptop import program
@@ -102,9 +102,7 @@ def test_a_run_shows_its_cause_graph_steps_and_timeline(laptop, page, site):
 
     box(page, "make").click()
     expect(page.locator(".panel")).to_contain_text(re.compile("Outputs\\s*word\\s*made"))
-    with page.expect_download() as download:
-        press(page, "Download")
-    assert download.value.path().read_text() == "made\n"
+    assert saved(page, "Download") == "made\n"
     page.keyboard.press("Escape")
     expect(page.locator(".panel")).to_have_count(0)
 
@@ -178,6 +176,7 @@ def test_a_log_is_live_and_searched_from_its_beginning_and_a_stop_runs_the_exit_
     expect(log).to_contain_text("later")
     page.get_by_label("Search the log").fill("1234")
     expect(log).to_have_text("1234")
+    assert saved(page, "Save the whole log").splitlines() == [*map(str, range(1, 5001)), "later"]
     press(page, "Stop…")
     expect(plan(page, "stopped")).to_have_text(["talk"])
     press(page, "Stop")

@@ -12,7 +12,7 @@ from test_retry import MIDDLE, chain, library
 from workers import ONE, pooled
 
 from harness import browser, controller, kube, minio
-from harness.browser import box, plan, press
+from harness.browser import box, plan, press, saved
 
 MARKUP = "<img src=x onerror=alert(1)>"
 ENDLESS = {"name": "main", "suspend": {}}
@@ -76,6 +76,7 @@ def test_a_step_shows_its_live_log_and_events_and_later_its_archived_log_and_art
     box(page, "held").click()
     expect(page.locator(".panel .log")).to_have_text(MARKUP)
     expect(page.locator(".panel .events")).to_contain_text("Started")
+    assert saved(page, "Save the whole log") == MARKUP + "\n"
     argo.release("live", "held")
     expect(page.locator("#phase")).to_have_text("Succeeded")
     kube.until("the pod's deletion", lambda: not argo.pods("live"))
@@ -83,6 +84,7 @@ def test_a_step_shows_its_live_log_and_events_and_later_its_archived_log_and_art
     expect(page.locator(".panel")).to_contain_text("This is the archived log")
     page.get_by_label("Search the log").fill("AFTER")
     expect(page.locator(".panel .log")).to_have_text("after")
+    assert saved(page, "Save the whole log") == MARKUP + "\nafter\n"
     with page.expect_download() as download:
         page.locator("dt:text-is('page') + dd a").click()
     assert download.value.path().read_text() == MARKUP + "\n"
@@ -95,6 +97,7 @@ def test_a_pooled_step_has_a_live_log_and_the_install_shows_its_pool(argo, page,
     visit("runs/{}/quick")
     box(page, "talk").click()
     expect(page.locator(".panel .log")).to_have_text("from a worker")
+    assert saved(page, "Save the whole log") == "from a worker\n"
     press(page, "Install")
     expect(page.locator("#pools tbody")).to_contain_text(f"{argo.namespace.name}busybox:1.371")
     choices = page.locator(".chips").first

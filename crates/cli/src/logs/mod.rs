@@ -2,6 +2,7 @@
 
 mod archive;
 mod log;
+pub(crate) mod source;
 pub(crate) mod tail;
 mod workers;
 

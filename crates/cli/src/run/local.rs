@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Home, LOCK_FILE, STATUS_FILE, write_whole};
+use crate::logs::source::Sink;
 use crate::logs::tail::Tail;
 
 /// Each file in it is one order.
@@ -105,14 +106,19 @@ impl LocalRun {
     }
 
     /// The last lines of a container's log that have `search` in them.
-    pub(crate) fn tail(&self, pod: &str, container: &str, lines: usize, search: &str) -> Result<Tail> {
-        let mut tail = Tail::new(lines, search);
+    /// The last lines of the main container's log.
+    pub(crate) fn tail(&self, pod: &str, lines: usize) -> io::Result<Tail> {
+        let mut tail = Tail::new(lines, "");
+        self.read_log(&mut tail, pod, MAIN)?;
+        Ok(tail)
+    }
+
+    pub(crate) fn read_log(&self, sink: &mut impl Sink, pod: &str, container: &str) -> io::Result<()> {
         match File::open(argosy_runner::log_path(&self.path, pod, Some(container).filter(|name| *name != MAIN))) {
             // The file is made at the first output.
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            file => tail.read_file(file?)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            file => sink.replace(file?),
         }
-        Ok(tail)
     }
 
     /// Puts an artifact in `folder`, and says where. The Secrets of a real store are not kept with a run.

@@ -33,8 +33,7 @@ pub(crate) fn export(subject: &Subject, report: &Report, folder: Option<&LocalRu
     let steps = steps_in_order(&shape, shape.tree.all().filter(|&at| pages::steps::is_call(&shape, at)));
     let log = |at: usize| {
         let node = shape.tree.nodes[shape.tree.last_attempt(at)];
-        let tail =
-            folder.filter(|_| node.kind == NodeKind::Pod)?.tail(&subject.pod_name(node), "main", LOG_LINES, "").ok()?;
+        let tail = folder.filter(|_| node.kind == NodeKind::Pod)?.tail(&subject.pod_name(node), LOG_LINES).ok()?;
         (!tail.lines.is_empty()).then(|| html! { h3 { "Log" } (pages::log::lines(&tail, "")) })
     };
     let file = html! {

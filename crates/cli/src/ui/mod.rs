@@ -6,6 +6,7 @@
 mod actions;
 mod address;
 mod artifacts;
+mod download;
 mod export;
 mod graph;
 mod guard;

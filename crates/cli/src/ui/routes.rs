@@ -114,11 +114,17 @@ async fn part_of_run(
             Ok(run) => run,
             Err(error) => return (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")).into_response(),
         };
+        let failure = |title: &str, error| pages::frame::failure(site, &here, title, &error);
         match part.as_str() {
             "why" => pages::why::part(site, &here, &run).await.into_response(),
             "log" => pages::log::part(site, &here, &run).await.into_response(),
             "events" => pages::step::events(&here, &run).await.into_response(),
-            "artifact" => artifacts::download(site, &here, &run).await,
+            "artifact" => artifacts::download(site, &here, &run)
+                .await
+                .unwrap_or_else(|error| failure("The artifact cannot be downloaded", error)),
+            "whole-log" => pages::log::whole(site, &here, &run)
+                .await
+                .unwrap_or_else(|error| failure("The log cannot be saved", error)),
             _ => pages::frame::not_found(site, &here),
         }
     })

@@ -12,7 +12,8 @@ use super::Inquiry;
 use super::report::{Cause, Reason};
 use super::subject::Subject;
 use crate::cluster::pod::Pod;
-use crate::logs::tail::{Source, Tail};
+use crate::logs::source::{self, Source};
+use crate::logs::tail::Tail;
 
 const LOG_WAIT: Duration = Duration::from_secs(10);
 const MAX_LINE_LETTERS: usize = 400;
@@ -53,7 +54,7 @@ impl Inquiry<'_> {
         }
         let Some(container) = container.filter(|_| self.arguments.tail > 0) else { return };
         let mut tail = Tail::new(self.arguments.tail as usize, "");
-        let read = tail.read(self.cluster, subject, node, container, self.arguments.log_store.as_deref());
+        let read = source::read(&mut tail, self.cluster, subject, node, container, self.arguments.log_store.as_deref());
         let place = match tokio::time::timeout(LOG_WAIT, read).await {
             Ok(Ok(Some(Source::Pod))) => format!("The log of {container} in the pod {name}"),
             Ok(Ok(Some(Source::Worker))) => "It ran on a worker. Its log".to_owned(),

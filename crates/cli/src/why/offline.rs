@@ -1,7 +1,6 @@
 //! What can be said of a run that no cluster has: a local one, or a simulation.
 
 use argosy_core::NodeKind;
-use argosy_core::layout::container::MAIN;
 use argosy_repair::Tree;
 use jiff::Timestamp;
 
@@ -21,7 +20,7 @@ pub(crate) fn explain_offline(subject: &Subject, tree: &Tree<'_>, folder: Option
     for (mut cause, node) in
         fold(failure::failed_steps(subject, tree, failure::outermost(subject, tree)), MOST_CAUSES, &mut notes)
     {
-        let tail = |folder: &LocalRun| folder.tail(&subject.pod_name(node), MAIN, TAIL_LINES as usize, "").ok();
+        let tail = |folder: &LocalRun| folder.tail(&subject.pod_name(node), TAIL_LINES as usize).ok();
         if let Some(tail) =
             folder.filter(|_| node.kind == NodeKind::Pod).and_then(tail).filter(|it| !it.lines.is_empty())
         {

@@ -1,16 +1,21 @@
 //! A step's log: live, or from the archive, and searched from its beginning.
 
+use std::io::BufWriter;
+
 use anyhow::{Context, Result};
+use argosy_core::NodeStatus;
 use argosy_core::layout::container::MAIN;
+use axum::response::Response;
 use maud::{Markup, html};
 
 use super::frame::sentence;
 use super::parts;
 use super::run::Page;
-use crate::logs::tail::{self, Tail};
-use crate::ui::Site;
+use crate::logs::source::{self, Sink};
+use crate::logs::tail::Tail;
 use crate::ui::address::Address;
 use crate::ui::runs::{Run, Source};
+use crate::ui::{Site, download};
 
 const MOST_LINES: usize = 2_000;
 const LONGEST_LINE: usize = 4_000;
@@ -50,30 +55,42 @@ pub(super) fn section(page: &Page<'_>, here: &Address, at: usize) -> Markup {
 
 pub(in crate::ui) async fn part(site: &Site, here: &Address, run: &Run) -> Markup {
     let search = here.get("log");
-    match read(site, here, run).await {
-        Ok((tail, _)) if tail.lines.is_empty() => {
+    let mut tail = Tail::new(MOST_LINES, search);
+    let whole = here.part("whole-log").with("node", here.get("node")).with("container", here.get("container"));
+    match read(&mut tail, site, here, run).await {
+        Ok(_) if tail.lines.is_empty() => {
             html! { p.faint { (if search.is_empty() { "It has printed nothing." } else { "No line has that." }) } }
         }
-        Ok((tail, is_archived)) => {
-            html! { (lines(&tail, search)) @if is_archived { p.faint { "This is the archived log." } } }
-        }
+        Ok(is_archived) => html! {
+            (lines(&tail, search))
+            p.faint { @if is_archived { "This is the archived log. " } a href=(whole) data-download { "Save the whole log" } }
+        },
         Err(error) => parts::alert("quiet", sentence(&error)),
     }
 }
 
-/// Also says whether it came from the archive.
-async fn read(site: &Site, here: &Address, run: &Run) -> Result<(Tail, bool)> {
-    let (subject, container) = (&run.found().subject, here.get("container"));
-    let node = subject.status.nodes.get(here.get("node")).context("the run no longer has this step")?;
+/// The log as it was printed, for the browser to download.
+pub(in crate::ui) async fn whole(site: &Site, here: &Address, run: &Run) -> Result<Response> {
+    let mut log = BufWriter::new(tempfile::tempfile()?);
+    read(&mut log, site, here, run).await?;
+    let pod = run.found().subject.pod_name(node_of(here, run)?);
+    download::of(&format!("{pod}-{}.log", here.get("container")), log.into_inner()?)
+}
+
+fn node_of<'a>(here: &Address, run: &'a Run) -> Result<&'a NodeStatus> {
+    run.found().subject.status.nodes.get(here.get("node")).context("the run no longer has this step")
+}
+
+/// Says whether it came from the archive.
+async fn read(sink: &mut impl Sink, site: &Site, here: &Address, run: &Run) -> Result<bool> {
+    let (subject, node, container) = (&run.found().subject, node_of(here, run)?, here.get("container"));
     let cluster = match &run.found().source {
         Source::Folder(local) => {
-            return Ok((local.tail(&subject.pod_name(node), container, MOST_LINES, here.get("log"))?, false));
+            return Ok(local.read_log(sink, &subject.pod_name(node), container).map(|()| false)?);
         }
         Source::Cluster(cluster) => cluster,
     };
-    let mut tail = Tail::new(MOST_LINES, here.get("log"));
-    let source = tail
-        .read(cluster, subject, node, container, site.asking.log_store.as_deref())
+    let found = source::read(sink, cluster, subject, node, container, site.asking.log_store.as_deref())
         .await
         .context("the log cannot be read")?;
     let absence = match (node.phase.is_final(), node.host_node_name.is_empty()) {
@@ -81,7 +98,7 @@ async fn read(site: &Site, here: &Address, run: &Run) -> Result<(Tail, bool)> {
         (true, true) => "it never ran, so it has no log",
         (true, false) => "its pod is gone, and its log with it. archiveLogs would keep that",
     };
-    Ok((tail, source.context(absence)? == tail::Source::Archive))
+    Ok(found.context(absence)? == source::Source::Archive)
 }
 
 pub(in crate::ui) fn lines(tail: &Tail, search: &str) -> Markup {
