@@ -13,6 +13,9 @@ from harness.kube import ApiError, Object
 needs_lab = pytest.mark.skipif(not controller.is_lab(), reason="uses the lab's MinIO, spare node or loopback address")
 HAS_IMAGE_VOLUMES = os.environ.get("LAB_IMAGE_VOLUMES") != "false"
 needs_image_volumes = pytest.mark.skipif(not HAS_IMAGE_VOLUMES, reason="needs a cluster with image volumes")
+needs_policies = pytest.mark.skipif(
+    os.environ.get("LAB_KUBERNETES", "").startswith("1.29"), reason="admission policies are off before Kubernetes 1.30"
+)
 
 
 def pod_that_said(argo: Client, name: str, text: str, container: str = "main") -> Object:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from collector import NODE_IP, Collector
+from rough import HAS_IMAGE_VOLUMES
 from support import HELD, PREFIX, call, shell, steps, workflow
 
 from harness import controller, kube
@@ -43,10 +44,9 @@ def in_pods(variables):
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
 def test_one_trace_spans_the_controller_a_restart_of_it_and_the_pods(argo, own_controller, collector, protocol):
     variables = (collector.over_grpc if protocol == "grpc" else collector.over_http) | GZIP
+    is_initless = protocol == "http" and HAS_IMAGE_VOLUMES
     # A busy machine may take longer than a container waits by default.
-    settings = in_pods(variables | {"OTEL_BSP_EXPORT_TIMEOUT": "60000"}) | {
-        "initlessPod": {"enabled": protocol == "http"}
-    }
+    settings = in_pods(variables | {"OTEL_BSP_EXPORT_TIMEOUT": "60000"}) | {"initlessPod": {"enabled": is_initless}}
     process = own_controller(settings, environment=variables | PROMPTLY | ODD)
     tell = shell(
         "tell",
@@ -65,7 +65,7 @@ def test_one_trace_spans_the_controller_a_restart_of_it_and_the_pods(argo, own_c
     def named(name):
         return [span for span in collector.spans if span.name == name]
 
-    beside = "runWaitContainer" if protocol == "grpc" else "runSupervisorContainer"
+    beside = "runSupervisorContainer" if is_initless else "runWaitContainer"
     kube.until("the last spans", lambda: named("workflow") and len(named("runMainContainer") + named(beside)) == 4)
     spans = {span.id: span for span in collector.spans}
     [root] = named("workflow")

@@ -4,6 +4,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from rough import needs_policies
 from support import call, dag, shell, starts, steps, workflow
 
 from harness import controller, kube, webhooks
@@ -77,6 +78,7 @@ def test_a_download_that_never_ends_does_not_block_a_stop(argo, slow_input):
     kube.until("the pod's end", lambda: not argo.pods("stopped"))
 
 
+@needs_policies
 def test_a_policy_against_hooks_costs_only_time(argo):
     hook = {"postStart": {"exec": {"command": ["true"]}}}
     probe = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "a", "image": "a", "lifecycle": hook}]}}

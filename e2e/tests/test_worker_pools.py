@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from command import argosy
 from pools import stop
+from rough import needs_policies
 from support import HELD, call, inputs, shell, steps, workflow
 from workers import ONE, RECORD, in_worker, only_worker, pooled, record_volume, warning, workers
 
@@ -65,6 +66,7 @@ def test_idle_workers_give_up_their_share_of_a_quota(argo):
     argo.run(workflow("plain", shell("main", "true")))
 
 
+@needs_policies
 def test_without_the_right_to_connect_steps_run_as_pods(argo):
     with webhooks.policy(argo.namespace, webhooks.rule("pods/exec", "CONNECT"), "false", "no exec here"):
         argo.run(pooled("denied", loop(2, "work"), shell("work", "true", inputs=inputs("item"))))
