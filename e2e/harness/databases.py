@@ -27,6 +27,8 @@ from .kube import Object, until
 KINDS = ("postgresql", "mysql")
 LAB_NODE = "10.244.0.1"
 NAME = "argo"
+# The folder of MySQL's own programs, if they are to take the place of MariaDB's.
+MYSQL = os.environ.get("ARGOSY_MYSQL")
 
 
 def program(name: str) -> str:
@@ -81,7 +83,7 @@ class Server:
             options = [f"listen_addresses={self.host}", f"port={self.port}", "unix_socket_directories=", "fsync=off"]
             command = [program("postgres"), "-D", str(data), *(f"--{option}" for option in options)]
         else:
-            command = [program("mariadbd"), *self._mariadb_options(), f"--socket={self.folder}/socket"]
+            command = [*self._mysql("mariadbd"), f"--socket={self.folder}/socket"]
             command += [f"--bind-address={self.host}", f"--port={self.port}", f"--init-file={self.folder}/init.sql"]
             # A commit survives the server's death, though not the machine's.
             command += ["--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=1G"]
@@ -114,17 +116,19 @@ class Server:
         else:
             (self.folder / "init.sql").write_text(
                 f"create database if not exists {NAME};\n"
-                f"grant all on {NAME}.* to {NAME}@'%' identified by '{self.password}';\n"
+                f"create user if not exists {NAME} identified by '{self.password}';\n"
+                f"grant all on {NAME}.* to {NAME};\n"
             )
-            self._run([program("mariadb-install-db"), *self._mariadb_options(), "--skip-test-db"])
+            self._run([*self._mysql("mariadb-install-db"), "--initialize-insecure" if MYSQL else "--skip-test-db"])
 
-    def _mariadb_options(self) -> list[str]:
+    def _mysql(self, mariadbs: str) -> list[str]:
+        """The start of a command that runs this program of MariaDB's, or MySQL's server."""
         options = ["--skip-name-resolve", "--character-set-server=utf8mb4", "--innodb-log-file-size=32M"]
         # A starting server clears its temporary folder, so each needs its own.
-        return ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}", *options]
+        options = ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}", *options]
+        return [f"{MYSQL}/mysqld", *options, "--user=root", "--mysqlx=off"] if MYSQL else [program(mariadbs), *options]
 
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
-        # Neither server runs as root.
         owner = self.folder.stat()
         user, group = (owner.st_uid, owner.st_gid) if os.geteuid() == 0 else (None, None)
         with (self.folder / "log").open("ab") as log:
@@ -143,7 +147,8 @@ class Server:
         if self.kind == "postgresql":
             command = [program("psql"), "-XqAt", "-F\t", "-vON_ERROR_STOP=1", *place, f"--username={NAME}", NAME]
         else:
-            command = [program("mariadb"), "--no-defaults", "-BNr", "--protocol=tcp", *place, f"--user={NAME}", NAME]
+            client = f"{MYSQL}/mysql" if MYSQL else program("mariadb")
+            command = [client, "--no-defaults", "-BNr", "--protocol=tcp", *place, f"--user={NAME}", NAME]
         environment = {**os.environ, "PGPASSWORD": self.password, "MYSQL_PWD": self.password}
         return subprocess.run(command, input=sql, env=environment, capture_output=True, text=True, check=False)
 
@@ -155,7 +160,8 @@ class Server:
 def started(kind: str, host: str = "127.0.0.1") -> Iterator[Server]:
     """A server of one of `KINDS`, with the empty database `argo`."""
     with tempfile.TemporaryDirectory(prefix="argosy-database-") as folder:
-        if os.geteuid() == 0:
+        # MySQL agrees to run as root, and may be in root's home.
+        if os.geteuid() == 0 and (kind == "postgresql" or not MYSQL):
             shutil.chown(folder, "nobody", 65534)
         server = Server(kind, host, Path(folder))
         try:

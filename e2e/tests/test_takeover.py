@@ -19,7 +19,7 @@ from test_limits import MUTEX, holds, reasons
 from test_retry import MIDDLE, library, repaired, shapes
 from test_shared_limits import most_at_once
 
-from harness import argo_server, controller
+from harness import argo_server, controller, databases
 from harness.controller import Controller
 from harness.kube import Namespace, Object, until
 
@@ -185,15 +185,25 @@ def test_workflows_in_flight_pass_to_argosy_and_back(argo, own_controller, start
     assert "Failed" not in {Run(child).phase for child in children(argo, "cron")}
 
 
-SCHEMA = """
-    select concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
-    from information_schema.columns where table_schema = 'public'
-    union select indexdef from pg_indexes where schemaname = 'public'
-    union select schema_version::text from schema_history order by 1
-"""
+SCHEMAS = {
+    "postgresql": """
+        select concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
+        from information_schema.columns where table_schema = 'public'
+        union select indexdef from pg_indexes where schemaname = 'public'
+        union select schema_version::text from schema_history order by 1
+    """,
+    "mysql": """
+        select concat_ws(' ', table_name, column_name, column_type, is_nullable, column_default)
+        from information_schema.columns where table_schema = database()
+        union select concat_ws(' ', table_name, index_name, seq_in_index, column_name, collation)
+        from information_schema.statistics where table_schema = database()
+        union select schema_version from schema_history order by 1
+    """,
+}
 
 
-@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+# Argo Server cannot list an archive on MariaDB.
+@pytest.mark.parametrize("database", databases.KINDS if databases.MYSQL else ["postgresql"], indirect=True)
 @pytest.mark.parametrize("upgrades", [False, True], ids=["unchanged", "upgraded"])
 def test_a_database_passes_to_argosy_and_back(argo, own_controller, start_argo, database, tmp_path, request, upgrades):
     argo.instance = instance = argo.namespace.name
@@ -238,13 +248,14 @@ def test_a_database_passes_to_argosy_and_back(argo, own_controller, start_argo, 
         argo.controller = original = start_argo(instance, environment, settings)
         leave_in_flight("argo")
         original.kill()
-        schema = database.query(SCHEMA)
+        before = database.query(SCHEMAS[database.kind])
         ours = [own_controller(settings, environment=environment), own_controller(settings, program="gc-controller")]
         finish("argo")
         leave_in_flight("argosy")
         for process in ours:
             stop(process)
-        assert ["68"] in database.query(SCHEMA) if upgrades else database.query(SCHEMA) == schema
+        after = database.query(SCHEMAS[database.kind])
+        assert ["68"] in after if upgrades else after == before
         argo.controller = start_argo(instance, environment, settings)
         finish("argosy")
     assert set(starts(pods).values()) == {1}

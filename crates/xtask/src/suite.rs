@@ -68,6 +68,8 @@ pub(crate) enum Group {
         #[arg(default_value = RELEASE)]
         old: String,
     },
+    /// The tests of the databases, with MySQL in place of MariaDB. Not part of the whole suite
+    Mysql,
     /// Build each Dockerfile with Docker, and run workflows on the images. Not part of the whole suite
     Images,
     /// Cross-build for ARM64, and run the programs under qemu-user. Not part of the whole suite
@@ -93,6 +95,7 @@ pub(crate) fn run(project: &Project, only: Option<Group>) -> Result<()> {
         Some(Group::Bench) => suite.images().and_then(|()| suite.bench()),
         Some(Group::Chaos) => suite.images().and_then(|()| suite.chaos(&[SIMULATED_PODS, REAL_PODS, WORKERS])),
         Some(Group::Upgrade { old }) => suite.upgrade(&old),
+        Some(Group::Mysql) => suite.mysql(),
         Some(Group::Images) => suite.dockerfiles(),
         Some(Group::Arm64) => suite.arm64(),
         Some(Group::Examples { setup }) => {
@@ -281,6 +284,19 @@ impl<'a> Suite<'a> {
         pytest.env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?);
         pytest.env("ARGOSY_OLD_BIN", programs).env("ARGOSY_OLD_DEPLOY", source.join("deploy"));
         self.step("upgrade", || pytest.run())
+    }
+
+    fn mysql(&mut self) -> Result<()> {
+        let project = self.project;
+        self.step("databases", || project.install("databases").and_then(|()| project.install("mysql")))?;
+        let programs = project.python_tool("");
+        let mut test = binaries::workspace("test")?;
+        self.step("unit tests", || test.arg("--test=sql").env("ARGOSY_MYSQL", &programs).run())?;
+        let cluster = self.deploy(Setup::default())?;
+        let mut pytest = cluster.exec(project.python_tool("pytest"));
+        pytest.args(["-k", "mysql"]).current_dir(project.path("e2e")).env("ARGOSY_MYSQL", programs);
+        pytest.env("ARGOSY_BIN", binaries::folder(project, Profile::Dev)?);
+        self.step("end-to-end tests", || pytest.run())
     }
 
     fn dockerfiles(&mut self) -> Result<()> {

@@ -91,11 +91,14 @@ impl Archive {
 
     /// The JSON of the newest workflow of this name.
     pub async fn find(&self, namespace: &str, name: &str) -> Result<Option<String>, Error> {
-        let sql = format!(
-            "select workflow from {ARCHIVE} where clustername = ? and instanceid = ? and namespace = ? and name = ? \
+        // MySQL sorts every column that is selected, and a large workflow does not fit its sort buffer.
+        let newest = format!(
+            "select uid from {ARCHIVE} where clustername = ? and instanceid = ? and namespace = ? and name = ? \
              order by startedat desc limit 1"
         );
-        let parameters = [Text(&self.cluster), Text(&self.instance_id), Text(namespace), Text(name)];
+        let sql = format!("select workflow from {ARCHIVE} where clustername = ? and uid = ({newest})");
+        let cluster = Text(&self.cluster);
+        let parameters = [cluster, cluster, Text(&self.instance_id), Text(namespace), Text(name)];
         let action = format!("read workflow {namespace}/{name} from the archive");
         Ok(self.pool.query(&action, &sql, &parameters).await?.into_iter().flatten().next().map(with_nul))
     }

@@ -169,7 +169,7 @@ async fn postgres_verifies_what_its_mode_asks_for() {
 }
 
 #[tokio::test]
-async fn mariadb_verifies_what_its_mode_asks_for() {
+async fn mysql_verifies_what_its_mode_asks_for() {
     let cases = [
         ("false", "localhost", None, false),
         ("preferred", "127.0.0.1", None, true),

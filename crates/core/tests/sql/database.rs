@@ -11,7 +11,7 @@ use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::server::{PASSWORD, Server};
+use crate::server::{PASSWORD, Server, is_mariadb};
 
 pub(crate) struct Database {
     pub dialect: Dialect,
@@ -93,10 +93,15 @@ impl Database {
 
     /// Returns once a statement of this database waits for a lock on a row or a table.
     pub(crate) async fn until_blocked(&self) {
+        // MySQL counts only the seconds that have begun.
+        let is_slow = if is_mariadb() { "time_ms > 200" } else { "time > 1" };
+        let on_mysql = format!(
+            "select 1 from information_schema.processlist where db = database() and id <> connection_id() \
+             and info is not null and {is_slow}"
+        );
         let sql = self.either(
             "select 1 from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'",
-            "select 1 from information_schema.processlist where db = database() and id <> connection_id() \
-             and info is not null and time_ms > 200",
+            &on_mysql,
         );
         let mut session = self.session().await;
         for _ in 0..3000 {

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::database::{Database, login};
 use crate::relay::Relay;
+use crate::server::is_mariadb;
 use crate::server::{PASSWORD, Server};
 
 on_both!(
@@ -161,7 +162,7 @@ async fn bursts_share_their_connections_and_the_spare_ones_go_after_a_rest(diale
 }
 
 #[tokio::test]
-async fn mariadb_gives_up_a_statement_at_its_read_timeout() {
+async fn mysql_gives_up_a_statement_at_its_read_timeout() {
     let mut database = Database::new(Dialect::MySql).await;
     database.offload().save("ns", "uid", "v1", "1").await.unwrap();
     database.server["options"] = json!({"readTimeout": "500ms"});
@@ -173,7 +174,7 @@ async fn mariadb_gives_up_a_statement_at_its_read_timeout() {
 }
 
 #[tokio::test]
-async fn mariadb_gives_up_a_statement_that_has_not_arrived_at_its_write_timeout() {
+async fn mysql_gives_up_a_statement_that_has_not_arrived_at_its_write_timeout() {
     let mut database = Database::new(Dialect::MySql).await;
     database.server["options"] = json!({"writeTimeout": "2s", "timeout": "3s"});
     let (relay, offload) = behind_a_relay(&mut database, json!({"reconnectionConfig": {"maxRetries": 1}})).await;
@@ -187,11 +188,12 @@ async fn mariadb_gives_up_a_statement_that_has_not_arrived_at_its_write_timeout(
 }
 
 #[tokio::test]
-async fn mariadb_replaces_a_connection_that_is_read_only() {
+async fn mysql_replaces_a_connection_that_is_read_only() {
     let mut database = Database::new(Dialect::MySql).await;
     database.offload().save("ns", "uid", "v1", "1").await.unwrap();
     database.query("create table replica as select 1 as yes").await;
-    database.server["options"] = json!({"tx_read_only": "(select count(*) from replica)"});
+    let variable = if is_mariadb() { "tx_read_only" } else { "transaction_read_only" };
+    database.server["options"] = json!({variable: "(select count(*) from replica)"});
     let offload = database.offload();
     offload.get("uid", "v1").await.unwrap();
     database.query("delete from replica").await;

@@ -1,4 +1,5 @@
 //! The stores against real PostgreSQL and MariaDB servers, which `e2e/install databases` installs.
+//! `cargo xtask test mysql` runs them with MySQL in place of MariaDB.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers of tests may fail as tests do")]
 
@@ -12,7 +13,7 @@ macro_rules! on_both {
             }
 
             #[tokio::test]
-            async fn mariadb() {
+            async fn mysql() {
                 super::$test(argosy_core::config::Dialect::MySql).await;
             }
         }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::database::{Database, finished};
+use crate::server::is_mariadb;
 
 on_both!(
     replicas_that_start_together_make_argos_schema,
@@ -38,7 +39,9 @@ async fn describe(database: &Database) -> Vec<String> {
 }
 
 async fn assert_is_argos(database: &Database) {
-    let expected = database.either(include_str!("schemas/argo-postgres.txt"), include_str!("schemas/argo-mariadb.txt"));
+    let mysql =
+        if is_mariadb() { include_str!("schemas/argo-mariadb.txt") } else { include_str!("schemas/argo-mysql.txt") };
+    let expected = database.either(include_str!("schemas/argo-postgres.txt"), mysql);
     assert_eq!(describe(database).await, expected.lines().collect::<Vec<_>>());
 }
 

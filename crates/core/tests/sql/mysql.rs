@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::database::{Database, finished, login};
-use crate::server::Server;
+use crate::server::{Server, is_mariadb};
 
 fn at(time: &str) -> Timestamp {
     time.parse().unwrap()
@@ -83,8 +83,8 @@ async fn a_locks_row_can_be_removed_whatever_the_clocks_do_at_its_time() {
 async fn a_connection_is_compressed_and_keeps_to_its_own_packet_size() {
     let mut database = Database::new(Dialect::MySql).await;
     database.offload().get("uid", "v1").await.unwrap();
-    let compression =
-        "select variable_value from information_schema.session_status where variable_name = 'Compression'";
+    let schema = if is_mariadb() { "information_schema" } else { "performance_schema" };
+    let compression = format!("select variable_value from {schema}.session_status where variable_name = 'Compression'");
     let trigger = "create trigger noted before insert on argo_workflows for each row set new.namespace =";
     database.query(&format!("{trigger} ({compression})")).await;
     database.server["options"] = json!({"compress": true, "maxAllowedPacket": 100_000});
@@ -100,14 +100,16 @@ async fn a_server_of_its_own_logs_statements_and_takes_ed25519_and_attributes() 
     let plugins = tempfile::tempdir().unwrap();
     std::fs::copy(ed25519_plugin(), plugins.path().join("auth_ed25519.so")).unwrap();
     std::fs::set_permissions(plugins.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    let options = format!(
-        "--log-bin --binlog-format=STATEMENT --performance-schema --plugin-dir={} --plugin-load-add=auth_ed25519",
-        plugins.path().display()
-    );
+    let mut options = "--log-bin --binlog-format=STATEMENT --performance-schema".to_owned();
+    if is_mariadb() {
+        options += &format!(" --plugin-dir={} --plugin-load-add=auth_ed25519", plugins.path().display());
+    }
     let server = Server::with_options(Dialect::MySql, false, &options);
     let mut database = Database::on(&server).await;
-    database.query("grant all on *.* to edwards identified via ed25519 using password('curve')").await;
-    database.access.logins = login("edwards", "curve");
+    if is_mariadb() {
+        database.query("grant all on *.* to edwards identified via ed25519 using password('curve')").await;
+        database.access.logins = login("edwards", "curve");
+    }
     database.server["options"] = json!({"connectionAttributes": "team:data"});
 
     let archive = database.archive();

@@ -16,6 +16,7 @@ on_both!(
     nodes_in_pages_come_back_whole_even_where_copying_is_forbidden,
     only_rows_that_are_still_old_are_swept,
     archiving_again_replaces_the_row_and_its_labels,
+    the_newest_workflow_of_a_name_is_found_however_large,
     nul_is_archived_as_argo_does_it,
     data_that_the_server_refuses_is_a_lasting_error_and_stores_nothing,
     expiry_keeps_to_its_own_installation,
@@ -23,6 +24,26 @@ on_both!(
 
 const AWKWARD: &str = r#"'; drop table argo_workflows; -- ? $1 \ " é 🚢"#;
 const HOUR: Duration = Duration::from_secs(3600);
+
+/// MySQL keeps neither the spacing of JSON nor the order of its keys.
+fn parsed(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
+async fn the_newest_workflow_of_a_name_is_found_however_large(dialect: Dialect) {
+    let database = Database::new(dialect).await;
+    let archive = database.archive();
+    archive.save(&finished("older", 1, json!({}), "")).await.unwrap();
+    archive.save(&finished("newer", 1, json!({}), &"x".repeat(2 << 20))).await.unwrap();
+    database.query("update argo_archived_workflows set name = 'twice'").await;
+    database.query("update argo_archived_workflows set startedat = finishedat where uid = 'newer'").await;
+    // Among many other names, the server picks the index of names and has to sort.
+    for number in 0..50 {
+        archive.save(&finished(&format!("other-{number}"), 1, json!({}), "")).await.unwrap();
+    }
+    assert_eq!(parsed(&archive.find("ns", "twice").await.unwrap().unwrap())["metadata"]["uid"], "newer");
+    assert_eq!(archive.find("ns", "never").await, Ok(None));
+}
 
 async fn nodes_come_back_as_they_were_saved(dialect: Dialect) {
     let database = Database::new(dialect).await;
@@ -35,7 +56,7 @@ async fn nodes_come_back_as_they_were_saved(dialect: Dialect) {
         );
         let version = offload_version([&message[..20]]);
         offload.save(AWKWARD, AWKWARD, &version, &nodes).await.unwrap();
-        assert!(offload.get(AWKWARD, &version).await.unwrap() == Some(nodes));
+        assert!(parsed(&offload.get(AWKWARD, &version).await.unwrap().unwrap()) == parsed(&nodes));
         assert_eq!(Offload::new(database.pool(json!({})), "other").get(AWKWARD, &version).await, Ok(None));
     }
     assert_eq!(offload.get(AWKWARD, "fnv:0").await, Ok(None));
@@ -54,7 +75,7 @@ async fn nodes_in_pages_come_back_whole_even_where_copying_is_forbidden(dialect:
         let parts = (0..count).map(|id| Part::Packed(Page::pack(&[node(id)]))).collect();
         let nodes = NodesJson::Paged { parts, order: (0..count).map(|part| (part, 0)).collect() };
         offload.save_pieces(&namespace, AWKWARD, "v1", &nodes).await.unwrap();
-        assert!(offload.get(AWKWARD, "v1").await.unwrap().unwrap() == nodes.whole());
+        assert!(parsed(&offload.get(AWKWARD, "v1").await.unwrap().unwrap()) == parsed(&nodes.whole()));
         assert_eq!(offload.list_old(&namespace, HOUR).await, Ok(Vec::new()));
     };
     save(2).await;

@@ -45,7 +45,8 @@ impl Server {
 
     pub(crate) fn with_options(dialect: Dialect, has_tls: bool, options: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("argosy-database-").tempdir().unwrap().keep();
-        if folder.metadata().unwrap().uid() == 0 {
+        // MySQL agrees to run as root, and may be in root's home.
+        if folder.metadata().unwrap().uid() == 0 && (dialect == Dialect::Postgres || is_mariadb()) {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -74,7 +75,7 @@ impl Server {
                 "ready to accept connections",
             )
         } else {
-            keeper.arg("KILL").arg(program("mariadbd")).args(self.mariadb_options());
+            keeper.arg("KILL").arg(mysql_itself().unwrap_or_else(|| program("mariadbd"))).args(self.mysql_options());
             (
                 format!(
                     "--port={port} --bind-address=127.0.0.1 --socket={folder}/socket --init-file={folder}/init.sql \
@@ -84,7 +85,11 @@ impl Server {
                 "ready for connections",
             )
         };
-        let without_tls = if self.dialect == Dialect::Postgres { "--ssl=off" } else { "--skip-ssl" };
+        let without_tls = match self.dialect {
+            Dialect::Postgres => "--ssl=off",
+            Dialect::MySql if is_mariadb() => "--skip-ssl",
+            Dialect::MySql => "--tls-version=",
+        };
         keeper.args(options.split(' ')).args(if self.has_tls { &tls } else { without_tls }.split(' '));
         keeper.args(self.more_options.replace("FOLDER", &folder.to_string()).split_whitespace());
         self.keeper = Some(keeper.spawn().unwrap());
@@ -107,12 +112,14 @@ impl Server {
     fn initialize(&self) {
         let run = |command: &mut Command| assert!(command.status().unwrap().success(), "{command:?}: {}", self.log());
         if self.dialect == Dialect::MySql {
-            let grant = |user, rest| format!("grant all on *.* to {user}@'%' identified by '{PASSWORD}' {rest};\n");
-            self.write("init.sql", &(grant("argo", "with grant option") + &grant("secure", "require ssl")));
-            return run(self
-                .command(&program("mariadb-install-db"))
-                .args(self.mariadb_options())
-                .arg("--skip-test-db"));
+            let create = |user, rest| format!("create user if not exists {user} identified by '{PASSWORD}' {rest};\n");
+            let grant = "grant all on *.* to argo, secure with grant option;\n";
+            self.write("init.sql", &(create("argo", "") + &create("secure", "require ssl") + grant));
+            let (program, flag) = match mysql_itself() {
+                Some(server) => (server, "--initialize-insecure"),
+                None => (program("mariadb-install-db"), "--skip-test-db"),
+            };
+            return run(self.command(&program).args(self.mysql_options()).arg(flag));
         }
         self.write("password", PASSWORD);
         let options =
@@ -131,13 +138,16 @@ impl Server {
         );
     }
 
-    fn mariadb_options(&self) -> Vec<String> {
+    fn mysql_options(&self) -> Vec<String> {
         let mut options = vec!["--no-defaults".to_owned(), format!("--datadir={}", self.path("data").display())];
         // A starting server clears its temporary folder, so each needs its own.
         options.push(format!("--tmpdir={}", self.folder.display()));
         options.extend(
             ["--skip-name-resolve", "--character-set-server=utf8mb4", "--innodb-log-file-size=64M"].map(String::from),
         );
+        if !is_mariadb() {
+            options.extend(["--user=root", "--mysqlx=off"].map(String::from));
+        }
         options
     }
 
@@ -172,7 +182,7 @@ impl Server {
         chown(&path, Some(owner.uid()), None).unwrap();
     }
 
-    /// Neither server runs as root.
+    /// It runs as the folder's owner.
     fn command(&self, program: &Path) -> Command {
         let (log, owner) = (File::create(self.path("log")).unwrap(), self.folder.metadata().unwrap());
         let mut command = Command::new(program);
@@ -194,6 +204,15 @@ impl Drop for Server {
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }
+}
+
+/// The server that `ARGOSY_MYSQL` puts in MariaDB's place.
+fn mysql_itself() -> Option<PathBuf> {
+    env::var_os("ARGOSY_MYSQL").map(|folder| Path::new(&folder).join("mysqld"))
+}
+
+pub(crate) fn is_mariadb() -> bool {
+    mysql_itself().is_none()
 }
 
 fn program(name: &str) -> PathBuf {

@@ -8,7 +8,7 @@ union all
 select concat_ws(' ', table_name, 'references', referenced_table_name, 'on delete', delete_rule)
 from information_schema.referential_constraints where constraint_schema = database()
 union all
-select concat_ws(' ', table_name, 'checks', check_clause)
+select concat_ws(' ', constraint_name, 'checks', check_clause)
 from information_schema.check_constraints where constraint_schema = database()
 union all
 select concat('schema_history ', schema_version) from schema_history
