@@ -10,7 +10,7 @@ from pools import Pools
 from rough import needs_image_volumes
 from support import Client
 
-from harness import controller, databases
+from harness import controller, databases, installs
 from harness.controller import Controller
 from harness.kube import Namespace
 from harness.link import Link
@@ -134,3 +134,12 @@ def database(request):
         Namespace("argo").apply(server.secret())
         yield server
         Namespace("argo").delete("Secret", server.secret_name)
+
+
+@pytest.fixture
+def home(argo):
+    """A second namespace, for a controller that is installed as Argo's Helm chart does it."""
+    with installs.restricted_namespace(f"{argo.namespace.name}-home") as namespace:
+        # The chart's pods do not meet that level.
+        namespace.patch("Namespace", namespace.name, {"metadata": {"labels": dict.fromkeys(installs.RESTRICTED)}})
+        yield namespace

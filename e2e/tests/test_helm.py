@@ -1,13 +1,10 @@
 """Two images are all that changes in Argo's Helm chart. ARGO_CHART names a folder that holds the chart."""
 
-import json
-import os
-import subprocess
-
 import pytest
+from chart import OUR_IMAGES, Release, needs_chart
 from support import HELD, Client, assert_crons_and_cleanup_work, shell, workflow
 
-from harness import controller, files, installs, kube
+from harness import controller, installs, kube
 
 # The rights of Argo's controller, which are fewer than ours: one Lease, no WebSocket to a pod, no patch of a result.
 ARGOS_RIGHTS = [
@@ -21,14 +18,6 @@ ARGOS_RIGHTS = [
     ("argoproj.io", "workflowtaskresults", "list watch deletecollection"),
     ("coordination.k8s.io", "leases", "create"),
 ]
-
-
-@pytest.fixture
-def home(argo):
-    with installs.restricted_namespace(f"{argo.namespace.name}-home") as namespace:
-        # The chart's pods do not meet that level.
-        namespace.patch("Namespace", namespace.name, {"metadata": {"labels": dict.fromkeys(installs.RESTRICTED)}})
-        yield namespace
 
 
 def assert_every_role_is_played(client, home):
@@ -82,30 +71,11 @@ def test_called_by_argos_name_it_plays_every_role_with_argos_rights(home):
     assert version.startswith("workflow-controller: v")
 
 
-@pytest.mark.skipif("ARGO_CHART" not in os.environ, reason="ARGO_CHART is not set")
+@needs_chart
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_the_chart_works_with_our_images(argo, home, tmp_path, replicas):
-    def helm(*arguments):
-        places = {f"HELM_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
-        command = [files.TOOLS / "helm/bin/helm", "--namespace", home.name, *arguments]
-        subprocess.run(command, env=os.environ | places, check=True)
-
-    # What keeps this release apart from the cluster's own install, and a flag that has no meaning.
-    apart = {
-        "crds": {"install": False},
-        "createAggregateRoles": False,
-        "server": {"enabled": False},
-        "images": {"pullPolicy": "IfNotPresent"},
-        "controller": {
-            "replicas": replicas,
-            "instanceID": {"enabled": True, "explicitID": home.name},
-            "workflowNamespaces": [home.name],
-            "workflowWorkers": 32,
-        },
-    }
-    (tmp_path / "apart.json").write_text(json.dumps(apart))
-    values = ["--values", files.DEPLOY / "helm-values.yaml", "--values", tmp_path / "apart.json"]
-    helm("install", home.name, os.environ["ARGO_CHART"], *values)
+    release = Release(home, tmp_path, replicas)
+    release.upgrade(OUR_IMAGES)
     try:
         installs.await_rollouts(home)
         argo.instance = home.name
@@ -114,7 +84,7 @@ def test_the_chart_works_with_our_images(argo, home, tmp_path, replicas):
         else:
             assert_a_standby_takes_over(argo, home)
     finally:
-        helm("uninstall", home.name)
+        release.helm("uninstall")
 
 
 def assert_a_standby_takes_over(client, home):

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from chart import OUR_IMAGES, Release, needs_chart
 from pools import ELECTION, HOLD, stop
 from support import HELD, PREFIX, Client, Run, call, cron_workflow, dag, from_file, inputs, shell, starts, workflow
 from test_cron import INSTANT, children, tick_of
@@ -19,8 +20,9 @@ from test_limits import MUTEX, holds, reasons
 from test_retry import MIDDLE, library, repaired, shapes
 from test_shared_limits import most_at_once
 
-from harness import argo_server, controller, databases
+from harness import argo_server, controller, databases, installs
 from harness.controller import Controller
+from harness.images import Image
 from harness.kube import Namespace, Object, until
 
 pytestmark = pytest.mark.skipif(not os.environ.get("ARGO_BIN"), reason="ARGO_BIN is not set")
@@ -183,6 +185,43 @@ def test_workflows_in_flight_pass_to_argosy_and_back(argo, own_controller, start
     for turn in "argo", "argosy":
         assert {most_at_once(versions, f"{turn}-{kind}") for kind in kept_locks(turn)} == {1}
     assert "Failed" not in {Run(child).phase for child in children(argo, "cron")}
+
+
+@needs_chart
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_helm_upgrades_to_argosy_and_rolls_back(argo, home, tmp_path, request, replicas):
+    tag, images = "{}.{}".format(*release()), {}
+    for part, program in ("controller", "workflow-controller"), ("executor", "argoexec"):
+        content = {"tmp/": b"", f"bin/{program}": (ARGO_BIN / program).read_bytes()}
+        user = {"User": "8737"} if part == "controller" else {}
+        Image(content, {"Env": ["PATH=/bin"], **user}).load(f"localhost/argo/{program}:{tag}")
+        images[part] = {"image": {"registry": "localhost", "repository": f"argo/{program}", "tag": tag}}
+    (tmp_path / "argo.json").write_text(json.dumps(images))
+    chart = Release(home, tmp_path, replicas)
+    argo.instance = home.name
+    argo.config_map("limits", {"argo": "1", "argosy": "1"})
+
+    def swap(change) -> None:
+        # At one replica the chart has no leader election.
+        if replicas == 1:
+            home.kubectl("scale", "deployment", "--all", "--replicas=0")
+            until("the controller's end", lambda: not home.items("Pod"))
+        old = {pod["metadata"]["uid"] for pod in home.items("Pod")}
+        change()
+        installs.await_rollouts(home)
+        until("the old controllers' end", lambda: not old & {pod["metadata"]["uid"] for pod in home.items("Pod")})
+
+    with argo.namespace.history("Pod") as pods:
+        chart.upgrade(tmp_path / "argo.json")
+        request.addfinalizer(lambda: chart.helm("uninstall"))
+        put_in_flight(argo, "argo")
+        swap(lambda: chart.upgrade(OUR_IMAGES))
+        land(argo, "argo")
+        put_in_flight(argo, "argosy")
+        swap(lambda: chart.helm("rollback"))
+        land(argo, "argosy")
+    assert set(starts(pods).values()) == {1}
+    assert ["argosy.io/bucket" in argo.get(f"{turn}-newcomer").labels for turn in ("argo", "argosy")] == [True, False]
 
 
 SCHEMAS = {
