@@ -29,7 +29,7 @@ pub(super) fn of_side<'a>(node: &'a NodeStatus, side: &str) -> &'a [Artifact] {
 
 pub(super) async fn download(site: &Site, here: &Address, run: &Run) -> Result<Response> {
     let subject = &run.found().subject;
-    let node = subject.status.nodes.get(here.get("node")).context("the run no longer has this step")?;
+    let node = run.node(here.get("node"))?;
     let artifact = of_side(node, here.get("side")).iter().find(|artifact| artifact.name == here.get("name"));
     let artifact = artifact.context("the step has no such artifact")?;
     ensure!(can_download(artifact), "it has been deleted, or is a git repository");

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use argosy_core::NodeStatus;
 use argosy_repair::{Calls, Names, Tree};
 use argosy_runtime::{ApiRequest, Object, lock};
 use self_cell::self_cell;
@@ -82,6 +83,10 @@ impl<'a> Shape<'a> {
 }
 
 impl Run {
+    pub(super) fn node(&self, id: &str) -> Result<&NodeStatus> {
+        self.found().subject.status.nodes.get(id).context("the run no longer has this step")
+    }
+
     pub(super) fn found(&self) -> &Found {
         self.borrow_owner()
     }

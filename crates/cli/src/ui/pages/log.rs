@@ -3,7 +3,6 @@
 use std::io::BufWriter;
 
 use anyhow::{Context, Result};
-use argosy_core::NodeStatus;
 use argosy_core::layout::container::MAIN;
 use axum::response::Response;
 use maud::{Markup, html};
@@ -73,17 +72,13 @@ pub(in crate::ui) async fn part(site: &Site, here: &Address, run: &Run) -> Marku
 pub(in crate::ui) async fn whole(site: &Site, here: &Address, run: &Run) -> Result<Response> {
     let mut log = BufWriter::new(tempfile::tempfile()?);
     read(&mut log, site, here, run).await?;
-    let pod = run.found().subject.pod_name(node_of(here, run)?);
+    let pod = run.found().subject.pod_name(run.node(here.get("node"))?);
     download::of(&format!("{pod}-{}.log", here.get("container")), log.into_inner()?)
-}
-
-fn node_of<'a>(here: &Address, run: &'a Run) -> Result<&'a NodeStatus> {
-    run.found().subject.status.nodes.get(here.get("node")).context("the run no longer has this step")
 }
 
 /// Says whether it came from the archive.
 async fn read(sink: &mut impl Sink, site: &Site, here: &Address, run: &Run) -> Result<bool> {
-    let (subject, node, container) = (&run.found().subject, node_of(here, run)?, here.get("container"));
+    let (subject, node, container) = (&run.found().subject, run.node(here.get("node"))?, here.get("container"));
     let cluster = match &run.found().source {
         Source::Folder(local) => {
             return Ok(local.read_log(sink, &subject.pod_name(node), container).map(|()| false)?);
