@@ -10,6 +10,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::database::{Database, finished};
+use crate::server::is_mariadb;
 
 on_both!(
     nodes_come_back_as_they_were_saved,
@@ -25,9 +26,13 @@ on_both!(
 const AWKWARD: &str = r#"'; drop table argo_workflows; -- ? $1 \ " é 🚢"#;
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// MySQL keeps neither the spacing of JSON nor the order of its keys.
 fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
+}
+
+/// Byte for byte, except that MySQL itself keeps neither the spacing of JSON nor the order of its keys.
+fn is_same(dialect: Dialect, read: &str, saved: &str) -> bool {
+    if dialect == Dialect::Postgres || is_mariadb() { read == saved } else { parsed(read) == parsed(saved) }
 }
 
 async fn the_newest_workflow_of_a_name_is_found_however_large(dialect: Dialect) {
@@ -56,7 +61,7 @@ async fn nodes_come_back_as_they_were_saved(dialect: Dialect) {
         );
         let version = offload_version([&message[..20]]);
         offload.save(AWKWARD, AWKWARD, &version, &nodes).await.unwrap();
-        assert!(parsed(&offload.get(AWKWARD, &version).await.unwrap().unwrap()) == parsed(&nodes));
+        assert!(is_same(dialect, &offload.get(AWKWARD, &version).await.unwrap().unwrap(), &nodes));
         assert_eq!(Offload::new(database.pool(json!({})), "other").get(AWKWARD, &version).await, Ok(None));
     }
     assert_eq!(offload.get(AWKWARD, "fnv:0").await, Ok(None));
@@ -75,7 +80,7 @@ async fn nodes_in_pages_come_back_whole_even_where_copying_is_forbidden(dialect:
         let parts = (0..count).map(|id| Part::Packed(Page::pack(&[node(id)]))).collect();
         let nodes = NodesJson::Paged { parts, order: (0..count).map(|part| (part, 0)).collect() };
         offload.save_pieces(&namespace, AWKWARD, "v1", &nodes).await.unwrap();
-        assert!(parsed(&offload.get(AWKWARD, "v1").await.unwrap().unwrap()) == parsed(&nodes.whole()));
+        assert!(is_same(dialect, &offload.get(AWKWARD, "v1").await.unwrap().unwrap(), &nodes.whole()));
         assert_eq!(offload.list_old(&namespace, HOUR).await, Ok(Vec::new()));
     };
     save(2).await;
